@@ -1,0 +1,72 @@
+"""A difference between what the code under test did and what is right."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+Kind = Literal[
+    "shifted",
+    "lost",
+    "repeated",
+    "padding",
+    "foreign",
+    "invalid-frame",
+    "wrong-context",
+    "wrong-value",
+    "finish",
+    "state-left",
+    "overwritten",
+    "raised",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+Role = Literal["context", "frames", "padding", "invalid", "expected", "actual"]
+
+
+def in_order(kinds: Iterable[Kind]) -> tuple[Kind, ...]:
+    """The one spelling of a set of kinds. A finding's id is made from it."""
+    return tuple(sorted(set(kinds), key=KINDS.index))
+
+
+@dataclass(frozen=True, slots=True)
+class Band:
+    """A stretch of a timeline, in the timeline's unit."""
+
+    role: Role
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    unit: Literal["samples", "frames"]
+    per_frame: int
+    bands: tuple[Band, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Audio:
+    """The tensors that a bitwise comparison read. `tensors` holds at least "expected" and "actual"."""
+
+    sample_rate: int
+    tensors: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """One wrong answer.
+
+    `observed` pins the wrong output down in a form that does not depend on the machine or on wording: baselines
+    store a digest of it, so its format is part of theirs.
+    """
+
+    kinds: tuple[Kind, ...]
+    summary: str
+    detail: tuple[str, ...] = ()
+    observed: object = None
+    timeline: Timeline | None = None
+    audio: Audio | None = field(default=None, compare=False)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -1,0 +1,1 @@
+"""Which cases to run: exhaustive grids, Hypothesis strategies and request schedules."""

@@ -1,0 +1,97 @@
+"""Strategies and the grid for checks that decode windows."""
+
+from collections.abc import Iterator, Sequence
+
+from hypothesis import strategies as st
+
+from ..oracles.crop_cases import Call, CropCase, Domain, Graphs, Metadata, Request
+from ..oracles.geometry import Geometry
+
+
+def geometries(shipped: Geometry) -> st.SearchStrategy[Geometry]:
+    """Several hops, with trims from none to a few frames. Shrinks towards `shipped`."""
+    others = st.sampled_from([shipped.hop_samples, 1, 2, 7, 256, 960]).flatmap(
+        lambda hop: st.builds(
+            Geometry, st.just(hop), st.sampled_from([0, 1, hop - 1]) | st.integers(0, hop - 1) | st.integers(0, 3 * hop)
+        )
+    )
+    return st.just(shipped) | others
+
+
+def widths(max_frames: int, landmarks: Sequence[int] = ()) -> st.SearchStrategy[int]:
+    """Mostly the widths that serving produces, sometimes any up to `max_frames`, and those around each landmark."""
+    if max_frames < 1:
+        raise ValueError(f"a window needs a frame, but max_frames is {max_frames}")
+    choices = [st.integers(1, min(limit, max_frames)) for limit in (8, 64, 64, max_frames)]
+    near = sorted({mark + step for mark in landmarks for step in (-1, 0, 1) if 1 <= mark + step <= max_frames})
+    return st.one_of(*choices, st.sampled_from(near)) if near else st.one_of(choices)
+
+
+@st.composite
+def calls(draw: st.DrawFn, *, frames: st.SearchStrategy[int], max_batch: int = 8, domain: Domain | None = None) -> Call:
+    """Batches in any order, with every context from none to the whole window."""
+    domain = domain or Domain()
+    gap = draw(st.sampled_from(["none"] * 9 + ["context", "counts", "info"])) if domain.missing_metadata else "none"
+    shared = st.just(draw(frames)) if gap == "counts" or not domain.mixed_widths else frames
+
+    def requests(width: int) -> st.SearchStrategy[Request]:
+        contexts = st.integers(0, width) if domain.contexts else st.just(0)
+        return st.builds(Request, st.just(width), contexts | st.none() if gap == "context" else contexts)
+
+    metadata: dict[str, Metadata] = {"counts": "no-token-counts", "info": "no-request-info"}
+    batch = draw(st.lists(shared.flatmap(requests), min_size=1, max_size=max_batch))
+    return Call(tuple(batch), metadata.get(gap, "complete"))
+
+
+@st.composite
+def crop_cases(
+    draw: st.DrawFn,
+    *,
+    geometry: st.SearchStrategy[Geometry],
+    max_frames: int = 1100,
+    max_batch: int = 8,
+    max_calls: int = 3,
+    graphs: st.SearchStrategy[Graphs] | None = None,
+    domain: Domain | None = None,
+) -> CropCase:
+    """Schedules of calls on one instance, eager or through captured graphs."""
+    if min(max_frames, max_batch, max_calls) < 1:
+        raise ValueError("max_frames, max_batch and max_calls must each be at least 1")
+    shape = draw(geometry)
+    plan = draw(graphs) if graphs is not None else None
+    landmarks = plan.bucket_frames if plan else (128, 256, 512, 1024)
+    # One case in four may be wide. A wide one costs a hundred narrow ones.
+    limit = draw(st.sampled_from([min(max_frames, 72)] * 3 + [max_frames]))
+    if plan:
+        limit, max_batch = min(max_frames, max(plan.bucket_frames) + 3), min(max_batch, max(plan.batch_sizes) + 1)
+    one_call = calls(frames=widths(limit, landmarks), max_batch=max_batch, domain=domain)
+    return CropCase(shape, tuple(draw(st.lists(one_call, min_size=1, max_size=max_calls))), plan)
+
+
+def graph_plans() -> st.SearchStrategy[Graphs]:
+    """Any small set of buckets, captured at batch one and perhaps at others."""
+    return st.builds(
+        Graphs,
+        st.sets(st.integers(1, 72), min_size=1, max_size=4).map(lambda sizes: tuple(sorted(sizes))),
+        st.sampled_from([(1,), (1, 2), (1, 2, 4)]),
+    )
+
+
+def pinned_cases(shipped: Geometry, domain: Domain, graphs: Graphs | None = None) -> Iterator[CropCase]:
+    """A small fixed grid that no seed changes. Baselines digest the wrong outputs on it, so it must never change."""
+    hop = shipped.hop_samples
+    for geometry in dict.fromkeys([shipped, Geometry(hop, 0), Geometry(hop, hop - 1), Geometry(hop, 2 * hop + 1)]):
+        for frames in (1, 2, 5, 29):
+            for context in sorted({0, 1, frames // 2, frames}) if domain.contexts else [0]:
+                request = Request(frames, context)
+                batches = [(request,), (request, request)]
+                if domain.mixed_widths:
+                    batches += [(request, Request(frames + 1)), (Request(50), request)]
+                yield from (CropCase(geometry, (Call(batch),), graphs) for batch in batches)
+    context = 2 if domain.contexts else 0
+    alone, pair = Call((Request(5, context),)), Call((Request(5, context),) * 2)
+    yield CropCase(shipped, (alone, pair, alone, Call((Request(6, context),))), graphs)
+    if domain.missing_metadata:
+        yield CropCase(shipped, (Call((Request(5, context), Request(5, None))),), graphs)
+        for gap in ("no-token-counts", "no-request-info"):
+            yield from (CropCase(shipped, (Call(call.requests, gap),), graphs) for call in (alone, pair))
