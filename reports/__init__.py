@@ -1,0 +1,1 @@
+"""The result model and its renderings. Nothing here imports torch."""

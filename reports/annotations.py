@@ -1,0 +1,29 @@
+"""A run as GitHub workflow commands, which a job shows as annotations."""
+
+from collections.abc import Iterator, Sequence
+
+from . import words
+from .baseline import baseline_notes
+from .model import Run
+from .verdicts import changes, outcome
+
+
+def _command(level: str, title: str, lines: Sequence[str]) -> str:
+    message = "%0A".join(words.plain(line).replace("%", "%25") for line in lines)
+    title = words.plain(title).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")
+    return f"::{level} title={title}::{message}"
+
+
+def workflow_annotations(run: Run) -> Iterator[str]:
+    """An error for whatever fails the gate, and a warning for what is known but still wrong."""
+    inherited = {change.finding.id for change in changes(run) if change.status == "still open"}
+    for result, finding in run.distinct_findings().values():
+        level = "warning" if finding.accepted or finding.id in inherited else "error"
+        yield _command(level, f"{result.check}: {', '.join(finding.kinds)}", words.finding_lines(finding))
+    problems = {(r.check, r.reason or ""): None for each in run.targets for r in each.results if r.unfinished}
+    for check, reason in problems:
+        yield _command("error", f"{check} could not be checked", [reason])
+    for note in baseline_notes(run):
+        yield _command("warning", "baseline", [note])
+    verdict = outcome(run)
+    yield _command("notice", f"seamproof {verdict.word}", [verdict.text])

@@ -1,0 +1,2 @@
+def render_html(run, folder):
+    return ""

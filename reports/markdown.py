@@ -1,0 +1,79 @@
+"""A run as Markdown, to paste in a pull request."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from . import words
+from .baseline import baseline_notes
+from .model import Finding, Run
+from .verdicts import changes, outcome
+
+# Markup, and what makes a link, a mention or an emoji on a forge.
+_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?=\S)|(?<=www)\.")
+
+
+def escape(text: object) -> str:
+    return _SPECIAL.sub(lambda match: f"&#{ord(match[0])};", words.plain(text))
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> list[str]:
+    lines = [f"| {' | '.join(map(escape, row))} |" for row in (header, *rows)]
+    return [lines[0], "|" + "---|" * len(header), *lines[1:], ""]
+
+
+def fenced(lines: Sequence[str]) -> list[str]:
+    fence = "`" * max([3, *(len(run) + 1 for line in lines for run in re.findall("`+", line))])
+    return [f"{fence}text", *map(words.plain, lines), fence, ""]
+
+
+def results_table(run: Run) -> list[str]:
+    labels = [each.target.label for each in run.targets]
+    rows = [
+        [
+            name.check,
+            name.how,
+            *map(words.cell, results),
+            next((words.conditions(r) for r in results if r and r.setup), ""),
+        ]
+        for name, results in words.matrix(run.targets)
+    ]
+    return table(["Check", "Method", *labels, "Conditions"], rows)
+
+
+def history_table(run: Run) -> list[str]:
+    rows = [[check, ", ".join(f.kinds), f.id, *states] for check, f, states in words.history(run.targets)]
+    return table(["Check", "Fault", "Id", *(each.target.label for each in run.targets)], rows)
+
+
+def _finding(status: str, check: str, finding: Finding) -> list[str]:
+    title = f"{status}: {check}, {', '.join(finding.kinds)} ({finding.id})"
+    return [f"#### {escape(title)}", "", *fenced(words.finding_lines(finding))]
+
+
+def provenance(run: Run) -> list[str]:
+    """What a reader needs in order to get the same result."""
+    lines = [f"command      {run.command}", f"seed         {run.options.seed}"]
+    lines += [f"target       {each.target.label}, sha256 {each.target.sha256}" for each in run.targets]
+    for name, value in run.environment.items():
+        text = ", ".join(f"{key} {version}" for key, version in value.items()) if isinstance(value, dict) else value
+        lines.append(f"{name:<12} {text}")
+    return lines
+
+
+def render_markdown(run: Run) -> str:
+    verdict = outcome(run)
+    lines = [f"### seamproof {verdict.word}: {escape(run.target.label)}", "", f"{escape(verdict.text)}.", ""]
+    lines += results_table(run)
+    if len(run.earlier) > 1:
+        lines += history_table(run)
+    for change in changes(run):
+        lines += _finding(change.status.capitalize(), change.check, change.finding)
+    if not run.earlier:
+        for result, finding in run.distinct_findings().values():
+            lines += _finding("Known" if finding.accepted else "Finding", result.check, finding)
+    notes = [f"{each.target.label}, {r.check}: {r.reason}" for each in run.targets for r in each.results if r.reason]
+    if notes := [*dict.fromkeys(notes), *baseline_notes(run)]:
+        lines += [*(f"- Note: {escape(note)}" for note in notes), ""]
+    return "\n".join(
+        [*lines, "<details><summary>How this was run</summary>", "", *fenced(provenance(run)), "</details>", ""]
+    )

@@ -1,0 +1,214 @@
+"""The result document. Every report is a rendering of one `Run`."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+FORMAT = 1
+
+Verdict = Literal["pass", "fail", "skip", "error"]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+FindingId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{6}\Z")]
+FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9.-]*\Z")]
+Scalar = str | int | float | bool | None
+
+
+class ReportError(Exception):
+    """A document or folder that cannot be read or written. The message is one line, with the remedy."""
+
+
+class Band(msgspec.Struct):
+    role: Literal["context", "frames", "padding", "invalid", "expected", "actual"]
+    start: int
+    stop: int
+
+
+class Timeline(msgspec.Struct):
+    """Where a request's frames lie, and which part was expected and delivered."""
+
+    unit: Literal["samples", "frames"]
+    per_frame: Annotated[int, msgspec.Meta(ge=1)]
+    bands: list[Band]
+
+
+class Witness(msgspec.Struct, kw_only=True):
+    """One failing case, and what was wrong. Of two witnesses, the one with the lower `rank` is the simpler."""
+
+    summary: str
+    case: dict[str, Any]
+    detail: list[str] = []
+    name: str | None = None
+    rank: list[int] = []
+    timeline: Timeline | None = None
+
+
+class Finding(Witness, kw_only=True):
+    """One way of failing, shown by its simplest case.
+
+    `named` is the first named case that fails in this way. `shipped` says whether some failing case is one that the
+    engine's shipped configuration produces. `digest` covers the wrong outputs on the check's pinned cases. `accepted`
+    is the baseline's reason. `files` maps the evidence in `folder` to its SHA-256.
+    """
+
+    id: FindingId
+    kinds: list[str]
+    failed: Count = 1
+    shipped: bool | None = None
+    named: Witness | None = None
+    digest: str | None = None
+    accepted: str | None = None
+    folder: str | None = None
+    files: dict[FileName, str] = {}
+
+
+class Measurement(msgspec.Struct):
+    """A figure that is shown and decides nothing."""
+
+    name: str
+    value: float | None
+    unit: str = ""
+
+
+class SweepMap(msgspec.Struct):
+    """Where a sweep went and where it failed. A cell is `[x, y, cases, failed]`."""
+
+    x: str
+    y: str
+    cells: list[tuple[int, int, Count, Count]]
+
+
+class Result(msgspec.Struct, kw_only=True):
+    """One check by one method, on one path and dtype.
+
+    `reason` says why the result is a skip or an error, or why a failing sweep did not run to its end. A sweep is cut
+    into `total_parts` that do not depend on the number of jobs or shards; `parts` are those that this result holds.
+    """
+
+    check: str
+    method: str
+    verdict: Verdict
+    cases: Count = 0
+    failed: Count = 0
+    findings: list[Finding] = []
+    path: str | None = None
+    dtype: str | None = None
+    reason: str | None = None
+    setup: dict[str, Scalar] = {}
+    counters: dict[str, int] = {}
+    named: dict[str, bool] = {}
+    measurements: list[Measurement] = []
+    map: SweepMap | None = None
+    parts: list[int] = msgspec.field(default_factory=lambda: [0])
+    total_parts: int = 1
+    seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        if (self.verdict == "fail") != bool(self.findings):
+            raise ValueError("a result has findings exactly when its verdict is fail")
+        if self.verdict == "pass" and (self.failed or not self.cases):
+            raise ValueError("a pass needs cases, and none that failed")
+
+    @property
+    def key(self) -> tuple[str, str, str | None, str | None]:
+        return self.check, self.method, self.path, self.dtype
+
+    @property
+    def how(self) -> str:
+        return " ".join(filter(None, self.key[1:]))
+
+    @property
+    def unfinished(self) -> bool:
+        return self.verdict == "error" or (self.verdict == "fail" and self.reason is not None)
+
+    @property
+    def decided(self) -> bool:
+        return self.verdict in ("pass", "fail") and not self.unfinished
+
+
+class Target(msgspec.Struct, kw_only=True):
+    """What was checked. `spec` names it on a command line; `sha256` covers its source and configuration files."""
+
+    label: str
+    spec: str
+    kind: str
+    version: str | None = None
+    sha256: str | None = None
+
+
+class Options(msgspec.Struct, kw_only=True, frozen=True):
+    """The choices that decide which cases run. Shards of one run agree on all of them."""
+
+    profile: Literal["quick", "ci", "release"] = "quick"
+    seed: int = 0
+    checks: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()
+    device: str | None = None
+    dtypes: tuple[str, ...] = ()
+    examples: int | None = None
+    imports: Literal["auto", "native", "isolated"] = "auto"
+
+
+class Accepted(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """A baseline's entry."""
+
+    id: FindingId
+    check: str
+    kinds: list[str]
+    digest: str
+    reason: str
+
+
+class Run(msgspec.Struct, kw_only=True):
+    """One target's results. After `compare` it is the last target's, and `earlier` holds the others in order."""
+
+    format: int = FORMAT
+    target: Target
+    environment: dict[str, Any]
+    results: list[Result]
+    command: str = ""
+    started: str = ""
+    options: Options = Options()
+    shard: tuple[int, int] | None = None
+    baseline: list[Accepted] = []
+    earlier: list["Run"] = []
+    expect_fix: bool = False
+
+    @property
+    def targets(self) -> list["Run"]:
+        return [*self.earlier, self]
+
+    def findings(self) -> Iterator[tuple[Result, Finding]]:
+        return ((result, finding) for result in self.results for finding in result.findings)
+
+    def distinct_findings(self) -> dict[str, tuple[Result, Finding]]:
+        """Each id once, as the first method to find it saw it."""
+        found: dict[str, tuple[Result, Finding]] = {}
+        for result, finding in self.findings():
+            found.setdefault(finding.id, (result, finding))
+        return found
+
+
+class SavedCase(msgspec.Struct, kw_only=True):
+    """`findings/ID/case.json`: all that `replay` needs."""
+
+    format: int = FORMAT
+    id: FindingId
+    check: str
+    method: str
+    kinds: list[str]
+    summary: str
+    case: dict[str, Any]
+    target: Target
+    path: str | None = None
+    dtype: str | None = None
+    options: Options = Options()
+    setup: dict[str, Scalar] = {}
+    files: dict[FileName, str] = {}
+
+
+def finding_id(check: str, kinds: Iterable[str]) -> str:
+    """The same for every seed, machine, method and target."""
+    return hashlib.sha256(f"{check}:{','.join(sorted(kinds))}".encode()).hexdigest()[:6]

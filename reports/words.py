@@ -1,0 +1,104 @@
+"""Wording that every rendering shares."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+from .model import Finding, Measurement, Result, Run, Witness
+from .verdicts import presence, sweeps_showing
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def plain(text: object) -> str:
+    """One line in which control characters are spelled out, so that no text can steer a terminal or break XML."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def extent(result: Result) -> str:
+    """How much ran and failed, or why nothing did."""
+    cases = f"{result.cases:,} case{'' if result.cases == 1 else 's'}"
+    if result.verdict == "pass":
+        return str(result.setup.get("proved") or cases)
+    if result.verdict == "fail":
+        return f"{result.failed:,} of {cases} failed" + (f"; then {result.reason}" if result.reason else "")
+    return result.reason or ""
+
+
+def conditions(result: Result) -> str:
+    """What was real and what was not. It stands beside every verdict."""
+    setup = result.setup
+    words = (
+        [f"{setup['weights']} weights on {setup['device']}"]
+        if result.method == "bitwise" and "weights" in setup
+        else []
+    )
+    if setup.get("graphs") in ("real", "emulated"):
+        words.append(f"{setup['graphs']} graphs")
+    return ", ".join(words)
+
+
+def figure(measurement: Measurement) -> str:
+    value = measurement.value
+    number = "undefined" if value is None else f"{int(value):,}" if value == int(value) else f"{value:.4g}"
+    return f"{measurement.name}: {number} {measurement.unit}".rstrip()
+
+
+def reach(finding: Finding) -> str | None:
+    if finding.shipped is None:
+        return None
+    return "the shipped config reaches this" if finding.shipped else "not seen under the shipped config"
+
+
+def witness_lines(witness: Witness) -> list[str]:
+    return [*witness.detail, witness.summary]
+
+
+def replay_command(finding: Finding, folder: PurePath | None = None) -> str | None:
+    if finding.folder is None or "case.json" not in finding.files:
+        return None
+    return f"seamproof replay {shlex.quote(str(PurePath(folder or '', finding.folder, 'case.json')))}"
+
+
+def finding_lines(finding: Finding, folder: PurePath | None = None) -> list[str]:
+    """What, where, by how much, and how to see it again."""
+    lines = witness_lines(finding)
+    if finding.named and finding.named.case != finding.case:
+        lines += [f"also the named case {finding.named.name}:", *(f"  {line}" for line in witness_lines(finding.named))]
+    if text := reach(finding):
+        lines.append(text)
+    if finding.accepted:
+        lines.append(f"accepted: {finding.accepted}")
+    if command := replay_command(finding, folder):
+        lines.append(f"replay: {command}")
+    return [plain(line) for line in lines]
+
+
+def cell(result: Result | None) -> str:
+    """A result in a table that compares targets."""
+    if result is None:
+        return "–"
+    if result.verdict == "fail":
+        return f"fail {result.failed:,}/{result.cases:,}"
+    if result.verdict == "pass":
+        return "proved" if result.setup.get("proved") else f"pass {result.cases:,}"
+    return result.verdict
+
+
+def matrix(runs: Sequence[Run]) -> Iterator[tuple[Result, list[Result | None]]]:
+    """A row for each check and method: a result that names the row, and each target's own."""
+    by_key = [{result.key: result for result in run.results} for run in runs]
+    rows = {key: result for results in by_key for key, result in results.items()}
+    for key, result in rows.items():
+        yield result, [results.get(key) for results in by_key]
+
+
+def history(runs: Sequence[Run]) -> Iterator[tuple[str, Finding, list[str]]]:
+    """Where each fault came and went: its check, a finding, and "present", "absent" or "unknown" for each target."""
+    found = {finding_id: pair for run in runs for finding_id, pair in run.distinct_findings().items()}
+    for finding_id, (result, finding) in sorted(found.items(), key=lambda item: item[1][0].check):
+        # One finished sweep that shows the fault elsewhere is enough: an older release may lack the other paths.
+        sweeps = sweeps_showing(runs, finding_id)
+        states = [{presence(run, finding_id, {sweep}) for sweep in sweeps} for run in runs]
+        yield result.check, finding, [next(s for s in ("present", "absent", "unknown") if s in seen) for seen in states]
