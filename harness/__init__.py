@@ -1,0 +1,1 @@
+"""Running checks: targets, loading, model adapters, weights, devices and the command line."""

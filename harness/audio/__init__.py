@@ -1,0 +1,1 @@
+"""Comparing saved takes."""

@@ -1,0 +1,41 @@
+"""The cache of releases and weights."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .errors import SeamproofError
+
+
+def cache_folder(*names: str) -> Path:
+    """A folder under `SEAMPROOF_CACHE`, or under `seamproof` in the user's cache folder."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "seamproof")
+    folder = Path(os.environ.get("SEAMPROOF_CACHE") or default, *names).absolute()
+    with writing_cache():
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def writing_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise SeamproofError(f"cannot write to the cache: {cause}; free some space or set SEAMPROOF_CACHE") from None
+
+
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """An empty folder that takes the name `folder` once the block has filled it."""
+    with writing_cache():
+        draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder.parent))
+        try:
+            yield draft
+            shutil.rmtree(folder, ignore_errors=True)
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)

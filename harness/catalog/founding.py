@@ -1,0 +1,37 @@
+"""The checks that found the two founding faults, and their close relatives."""
+
+from ..checks import Check, Method
+
+_BOTH_PATHS = ("eager", "graph")
+
+CHECKS = (
+    Check(
+        "qwen3-omni/crop",
+        "packer, decoder and per-request crop of one streaming call",
+        "qwen3_omni:crop",
+        (
+            Method("trace", (200, 1500, 5000), paths=_BOTH_PATHS),
+            Method("grid", parts=8),
+            Method("bitwise", (6, 50, 500), part_examples=100, paths=_BOTH_PATHS),
+        ),
+    ),
+    Check(
+        "qwen3-omni/graph",
+        "bucket padding, replay, trim and buffer lifetime of the graph wrapper",
+        "qwen3_omni:graph",
+        (
+            Method("trace", (100, 500, 2000), paths=("graph",)),
+            Method("bitwise", (6, 50, 500), part_examples=100, paths=("graph",)),
+        ),
+    ),
+    Check(
+        "higgs-audio-v3/tail",
+        "delay-pattern reversal and end-of-code handling, through every entry point",
+        "higgs_audio_v3:tail",
+        (
+            Method("trace", (250, 2000, 6000)),
+            Method("grid"),
+            Method("bitwise", (4, 30, 500), part_examples=100),
+        ),
+    ),
+)

@@ -1,0 +1,5 @@
+"""The `stream` checks."""
+
+from ..checks import Check
+
+CHECKS: tuple[Check, ...] = ()

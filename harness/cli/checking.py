@@ -1,0 +1,81 @@
+"""`check` and `compare`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ...reports.baseline import apply_baseline, read_baseline
+from ...reports.model import Options, Run
+from ..errors import SeamproofError
+from ..running.plan import validate
+from ..running.run import Interrupted, Means, not_reached, run_target
+from ..settings import Settings, read_settings
+from ..targets.resolve import resolve
+from .output import run_folder, save, show, showing_progress
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise SeamproofError(f"--shard {text!r} is not I/N with I from 1 to N; the first of four is 1/4")
+    return int(match[1]), int(match[2])
+
+
+def _settings(given: Mapping[str, Any]) -> Settings:
+    """The command line, over the project's defaults."""
+    chosen = {key: given[key] for key in Settings.__struct_fields__ if given.get(key) not in (None, (), [])}
+    chosen |= {key: str(chosen[key]) for key in ("profile", "imports", "baseline") if key in chosen}
+    return msgspec.convert({**msgspec.to_builtins(read_settings(Path.cwd())), **chosen}, Settings)
+
+
+def run_checks(
+    specs: Sequence[str],
+    given: Mapping[str, Any],
+    *,
+    shard: str | None,
+    out: Path | None,
+    as_json: bool,
+    expect_fix: bool = False,
+) -> int:
+    settings, share = _settings(given), _shard(shard)
+    options = Options(
+        profile=settings.profile,
+        seed=settings.seed,
+        checks=tuple(settings.check),
+        methods=tuple(settings.method),
+        weights=tuple(settings.weights),
+        device=settings.device,
+        dtypes=tuple(settings.dtype),
+        examples=settings.examples,
+        imports=settings.imports,
+    )
+    validate(options)
+    accepted = read_baseline(Path(settings.baseline)) if settings.baseline else []
+    targets = [resolve(spec) for spec in specs]
+    with run_folder(out, targets[-1].label) as folder:
+        runs: list[Run] = []
+        with showing_progress() as progress:
+            means = Means(
+                scratch=folder.scratch,
+                jobs=settings.jobs,
+                timeout_seconds=settings.timeout,
+                shard=share,
+                progress=progress,
+            )
+            try:
+                for target in targets:
+                    runs.append(run_target(target, options, means))
+            except KeyboardInterrupt as stop:
+                if isinstance(stop, Interrupted):
+                    runs.append(stop.run)
+                if not runs:
+                    raise
+                runs += (not_reached(runs[0], target) for target in targets[len(runs) :])
+        run = apply_baseline(replace(runs[-1], earlier=runs[:-1], expect_fix=expect_fix), accepted)
+        return show(save(run, folder), folder.path, as_json=as_json)

@@ -1,0 +1,41 @@
+"""`list`."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...reports.model import Options
+from ...reports.terminal import make_console, print_table
+from ...reports.verdicts import COULD_NOT_CHECK, OK
+from ..catalog import CHECKS
+from ..checks import Check
+from ..running.messages import Task
+from ..running.run import Means, run_target
+from ..targets.resolve import resolve
+
+
+def _methods(check: Check) -> str:
+    return ", ".join(method.name for method in check.methods)
+
+
+def run_list(spec: str | None, timeout: float | None) -> int:
+    if spec is None:
+        print_table(
+            make_console(), [("check", "methods", "what it covers"), *((c.id, _methods(c), c.about) for c in CHECKS)]
+        )
+        return OK
+    probed: list[Check] = []
+
+    def probes(checks: Sequence[Check], options: Options) -> list[Task]:
+        probed[:] = checks
+        return [Task(check=c, method=c.methods[0].name, path=c.methods[0].paths[0], goal="probe") for c in checks]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        means = Means(scratch=Path(scratch), jobs=1, timeout_seconds=timeout)
+        run = run_target(resolve(spec), Options(device="cpu"), means, probes)
+    rows = [("check", "methods", run.target.label)]
+    for check, result in zip(probed, run.results, strict=True):
+        rows.append((check.id, _methods(check), f"{result.verdict}: {result.reason}" if result.reason else "supported"))
+    print_table(make_console(), rows)
+    loads = not any(result.verdict == "error" for result in run.results)
+    return OK if loads and any(not result.reason for result in run.results) else COULD_NOT_CHECK

@@ -1,0 +1,52 @@
+"""The options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+class Profile(StrEnum):
+    quick = "quick"
+    ci = "ci"
+    release = "release"
+
+
+class ImportMode(StrEnum):
+    auto = "auto"
+    native = "native"
+    isolated = "isolated"
+
+
+TARGET_HELP = "vllm-omni==VERSION, a wheel, a source tree, PATH@REV, installed, reference, or an adapter file."
+
+Checks = Annotated[
+    list[str] | None, Option("--check", "-c", metavar="ID", help="A check, a model or a glob. Repeatable.")
+]
+Methods = Annotated[
+    list[str] | None, Option("--method", "-m", metavar="NAME", help="trace, grid, bitwise or proof. Repeatable.")
+]
+ProfileName = Annotated[Profile | None, Option("--profile", help="How much to run.  [default: quick]")]
+Weights = Annotated[
+    list[str] | None,
+    Option("--weights", metavar="[MODEL=]SOURCE", help="seeded, pretrained, piper, REPO[@REV] or DIR. Repeatable."),
+]
+Device = Annotated[str | None, Option("--device", metavar="NAME", help="auto, cpu or cuda[:N], for bitwise.")]
+Dtypes = Annotated[
+    list[str] | None, Option("--dtype", metavar="NAME", help="float32 or bfloat16, for bitwise. Repeatable.")
+]
+Seed = Annotated[int | None, Option("--seed", metavar="N", help="Decides the generated cases.  [default: 0]")]
+Examples = Annotated[
+    int | None, Option("--examples", metavar="N", help="Generated cases for each method, path and dtype.")
+]
+Imports = Annotated[ImportMode | None, Option("--imports", help="Load with the real vLLM, or without it.")]
+Jobs = Annotated[int | None, Option("--jobs", metavar="N", min=1, max=256, help="Worker processes.")]
+Timeout = Annotated[
+    float | None,
+    Option("--timeout", metavar="SECONDS", min=0.1, max=86_400, help="How long the target may make no progress."),
+]
+Shard = Annotated[str | None, Option("--shard", metavar="I/N", help="Run share I of N; `report` merges them.")]
+Baseline = Annotated[Path | None, Option("--baseline", metavar="FILE", help="Accepted findings, in TOML.")]
+Out = Annotated[Path | None, Option("--out", metavar="DIR", help="The run folder.  [default: new, in seamproof-runs]")]
+Json = Annotated[bool, Option("--json", help="Print the result document alone.")]

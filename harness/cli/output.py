@@ -1,0 +1,115 @@
+"""What the commands print, and where they save."""
+
+import re
+import secrets
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from ...reports.files import to_json
+from ...reports.model import ReportError, Result, Run
+from ...reports.store import RunFolder
+from ...reports.terminal import make_console, print_run
+from ...reports.verdicts import outcome
+from ...reports.words import plain
+from ..errors import SeamproofError, describe, scrub
+from ..running.messages import Task
+from ..targets.resolve import storable
+
+_RUNS = Path("seamproof-runs")
+
+
+def print_error(error: BaseException) -> None:
+    if hasattr(error, "format_message"):
+        # A usage error from the option parser. With no arguments at all, its message is the help.
+        message = error.format_message()
+        print(message if "\n" in message else f"error: {plain(message)} See `seamproof --help`.", file=sys.stderr)
+    elif isinstance(error, SeamproofError | ReportError):
+        print(f"error: {plain(error)}", file=sys.stderr)
+    elif isinstance(error, KeyboardInterrupt):
+        print("error: interrupted", file=sys.stderr)
+    elif not isinstance(error, BrokenPipeError):
+        print(f"error: {plain(describe(error))}; SEAMPROOF_DEBUG=1 shows the traceback", file=sys.stderr)
+
+
+def say(text: str) -> None:
+    """Progress goes to stderr, so that stdout can be the result alone."""
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+class ProgressBar:
+    """A bar on a terminal. Elsewhere, a line for each finished part, which is what a CI log wants."""
+
+    def __init__(self, bar: Progress) -> None:
+        self._bar = bar
+        self._live = bar.console.is_terminal
+        self._task = bar.add_task("starting", total=None)
+        self._done = self._total = 0
+        self._last_note = datetime.min
+
+    def start(self, label: str, tasks: int) -> None:
+        self._label, self._done, self._total = plain(label), 0, tasks
+        self._bar.reset(self._task, description=self._label, total=tasks)
+        if not self._live:
+            say(f"checking {label}")
+
+    def note(self, text: str) -> None:
+        self._bar.update(self._task, description=plain(text))
+        if not self._live and (datetime.now() - self._last_note).total_seconds() > 5:
+            self._last_note = datetime.now()
+            say(text)
+
+    def advance(self, task: Task, result: Result) -> None:
+        self._done += 1
+        self._bar.update(self._task, advance=1, description=f"{self._label}  {plain(task.title)}")
+        if not self._live:
+            say(f"[{self._done}/{self._total}] {task.title}: {result.verdict}")
+
+
+@contextmanager
+def showing_progress() -> Iterator[ProgressBar]:
+    console = make_console(stderr=True)
+    columns = (TimeElapsedColumn(), BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        yield ProgressBar(bar)
+
+
+def run_folder(out: Path | None, name: str) -> RunFolder:
+    slug = re.sub(r"[^\w.]+", "-", name, flags=re.ASCII).strip("-")[:40]
+    return RunFolder(out or _RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(2)}")
+
+
+def storable_argument(argument: str) -> str:
+    """An argument with an absolute path cut to its last name, also after `--option=` or `MODEL=`."""
+    head, separator, tail = argument.partition("=")
+    if separator and not Path(argument).is_absolute():
+        return head + separator + storable_argument(tail)
+    return scrub(storable(argument))
+
+
+def save(run: Run, folder: RunFolder) -> Run:
+    """Add the command, take this machine's paths out, and write the folder."""
+    command = shlex.join(["seamproof", *map(storable_argument, sys.argv[1:])])
+
+    def stored(each: Run) -> Run:
+        options = replace(each.options, weights=tuple(map(storable_argument, each.options.weights)))
+        return replace(each, command=each.command or command, options=options)
+
+    return folder.save(replace(stored(run), earlier=[stored(each) for each in run.earlier]))
+
+
+def show(run: Run, folder: Path | None, *, as_json: bool) -> int:
+    """Print the run and return its exit status."""
+    if as_json:
+        sys.stdout.buffer.write(to_json(run).encode())
+        if folder:
+            say(f"saved in {folder}")
+    else:
+        print_run(make_console(), run, folder)
+    return outcome(run).status

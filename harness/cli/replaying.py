@@ -1,0 +1,88 @@
+"""`replay`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from ...reports.model import Options, SavedCase
+from ...reports.store import load_case
+from ..checks import Check
+from ..errors import SeamproofError
+from ..running.messages import Task
+from ..running.plan import DTYPES, select
+from ..running.run import Means, run_target
+from ..targets.resolve import resolve
+from ..targets.target import Target
+from .output import run_folder, save, say, show
+
+
+def _original(saved: SavedCase) -> Target:
+    """The target that the case came from. A file from elsewhere can name a release, but never local code to run."""
+    record = saved.target
+    if record.kind in ("release", "reference") and not Path(record.spec).exists():
+        target = resolve(record.spec)
+        if target.kind == record.kind:
+            return target
+    with suppress(SeamproofError):
+        target = resolve(record.spec)
+        if target.kind != "adapter" and target.sha256 == record.sha256:
+            return target
+    raise SeamproofError(f"the case came from {record.label}; name the target: seamproof replay CASE_FILE TARGET")
+
+
+def _weights(saved: SavedCase) -> tuple[str, ...]:
+    """The very weights of the finding: a repository is pinned to the revision that was used."""
+    source, revision = saved.setup.get("weights_source"), saved.setup.get("weights_revision")
+    if saved.method != "bitwise" or source is None:
+        return ("seeded",)
+    if revision is None:
+        raise SeamproofError(f"the case was found with the weights in the folder {source}; pass them with --weights")
+    return (f"{source}@{revision}",)
+
+
+def run_replay(
+    case_file: Path,
+    spec: str | None,
+    *,
+    weights: list[str] | None,
+    device: str | None,
+    imports: str | None,
+    timeout: float | None,
+    out: Path | None,
+    as_json: bool,
+) -> int:
+    saved = load_case(case_file)
+    target = _original(saved) if spec is None else resolve(spec)
+    chosen = {
+        "profile": saved.options.profile,
+        "checks": (saved.check,),
+        "methods": (saved.method,),
+        "weights": tuple(weights or _weights(saved)),
+        "device": device or "auto",
+        "imports": str(imports or "auto"),
+    }
+    options = msgspec.convert(chosen, Options)
+
+    def one_case(checks: Sequence[Check], options: Options) -> list[Task]:
+        check = select(checks, options)[0]
+        ways = [(method.name, path) for method in check.methods for path in method.paths]
+        if (saved.method, saved.path) not in ways or saved.dtype not in (None, *DTYPES):
+            raise SeamproofError(f"{check.id} has no such method, path or dtype as this case needs; upgrade seamproof")
+        return [
+            Task(check=check, method=saved.method, path=saved.path, dtype=saved.dtype, goal="replay", case=saved.case)
+        ]
+
+    with run_folder(out, f"replay-{saved.id}") as folder:
+        means = Means(scratch=folder.scratch, timeout_seconds=timeout)
+        run = run_target(target, options, means, one_case, digests=False)
+        found_with, used = (setup.get("weights_sha256") for setup in (saved.setup, run.results[0].setup))
+        if used and used != found_with:
+            say("note: these weights are not the ones that the case was found with")
+        if run.distinct_findings() and saved.id not in run.distinct_findings():
+            say(f"note: the case fails here, but not as it did when saved ({', '.join(saved.kinds)})")
+        return show(
+            save(replace(run, options=replace(options, seed=saved.options.seed)), folder), folder.path, as_json=as_json
+        )

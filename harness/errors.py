@@ -1,0 +1,38 @@
+"""Why something could not be checked, in words that are safe to store."""
+
+import re
+import traceback
+
+_URL = re.compile(r"\b[a-z][a-z0-9+.-]*://[^\s'\"<>)]+", re.IGNORECASE)
+_ABSOLUTE_PATH = re.compile(r"(?<![\w.)\]<…/-])(?:[A-Za-z]:)?(?:[/\\][^\s/\\'\"<>:,()]+)+[/\\](?=[^\s/\\])")
+_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{16,}")
+
+
+class SeamproofError(Exception):
+    """Could not check. The message is one line, with the cause and the remedy."""
+
+
+class Unsupported(SeamproofError):
+    """The target does not have what the check is about. This is a skip, unless the check was asked for by name."""
+
+
+def scrub(text: str) -> str:
+    """`text` as one storable line: no absolute paths, addresses or tokens."""
+    text = _ABSOLUTE_PATH.sub("…/", _URL.sub("(address removed)", _TOKEN.sub("(token removed)", text)))
+    text = " ".join(text.encode(errors="backslashreplace").decode().split())
+    return text if len(text) <= 600 else f"{text[:600]}…"
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and message, and the line that raised it."""
+    if isinstance(error, SeamproofError):
+        return scrub(str(error))
+    if isinstance(error, SyntaxError):
+        return scrub(f"SyntaxError: {error.msg} ({_name(error.filename or '')}, line {error.lineno})")
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" ({_name(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
+    return scrub("".join(traceback.format_exception_only(error)[:1])) + place
+
+
+def _name(path: str) -> str:
+    return re.split(r"[/\\]", path)[-1]

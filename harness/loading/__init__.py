@@ -1,0 +1,1 @@
+"""Importing a target's real files, inside a worker."""

@@ -1,0 +1,61 @@
+"""The few pieces of vLLM that must really work when vLLM is absent."""
+
+import logging
+from functools import cache
+from typing import Any, TypedDict
+
+import torch
+
+from .standins import Partial
+
+
+def init_logger(name: str) -> logging.Logger:
+    """An ordinary logger with vLLM's `*_once` methods."""
+    logger = logging.getLogger(name)
+    for level in ("debug", "info", "warning"):
+
+        def once(message: str, *arguments: object, _level: str = level, **options: object) -> None:
+            if (name, message) not in _logged:
+                _logged.add((name, message))
+                getattr(logger, _level)(message, *arguments)
+
+        setattr(logger, f"{level}_once", once)
+    return logger
+
+
+_logged: set[tuple[str, str]] = set()
+
+
+class Prompt(TypedDict, total=False):
+    """vLLM's prompt types are dictionaries, and the engine's subclass them."""
+
+    prompt_token_ids: list[int]
+
+
+@cache
+def _graph_pool() -> Any:
+    return torch.cuda.graph_pool_handle() if torch.cuda.is_initialized() else None
+
+
+def _no() -> bool:
+    return False
+
+
+_OTHER_HARDWARE = dict.fromkeys(["is_npu", "is_rocm", "is_xpu", "is_musa", "is_tpu"], _no)
+_PROMPT_MODULES = ("vllm.inputs", "vllm.inputs.data", "vllm.inputs.engine", "vllm.inputs.llm")
+_PROMPT_TYPES = ("TextPrompt", "TokensPrompt", "EmbedsPrompt", "TokenInputs", "TokensInput")
+
+WORKING: dict[str, object] = {
+    "vllm.logger.init_logger": init_logger,
+    "vllm.platforms.current_platform": Partial(
+        "vllm.platforms.current_platform", get_global_graph_pool=_graph_pool, **_OTHER_HARDWARE
+    ),
+    "vllm_omni.platforms.current_omni_platform": Partial("vllm.platforms.current_platform", **_OTHER_HARDWARE),
+    **{f"{module}.{name}": Prompt for module in _PROMPT_MODULES for name in _PROMPT_TYPES},
+}
+
+# Stood in for even when they are there. The engine's platform layer only detects hardware through vLLM.
+REPLACED = ("vllm", "vllm_omni.platforms")
+
+# Code that finds these importable takes hardware branches, so they must be really there or really absent.
+NEVER_REPLACED = ("triton", "flash_attn", "torch_npu")

@@ -1,0 +1,128 @@
+"""The target, as adapters see it inside a worker. One process holds one target."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import yaml
+
+from ...fixtures.faults import FAULTS
+from ..errors import SeamproofError, Unsupported, describe
+from ..targets.target import Target
+from .isolated import Finder
+
+_REFERENCE_PACKAGE = "seamproof_reference"
+
+# Which of the reference's files plays each of vllm-omni's modules.
+_REFERENCE_MODULES = {
+    "model_executor.models.qwen3_omni.qwen3_omni": "packer",
+    "model_executor.models.qwen3_omni.qwen3_omni_code2wav": "code2wav",
+    "model_executor.models.qwen3_tts.cuda_graph_decoder_wrapper": "graph_wrapper",
+    "model_executor.models.higgs_audio_v3.higgs_audio_v3_code2wav": "higgs_code2wav",
+    "model_executor.stage_input_processors.higgs_audio_v3": "higgs_producer",
+}
+
+
+def runtime_fits(target: Target) -> bool:
+    """Whether vLLM is installed, in the release series that the target was built for if that is known."""
+    if target.engine != "vllm-omni" or target.kind == "reference" or importlib.util.find_spec("vllm") is None:
+        return False
+    try:
+        installed = importlib.metadata.version("vllm")
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return target.version is None or installed.split(".")[:2] == target.version.split(".")[:2]
+
+
+class Source:
+    """Modules are named from inside the engine's package, as in `model_executor.models.qwen3_omni.qwen3_omni`."""
+
+    def __init__(self, target: Target, *, native: bool) -> None:
+        self.target = target
+        self.is_reference = target.kind == "reference"
+        self.folder = Path(target.location)
+        self.package = _REFERENCE_PACKAGE if self.is_reference else self.folder.name
+        self.imports = "native" if native or target.kind == "adapter" else "isolated"
+        if native:
+            self._import_natively()
+        elif target.kind != "adapter":
+            sys.meta_path.insert(0, Finder(self.package, self.folder))
+        if target.fault:
+            fault = FAULTS[target.fault]
+            module = importlib.import_module(f"{self.package}.{fault.module}")
+            setattr(module, fault.function, fault.plant(getattr(module, fault.function)))
+
+    def _import_natively(self) -> None:
+        sys.dont_write_bytecode = True
+        spec = importlib.util.spec_from_file_location(self.package, self.folder / "__init__.py")
+        assert spec is not None
+        assert spec.loader is not None
+        try:
+            sys.modules[self.package] = module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        except Exception as error:
+            raise SeamproofError(f"native import failed: {describe(error)}; try --imports isolated") from None
+
+    def _inner(self, name: str) -> str:
+        return _REFERENCE_MODULES.get(name, name) if self.is_reference else name
+
+    def file(self, name: str) -> Path:
+        return self.folder.joinpath(*self._inner(name).split(".")).with_suffix(".py")
+
+    def has(self, name: str) -> bool:
+        """Whether the target has this module or package."""
+        if self.is_reference and any(known.startswith(f"{name}.") for known in _REFERENCE_MODULES):
+            return True
+        return self.file(name).is_file() or any(self.file(name).with_suffix("").glob("*.py"))
+
+    def require_any(self, what: str, *names: str) -> None:
+        """Skip the check if the target has none of `names`. With one of them there, anything missing is an error."""
+        if not any(map(self.has, names)):
+            raise Unsupported(f"this target has no {what}")
+
+    def module(self, name: str) -> ModuleType:
+        file = self.file(name).relative_to(self.folder).as_posix()
+        if not self.has(name):
+            raise SeamproofError(f"the target has no {file}; restore it, or update seamproof if it has moved")
+        try:
+            return importlib.import_module(f"{self.package}.{self._inner(name)}")
+        except Exception as error:
+            raise SeamproofError(f"{file} does not load: {describe(error)}; fix that and run again") from None
+
+    def deploy_settings(self, pattern: str) -> list[dict[str, Any]]:
+        """The connector settings of each shipped deploy file whose name matches."""
+        settings = []
+        for file in sorted((self.folder / "deploy").glob(pattern)):
+            try:
+                connectors = (yaml.safe_load(file.read_bytes()) or {}).get("connectors") or {}
+                settings += [dict(connector["extra"]) for connector in connectors.values() if connector.get("extra")]
+            except (yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
+                raise SeamproofError(f"deploy/{file.name} does not load: {describe(error)}") from None
+        return settings
+
+
+def member(owner: object, name: str) -> Any:
+    """A class, function or method that a check cannot do without."""
+    if not hasattr(owner, name):
+        where = getattr(owner, "__name__", type(owner).__name__).rpartition(".")[2]
+        raise SeamproofError(f"{where} has no {name}; restore it, or update seamproof if it was renamed")
+    return getattr(owner, name)
+
+
+def require_signature(function: Callable[..., object], *arguments: str, **keywords: object) -> None:
+    """A call that the function cannot even take is the adapter's failing, not a finding."""
+    try:
+        inspect.signature(function).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise unknown_signature(function, str(error)) from None
+
+
+def unknown_signature(function: Callable[..., object], why: str) -> SeamproofError:
+    parameters = ", ".join(inspect.signature(function).parameters)
+    return SeamproofError(f"seamproof does not know how to call {function.__name__}({parameters}): {why}")

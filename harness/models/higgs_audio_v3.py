@@ -1,0 +1,126 @@
+"""The Higgs Audio v3 checks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from ...fixtures.named import tail_endings
+from ...oracles.mismatch import Mismatch
+from ...oracles.tail import Step, chunks_of, heading, judge_tail
+from ...oracles.tail_cases import Streaming, TailCase, Utterance
+from ...sweeps.grids import ending, tail_grid
+from ..loading.source import Source
+from ..rigs.blame import raised
+from ..rigs.crop_trace import TRACER_SETUP
+from ..rigs.sweep import Job, Recorder, Sweep
+from .higgs_audio_v3_calls import Delivery, Malformed, Producer
+
+AXES = ("complete frames", "frames after them")
+
+Inspect = Callable[[TailCase, int, Sequence[Step], list[Mismatch]], list[Mismatch]]
+
+
+def _shipped(source: Source) -> Callable[[TailCase], bool]:
+    """The talker ends in one of a few ways, and the deploy files fix the chunk settings."""
+    deployed = {
+        (
+            each.get("codec_chunk_frames", 25),
+            each.get("codec_left_context_frames", 25),
+            each.get("codec_right_holdback_frames", 4),
+            each.get("initial_codec_chunk_frames") or 0,
+        )
+        for each in source.deploy_settings("higgs_multimodal_qwen3*.yaml") or [{}]
+    }
+
+    def shipped(case: TailCase) -> bool:
+        s = case.streaming
+        return (s is None or (s.chunk_frames, s.left_frames, s.holdback_frames, s.initial_frames) in deployed) and all(
+            not utterance.missing_rows and any(utterance == ending(len(speech.real), t) for t in ("none", "one", "two"))
+            for utterance, speech in zip(case.utterances, case.speeches, strict=True)
+        )
+
+    return shipped
+
+
+def _swap_first_frames(delivery: Delivery) -> None:
+    """The planted fault of the control. It keeps every length."""
+    step = delivery.steps[0][-1]
+    first, second, *rest = step.chunks[-1].new
+    delivery.steps[0][-1] = replace(step, chunks=(replace(step.chunks[-1], new=(second, first, *rest)),))
+
+
+def judge(
+    producer: Producer,
+    case: TailCase,
+    *,
+    inspect: Inspect | None = None,
+    plant: Callable[[Delivery], None] | None = None,
+) -> list[Mismatch]:
+    """Run a case. `inspect` may add to what the frame oracle found for a request."""
+    lines = heading(case, 0)
+    try:
+        delivery = producer.deliver(case)
+        one_by_one = producer.deliver(replace(case, entry="chunk")) if case.entry == "chunk-batch" else delivery
+    except Malformed as problem:
+        return [Mismatch((problem.kind,), str(problem), lines, observed=problem.kind)]
+    except Exception as error:
+        return [raised(error, lines)]
+    if plant:
+        plant(delivery)
+    found = []
+    for voice, steps in enumerate(delivery.steps):
+        mismatches = judge_tail(case, voice, steps)
+        found += inspect(case, voice, steps, mismatches) if inspect else mismatches
+        if chunks_of(steps) != chunks_of(one_by_one.steps[voice]):
+            summary = "the batch entry point and the single one give different chunks"
+            found.append(Mismatch(("wrong-value",), summary, heading(case, voice), observed=voice))
+    if delivery.state_left:
+        summary = f"a finished request is still in {', '.join(delivery.state_left)}"
+        found.append(Mismatch(("state-left",), summary, lines, observed=delivery.state_left))
+    return found
+
+
+def tail(job: Job) -> Sweep[TailCase]:
+    producer = Producer(job.source)
+    entries = producer.entries
+    control_case = TailCase("prompt", (Utterance(3),))
+    sweep = Sweep(
+        case_type=TailCase,
+        judge=partial(judge, producer),
+        control=partial(judge, producer, control_case, plant=_swap_first_frames),
+        axes=AXES,
+        named=tail_endings(entries, 144, Streaming(initial_frames=1)),
+        shipped=_shipped(job.source),
+        setup={**TRACER_SETUP, "graphs": "none", "entry_points": ", ".join(entries)},
+    )
+    if job.method == "grid":
+
+        def exhaust(part: int, parts: int, recorder: Recorder[TailCase]) -> None:
+            for case in islice(tail_grid(entries), part, None, parts):
+                recorder.record(case, sweep.judge(case))
+
+        return replace(sweep, exhaust=exhaust)
+
+    from ...sweeps.tail import pinned_cases, tail_cases
+
+    cases = partial(tail_cases, entries=entries, max_rows_per_step=producer.max_rows_per_step)
+    if job.method == "trace":
+        return replace(sweep, pinned=partial(pinned_cases, entries), strategy=cases())
+
+    from .higgs_audio_v3_codec import Listener
+
+    listener = Listener(job)
+    frames = {"quick": 4, "ci": 12}.get(job.profile, 144)
+    named = tail_endings(entries[:2], frames, Streaming(initial_frames=1))
+    return replace(
+        sweep,
+        judge=partial(judge, producer, inspect=listener.inspect),
+        control=partial(judge, producer, control_case, inspect=partial(listener.inspect, planted=True)),
+        named=named,
+        strategy=cases(max_frames=min(frames, 40), max_requests=1),
+        shrink_budget=6 if job.profile == "quick" else 30,
+        measure=lambda: listener.measurements(next(iter(named.values()))),
+        setup={**sweep.setup, **listener.setup},
+        counters=listener.counters,
+    )

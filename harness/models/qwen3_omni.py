@@ -1,0 +1,85 @@
+"""The Qwen3-Omni checks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from ...fixtures import named
+from ...oracles.crop_cases import CropCase, Domain, Graphs
+from ...oracles.geometry import Geometry
+from ..loading.source import Source
+from ..rigs.crop import Subject
+from ..rigs.crop_grid import BareCrop, grid_sweep
+from ..rigs.crop_trace import trace_sweep
+from ..rigs.sweep import Job, Sweep
+from .qwen3_omni_calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, load
+
+qwen_subject = partial(
+    Subject, codebooks=CODEBOOKS, codebook_size=CODEBOOK_SIZE, geometry=GEOMETRY, sample_rate=SAMPLE_RATE
+)
+
+
+def _shipped(source: Source) -> Callable[[CropCase], bool]:
+    """Serving sends whole metadata and at least one new frame, in windows that the deploy file bounds."""
+    settings = next(iter(source.deploy_settings("qwen3_omni_moe.yaml")), {})
+    chunk, left = settings.get("codec_chunk_frames", 25), settings.get("codec_left_context_frames", 25)
+
+    def shipped(case: CropCase) -> bool:
+        return case.geometry == GEOMETRY and all(
+            call.described
+            and not (case.graphs and len(call.requests) > 1 and case.graphs.holds(call))
+            and (request.context_frames or 0) <= left
+            and 1 <= request.frames - (request.context_frames or 0) <= chunk
+            for call in case.calls
+            for request in call.requests
+        )
+
+    return shipped
+
+
+def _crop_cases(job: Job, geometry: Geometry, graphs: Graphs | None) -> Mapping[str, CropCase]:
+    mixed = named.mixed_batches(geometry, graphs)
+    if job.method == "bitwise" and job.profile == "quick":
+        return {**dict(islice(mixed.items(), 2)), **named.crop_schedules(geometry, graphs)}
+    cases = {**mixed, **named.crop_schedules(geometry, graphs), **named.missing_metadata(geometry, graphs)}
+    return cases if job.method == "bitwise" or graphs else {**cases, **named.large_batches(geometry)}
+
+
+def _graph_cases(job: Job, geometry: Geometry, graphs: Graphs | None) -> Mapping[str, CropCase]:
+    assert graphs is not None
+    cases = {**named.bucket_edges(geometry, graphs), **named.graph_lifetimes(geometry, graphs)}
+    if job.method == "bitwise" and job.profile == "quick":
+        return {name: case for name, case in cases.items() if case.position[1] < 32}
+    return cases
+
+
+def _sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
+    if job.path == "graph":
+        subject = replace(subject, batched_graphs=load(job.source).batched_graphs)
+    if job.method == "trace":
+        return trace_sweep(subject, job)
+    from ..rigs.crop_bitwise import bitwise_sweep
+    from .qwen3_omni_decoders import decoder_for
+
+    return bitwise_sweep(subject, decoder_for(job), job)
+
+
+def crop(job: Job) -> Sweep[CropCase]:
+    qwen = load(job.source)
+    subject = qwen_subject(mount=qwen.mount_packer, named=partial(_crop_cases, job), shipped=_shipped(job.source))
+    qwen.crop_method(called_directly=job.method == "grid")
+    if job.method == "grid":
+        return grid_sweep(subject, BareCrop(qwen.bind_crop, qwen.has_graphs))
+    assert qwen.packer_class
+    return _sweep(subject, job)
+
+
+def graph(job: Job) -> Sweep[CropCase]:
+    subject = qwen_subject(
+        mount=load(job.source).mount_wrapper,
+        named=partial(_graph_cases, job),
+        shipped=lambda case: case.geometry == GEOMETRY and all(len(call.requests) == 1 for call in case.calls),
+        domain=Domain(contexts=False, mixed_widths=False, missing_metadata=False),
+    )
+    return _sweep(subject, job)

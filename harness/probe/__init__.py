@@ -1,0 +1,1 @@
+"""Checking the audio that a running server streams."""

@@ -1,0 +1,44 @@
+"""Deciding whether an exception is the target's fault or a limit of the harness."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+
+import torch
+
+from ...oracles.mismatch import Mismatch
+from ..errors import SeamproofError, describe
+from ..loading.standins import StandIn, StandInBase
+
+_INCOMPLETE = "_seamproof_incomplete"
+
+
+class Given(SimpleNamespace):
+    """An object that an adapter makes in place of one of the engine's, with only the attributes that it knows of."""
+
+    _seamproof_incomplete = True
+
+
+def mark_incomplete(instance: object) -> None:
+    """Say that an instance of the target's class was not built by its whole `__init__`."""
+    vars(instance)[_INCOMPLETE] = True
+
+
+def out_of_memory(error: BaseException) -> SeamproofError | None:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+        return SeamproofError("the device ran out of memory; free some, or lower --jobs")
+    return None
+
+
+def raised(error: Exception, heading: Sequence[str]) -> Mismatch:
+    """The finding for an exception from the target's code. Raises instead where the harness may be the cause."""
+    if isinstance(error, SeamproofError):
+        raise error
+    if problem := out_of_memory(error):
+        raise problem
+    if isinstance(error, ImportError):
+        raise SeamproofError(f"the target needs an import that fails: {describe(error)}; install what is missing")
+    if isinstance(error, AttributeError) and (
+        isinstance(error.obj, StandIn | StandInBase) or getattr(error.obj, _INCOMPLETE, False) is True
+    ):
+        raise SeamproofError(f"the target needs something that seamproof's adapter does not supply: {describe(error)}")
+    return Mismatch(("raised",), f"raised {describe(error)}", tuple(heading), observed=type(error).__name__)

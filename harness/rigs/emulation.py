@@ -1,0 +1,80 @@
+"""CUDA-graph capture and replay on a CPU: record the tensor operations, and run them again on the same buffers.
+
+As on a GPU, a replay runs no Python: it reads the captured inputs as they are now, keeps every Python value as it was
+at capture, and overwrites the captured outputs. Unlike on a GPU, graphs do not share a memory pool.
+"""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils.weak import WeakTensorKeyDictionary
+
+
+@dataclass(frozen=True, slots=True)
+class _Slot:
+    """A tensor that an earlier step of the recording made."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Step:
+    operation: Callable[..., Any]
+    arguments: list[Any]
+    structure: Any
+    results: list[int | None]
+
+
+class Recording(TorchDispatchMode):
+    """Captures while it is entered. Intermediates are held weakly, so a capture costs no more memory than a decode."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._steps: list[_Step] = []
+        self._slots = WeakTensorKeyDictionary()
+        self._tensors: list[weakref.ref[torch.Tensor]] = []
+        self._last_use: dict[int, int] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # The default imports torch's compiler, which takes seconds.
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten._local_scalar_dense.default:
+            raise RuntimeError("a tensor's value cannot be read while a graph is being captured")
+        result = func(*args, **(kwargs or {}))
+        leaves, structure = tree_flatten((args, kwargs or {}))
+        arguments = [self._slots.get(leaf, leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+        results = [self._new_slot(leaf) if isinstance(leaf, torch.Tensor) else None for leaf in tree_leaves(result)]
+        used = [argument.index for argument in arguments if isinstance(argument, _Slot)]
+        self._last_use.update({index: len(self._steps) for index in (*used, *results) if index is not None})
+        self._steps.append(_Step(func, arguments, structure, results))
+        return result
+
+    def _new_slot(self, tensor: torch.Tensor) -> int:
+        self._slots[tensor] = _Slot(len(self._tensors))
+        self._tensors.append(weakref.ref(tensor))
+        return len(self._tensors) - 1
+
+    def replay(self) -> None:
+        held = {index: tensor for index, reference in enumerate(self._tensors) if (tensor := reference()) is not None}
+        values: dict[int, torch.Tensor] = {}
+        with torch.inference_mode():
+            for number, step in enumerate(self._steps):
+                leaves = [values[leaf.index] if isinstance(leaf, _Slot) else leaf for leaf in step.arguments]
+                args, kwargs = tree_unflatten(leaves, step.structure)
+                made = zip(step.results, tree_leaves(step.operation(*args, **kwargs)), strict=True)
+                values.update({index: value for index, value in made if index is not None})
+                values = {i: value for i, value in values.items() if i in held or self._last_use[i] > number}
+            for index, tensor in held.items():
+                is_expanded = any(
+                    size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+                )
+                if tensor.data_ptr() != values[index].data_ptr() and not is_expanded:
+                    tensor.copy_(values[index])

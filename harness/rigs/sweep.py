@@ -1,0 +1,79 @@
+"""What a check hands to the runner, and what it is given to make one."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+
+import torch
+
+from ...oracles.mismatch import Mismatch
+from ...reports.model import Measurement, Scalar
+from ..loading.source import Source
+from ..weights.choice import WeightsChoice
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+
+class AnyCase(Protocol):
+    """A frozen dataclass of JSON-compatible values that validates itself."""
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """Smaller is simpler."""
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """Where the case lies on the sweep's map."""
+
+
+Case = TypeVar("Case", bound=AnyCase)
+Case_contra = TypeVar("Case_contra", bound=AnyCase, contravariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One check by one method, as the worker was asked for it. `alive` resets the time limit and may show a note."""
+
+    source: Source
+    method: str
+    path: str | None
+    profile: str
+    weights: WeightsChoice
+    device: torch.device
+    dtype: torch.dtype
+    alive: Callable[[str], None]
+
+
+class Recorder(Protocol[Case_contra]):
+    """Where an exhaustive method reports its cases."""
+
+    def record(self, case: Case_contra, mismatches: Sequence[Mismatch]) -> None: ...
+
+    def record_passes(self, cases: int, position: tuple[int, int]) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Generic[Case]):
+    """Cases, and a judge that runs the target on one.
+
+    `control` runs the same set-up with a planted fault; unless it returns a mismatch, a pass does not count.
+    `named` and `pinned` cases run first, then the cases of `strategy`. An exhaustive method gives `exhaust` instead,
+    which runs part i of n; its `named` cases only lend their names. `shipped` says whether the engine's shipped
+    configuration produces a case. `setup` and `counters` are read when the sweep has ended.
+    """
+
+    case_type: type[Case]
+    judge: Callable[[Case], Sequence[Mismatch]]
+    control: Callable[[], Sequence[Mismatch]]
+    axes: tuple[str, str]
+    named: Mapping[str, Case] = field(default_factory=dict)
+    pinned: Callable[[], Iterable[Case]] = tuple
+    strategy: "SearchStrategy[Case] | None" = None
+    shrink_budget: int = 400
+    exhaust: Callable[[int, int, Recorder[Case]], None] | None = None
+    shipped: Callable[[Case], bool] | None = None
+    measure: Callable[[], Iterable[Measurement]] = tuple
+    setup: dict[str, Scalar] = field(default_factory=dict)
+    counters: Counter[str] = field(default_factory=Counter)

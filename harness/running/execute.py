@@ -1,0 +1,188 @@
+"""Carrying out one task, inside a worker."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from ...reports.model import Measurement, Options, Result, Scalar, finding_id
+from ..devices import repeatable
+from ..errors import SeamproofError, Unsupported, describe, scrub
+from ..loading import standins
+from ..loading.source import Source
+from ..rigs.blame import out_of_memory
+from ..rigs.sweep import Job, Sweep
+from ..weights.choice import weights_for
+from .messages import Alive, Done, FromWorker, Partial, Task
+from .tally import FirstFailure, Kinds, Tally
+
+
+def explain(error: BaseException) -> str:
+    """Why a task or a worker's start could not finish."""
+    if isinstance(error, SystemExit):
+        return scrub(f"the target called sys.exit({error.code!r}); code under test must return or raise")
+    if isinstance(error, standins.StandInUsed):
+        return scrub(str(error))
+    return describe(out_of_memory(error) or error)
+
+
+class Executor:
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        device: torch.device,
+        scratch: Path,
+        builder: Callable[[Task], Callable[[Job], Sweep[Any]]],
+        send: Callable[[FromWorker], None],
+    ) -> None:
+        self._source, self._options, self._device, self._scratch = source, options, device, scratch
+        self._builder, self._send = builder, send
+        self._last_alive = 0.0
+
+    def alive(self, note: str = "") -> None:
+        if time.monotonic() - self._last_alive > 0.25:
+            self._last_alive = time.monotonic()
+            self._send(Alive(note))
+
+    def run(self, task: Task) -> Done:
+        job = Job(
+            source=self._source,
+            method=task.method,
+            path=task.path,
+            profile=self._options.profile,
+            weights=weights_for(task.check.model, self._options.weights, self._options.profile),
+            device=self._device if task.method == "bitwise" else torch.device("cpu"),
+            dtype=getattr(torch, task.dtype or "float32"),
+            alive=self.alive,
+        )
+        standins.forget_uses()
+        attempt = _Attempt(task, job, self._send)
+        problem: BaseException | None = None
+        try:
+            with repeatable(job.device) as attempt.flags:
+                attempt.run(self._builder(task)(job), self._options.seed)
+        except BaseException as error:
+            problem = error
+        try:
+            standins.raise_if_used()
+            return Done(attempt.result(problem, self._scratch), attempt.digests)
+        except standins.StandInUsed as error:
+            # Whatever was found may have come from the stand-in, so none of it stands.
+            return Done(task.result("error", reason=explain(error)))
+        except SeamproofError as error:
+            return Done(attempt.result(error, None))
+
+
+class _Attempt:
+    """One task's progress, which can be turned into a result at any moment."""
+
+    def __init__(self, task: Task, job: Job, send: Callable[[FromWorker], None]) -> None:
+        self._task, self._job, self._send = task, job, send
+        self._started = time.monotonic()
+        self._sweep: Sweep[Any] | None = None
+        self._named: dict[str, bool] = {}
+        self._measurements: list[Measurement] = []
+        self._counters: dict[str, int] | None = None
+        self.flags: dict[str, Scalar] = {}
+        self.digests: dict[str, str] = {}
+
+    def _on_case(self, new_way: bool) -> None:
+        if new_way:
+            standins.raise_if_used()
+            if self._task.first_failure:
+                raise FirstFailure
+            self._send(Partial(self.result(None, None)))
+        self._job.alive("")
+
+    def _judge(self, case: Any, *, counted: bool = True) -> set[Kinds]:
+        assert self._sweep is not None
+        mismatches = self._sweep.judge(case)
+        self._tally.record(case, mismatches, counted=counted)
+        return {mismatch.kinds for mismatch in mismatches}
+
+    def run(self, sweep: Sweep[Any], seed: int) -> None:
+        task = self._task
+        self._tally, self._sweep = Tally(sweep, self._on_case), sweep
+        if task.goal == "probe":
+            raise Unsupported("")
+        if task.goal == "digest":
+            self._digest(sweep)
+            return
+        with suppress(FirstFailure):
+            if task.goal == "replay":
+                self._judge(_read_case(task.case, sweep))
+            elif sweep.exhaust:
+                sweep.exhaust(task.part, task.parts, self._tally)
+            else:
+                self._search(sweep, seed)
+        self._counters = dict(sweep.counters)
+        if not self._tally.failed and not sweep.control():
+            raise SeamproofError("this set-up did not catch a planted fault, so its pass would mean nothing")
+        if task.goal == "sweep" and task.part == 0 and not task.first_failure:
+            self._measurements = list(sweep.measure())
+
+    def _search(self, sweep: Sweep[Any], seed: int) -> None:
+        from ...sweeps.search import ignore_source_constants, search
+
+        task = self._task
+        if task.part == 0:
+            for name, case in sweep.named.items():
+                self._named[name] = not self._judge(case)
+            for case in sweep.pinned():
+                self._judge(case)
+        if sweep.strategy is not None:
+            ignore_source_constants()
+            search(
+                sweep.strategy,
+                on_generated=lambda case: sorted(self._judge(case)),
+                on_shrunk=lambda case: sorted(self._judge(case, counted=False)),
+                seed=int.from_bytes(hashlib.sha256(f"{seed} {task.title} {task.part}".encode()).digest()[:8]),
+                examples=task.examples,
+                shrink_budget=sweep.shrink_budget,
+            )
+
+    def _digest(self, sweep: Sweep[Any]) -> None:
+        hashes: dict[str, Any] = {}
+        for number, case in enumerate(sweep.pinned()):
+            for mismatch in sweep.judge(case):
+                digest = hashes.setdefault(finding_id(self._task.check.id, mismatch.kinds), hashlib.sha256())
+                digest.update(msgspec.json.encode((number, mismatch.observed)))
+            self._tally.record_passes(1, case.position)
+        self.digests = {key: digest.hexdigest() for key, digest in hashes.items()}
+
+    def result(self, problem: BaseException | None, scratch: Path | None) -> Result:
+        task, sweep = self._task, self._sweep
+        reason = None if problem is None else explain(problem)
+        skipped = isinstance(problem, Unsupported)
+        if sweep is None:
+            return task.result("skip" if skipped else "error", reason=reason)
+        findings = self._tally.findings(task.check.id, scratch)
+        if not (findings or problem or self._tally.cases):
+            reason, skipped = "there were no cases to run", True
+        setup = {"dtype": task.dtype, **sweep.setup, **self.flags, "imports": self._job.source.imports}
+        return task.result(
+            "fail" if findings else "skip" if skipped else "pass" if reason is None else "error",
+            cases=self._tally.cases,
+            failed=self._tally.failed,
+            findings=findings,
+            reason=reason,
+            setup={**setup, "dtype": task.dtype or setup["dtype"]},
+            counters=dict(sweep.counters) if self._counters is None else self._counters,
+            named=self._named,
+            measurements=self._measurements,
+            map=self._tally.sweep_map(),
+            seconds=round(time.monotonic() - self._started, 3),
+        )
+
+
+def _read_case(document: object, sweep: Sweep[Any]) -> Any:
+    try:
+        return msgspec.convert(document, sweep.case_type)
+    except msgspec.ValidationError as error:
+        raise SeamproofError(f"the saved case is not valid: {error}") from None

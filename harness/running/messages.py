@@ -1,0 +1,77 @@
+"""What a run and its workers say to each other, as one line of JSON each."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from ...reports.model import Options, Result
+from ..checks import Check
+from ..targets.target import Target
+
+
+class Hello(msgspec.Struct, tag=True):
+    """The first message to a worker. `scratch` is where it leaves evidence."""
+
+    target: Target
+    options: Options
+    scratch: str
+
+
+class Task(msgspec.Struct, tag=True, kw_only=True):
+    """One part of one sweep.
+
+    The goal "replay" judges `case` alone, "digest" hashes the wrong outputs on the pinned cases, and "probe" only
+    sees whether the sweep can be set up. With `first_failure`, a sweep stops at its first failing case.
+    """
+
+    check: Check
+    method: str
+    path: str | None = None
+    dtype: str | None = None
+    goal: Literal["sweep", "replay", "digest", "probe"] = "sweep"
+    part: int = 0
+    parts: int = 1
+    examples: int = 0
+    case: dict[str, Any] | None = None
+    first_failure: bool = False
+
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, [self.check.id, self.method, self.path, self.dtype]))
+
+    def result(self, verdict: Literal["pass", "fail", "skip", "error"], **fields: Any) -> Result:
+        where = {"path": self.path, "dtype": self.dtype, "parts": [self.part], "total_parts": self.parts}
+        return Result(check=self.check.id, method=self.method, verdict=verdict, **where, **fields)
+
+
+class Ready(msgspec.Struct, tag=True):
+    """The worker has started. `checks` are those that an adapter file declares."""
+
+    environment: dict[str, Any]
+    checks: list[Check] = []
+
+
+class Refused(msgspec.Struct, tag=True):
+    """The worker cannot start. With `try_isolated`, it is the native import that failed."""
+
+    reason: str
+    try_isolated: bool = False
+
+
+class Alive(msgspec.Struct, tag=True):
+    note: str = ""
+
+
+class Partial(msgspec.Struct, tag=True):
+    """What a task has found so far, in case the worker never finishes it."""
+
+    result: Result
+
+
+class Done(msgspec.Struct, tag=True):
+    result: Result
+    digests: dict[str, str] = {}
+
+
+ToWorker = Hello | Task
+FromWorker = Ready | Refused | Alive | Partial | Done

@@ -1,0 +1,87 @@
+"""From options to tasks. The plan depends on nothing else, so every shard and job count makes the same one."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from ...reports.model import Options
+from ...reports.verdicts import selects
+from ..checks import METHODS, PROFILES, Check, Method
+from ..errors import SeamproofError
+from ..weights.choice import validate_weights
+from .messages import Task
+
+DTYPES = ("float32", "bfloat16")
+MAX_EXAMPLES = 1_000_000
+
+
+def unknown(what: str, name: str, known: Iterable[str], remedy: str = "") -> SeamproofError:
+    choices = list(dict.fromkeys(known))
+    if close := difflib.get_close_matches(name, choices, n=1):
+        return SeamproofError(f"there is no {what} {name!r}; did you mean {close[0]}?")
+    return SeamproofError(f"there is no {what} {name!r}; {remedy or 'choose from ' + ', '.join(choices)}")
+
+
+def validate(options: Options) -> None:
+    """Refuse options that are wrong for any target."""
+    for what, names, known in (("method", options.methods, METHODS), ("dtype", options.dtypes, DTYPES)):
+        for name in names:
+            if name not in known:
+                raise unknown(what, name, known)
+    if options.device and not re.fullmatch(r"auto|cpu|cuda(:\d+)?", options.device):
+        raise SeamproofError(f"there is no device {options.device!r}; choose auto, cpu, cuda or cuda:N")
+    if not 0 <= (options.examples or 0) <= MAX_EXAMPLES:
+        raise SeamproofError(f"--examples must be from 0 to {MAX_EXAMPLES:,}")
+    if not 0 <= options.seed < 1 << 63:
+        raise SeamproofError("--seed must be from 0 to 2**63 - 1")
+
+
+def select(checks: Sequence[Check], options: Options) -> list[Check]:
+    validate_weights(options.weights, {check.model for check in checks})
+    for pattern in options.checks:
+        if not any(selects(pattern, check.id) for check in checks):
+            names = [name for check in checks for name in (check.id, check.model)]
+            raise unknown("check", pattern, names, "`seamproof list` shows them all")
+    return [check for check in checks if not options.checks or any(selects(p, check.id) for p in options.checks)]
+
+
+def _method_tasks(check: Check, method: Method, options: Options) -> Iterator[Task]:
+    examples = method.examples[list(PROFILES).index(options.profile)]
+    if options.examples is not None and any(method.examples):
+        examples = options.examples
+    parts = max(method.parts, math.ceil(examples / method.part_examples))
+    dtypes: Sequence[str | None] = [None]
+    if method.name == "bitwise":
+        dtypes = list(dict.fromkeys(options.dtypes)) or (DTYPES if options.profile == "release" else DTYPES[:1])
+    for dtype in dtypes:
+        for path in method.paths:
+            for part in range(parts):
+                share = len(range(part, examples, parts))
+                yield Task(
+                    check=check, method=method.name, path=path, dtype=dtype, part=part, parts=parts, examples=share
+                )
+
+
+def plan(checks: Sequence[Check], options: Options) -> list[Task]:
+    wanted = options.methods or PROFILES[options.profile]
+    tasks = [
+        task
+        for check in select(checks, options)
+        for method in check.methods
+        if method.name in wanted
+        for task in _method_tasks(check, method, options)
+    ]
+    for method in options.methods:
+        if not any(task.method == method for task in tasks):
+            raise SeamproofError(f"none of the chosen checks has the method {method}; `seamproof list` shows which do")
+    for pattern in options.checks:
+        if not any(selects(pattern, task.check.id) for task in tasks):
+            raise SeamproofError(f"{pattern} has none of the methods {', '.join(wanted)}; see `seamproof list`")
+    return tasks
+
+
+def digest_tasks(check: Check) -> list[Task]:
+    """A check's digests come from its first method, whichever methods the run used."""
+    method = check.methods[0]
+    return [Task(check=check, method=method.name, path=path, goal="digest") for path in method.paths]

@@ -1,0 +1,117 @@
+"""Dealing tasks to the workers of one target."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from ...reports.model import Result
+from ..errors import SeamproofError
+from .messages import Alive, Done, Hello, Partial, Ready, Task
+from .process import Worker, WorkerLost
+
+INTERRUPTED = "the run was interrupted"
+
+
+class Progress(Protocol):
+    def start(self, label: str, tasks: int) -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+    def advance(self, task: Task, result: Result) -> None: ...
+
+
+class Quiet:
+    def start(self, label: str, tasks: int) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        pass
+
+    def advance(self, task: Task, result: Result) -> None:
+        pass
+
+
+class Pool:
+    """Up to `jobs` workers. One that is lost takes only its own check with it."""
+
+    def __init__(self, hello: Hello, *, jobs: int, timeout_seconds: float) -> None:
+        self._new_worker: Callable[[], Worker] = lambda: Worker(hello, timeout_seconds)
+        self._workers: list[Worker | None] = [self._new_worker() for _ in range(jobs)]
+        self._lost: dict[str, str] = {}
+        self.interrupted = False
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for worker in filter(None, self._workers):
+            worker.close()
+
+    def ready(self) -> Ready:
+        assert self._workers[0] is not None
+        return self._workers[0].ready()
+
+    def _attempt(self, slot: int, task: Task, progress: Progress) -> Done:
+        so_far: list[Result] = []
+
+        def listen(message: Alive | Partial) -> None:
+            if isinstance(message, Partial):
+                so_far[:] = [message.result]
+            elif message.note:
+                progress.note(message.note)
+
+        # The rest of a check that hung would hang too, and each part would wait out the limit.
+        reason = INTERRUPTED if self.interrupted else self._lost.get(task.check.id)
+        if reason is None:
+            worker = self._workers[slot] = self._workers[slot] or self._new_worker()
+            try:
+                if self.interrupted:
+                    worker.kill()
+                return worker.run(task, listen)
+            except SeamproofError as error:
+                reason = INTERRUPTED if self.interrupted else str(error)
+                if isinstance(error, WorkerLost):
+                    self._lost[task.check.id] = reason
+                self._workers[slot] = None
+                worker.close()
+        return Done(replace(so_far[0], reason=reason) if so_far else task.result("error", reason=reason))
+
+    def run(self, tasks: Sequence[Task], progress: Progress) -> list[Done]:
+        """An answer for every task, in order. After Ctrl-C, the unfinished ones are errors that say so."""
+        answers = [Done(task.result("error", reason=INTERRUPTED)) for task in tasks]
+        # Real decoders take longest and load slowly, so the first worker starts on them and the others end on them.
+        waiting = deque(sorted(range(len(tasks)), key=lambda index: tasks[index].method != "bitwise"))
+        failures: list[BaseException] = []
+
+        def serve(slot: int, finished: threading.Event) -> None:
+            try:
+                while True:
+                    try:
+                        index = waiting.pop() if slot % 2 else waiting.popleft()
+                    except IndexError:
+                        return
+                    answers[index] = self._attempt(slot, tasks[index], progress)
+                    if not self.interrupted:
+                        progress.advance(tasks[index], answers[index].result)
+            except BaseException as error:
+                failures.append(error)
+            finally:
+                finished.set()
+
+        events = [threading.Event() for _ in self._workers]
+        for slot, event in enumerate(events):
+            threading.Thread(target=serve, args=(slot, event), daemon=True).start()
+        while not all(event.is_set() for event in events):
+            try:
+                for event in events:
+                    event.wait()
+            except KeyboardInterrupt:
+                self.interrupted = True
+                for worker in filter(None, self._workers):
+                    worker.kill()
+        if failures:
+            raise failures[0]
+        return answers

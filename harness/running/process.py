@@ -1,0 +1,127 @@
+"""A handle on one worker process, with a time limit on its silence."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from ..errors import SeamproofError, scrub
+from .messages import Alive, Done, FromWorker, Hello, Partial, Ready, Refused, Task, ToWorker
+
+# Importing torch is not the target's doing, so a short time limit does not apply to it.
+_START_SECONDS = 300
+
+_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # cuBLAS is deterministic only with a fixed workspace, and reads this when it starts.
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+}
+
+
+class WorkerLost(SeamproofError):
+    """The worker hung or died."""
+
+
+class Worker:
+    def __init__(self, hello: Hello, timeout_seconds: float) -> None:
+        self._hello, self._timeout = hello, timeout_seconds
+        self._stopped = False
+        self._ready: Ready | None = None
+        self._spawn()
+
+    def _spawn(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._buffer = b""
+        self._process = subprocess.Popen(
+            # -P keeps the current folder, which may be the target's, off the import path.
+            [sys.executable, "-P", "-m", f"{__package__}.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            bufsize=0,
+            env={**os.environ, **_ENVIRONMENT, "HYPOTHESIS_STORAGE_DIRECTORY": f"{self._hello.scratch}/hypothesis"},
+            start_new_session=True,
+        )
+        self._send(self._hello)
+
+    def _send(self, message: ToWorker) -> None:
+        assert self._process.stdin is not None
+        data = msgspec.json.encode(message) + b"\n"
+        with suppress(BrokenPipeError):
+            while data:
+                data = data[self._process.stdin.write(data) :]
+
+    def _receive(self, limit_seconds: float) -> FromWorker:
+        pipe = self._process.stdout
+        assert pipe is not None
+        while b"\n" not in self._buffer:
+            if not select.select([pipe], [], [], limit_seconds)[0]:
+                self.kill()
+                raise WorkerLost(
+                    f"the target made no progress for {limit_seconds:g} s and was stopped; "
+                    "look for a hang, or raise --timeout"
+                )
+            if not (data := pipe.read(1 << 16)):
+                raise WorkerLost(self._cause_of_death())
+            self._buffer += data
+        line, _, self._buffer = self._buffer.partition(b"\n")
+        message: FromWorker = msgspec.json.decode(line, type=FromWorker)
+        return message
+
+    def _cause_of_death(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        self.kill()
+        status = self._process.wait()
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
+        last_line = scrub(self._log.read().decode(errors="replace").strip().rpartition("\n")[2])
+        how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+        said = f" after printing {last_line!r}" if last_line else ""
+        return f"the target's process {how}{said}; look for an exit call, a crash or a lack of memory"
+
+    def ready(self) -> Ready:
+        """Wait until the target is loaded."""
+        limit = max(self._timeout, _START_SECONDS)
+        while self._ready is None:
+            message = self._receive(limit)
+            limit = self._timeout
+            if isinstance(message, Refused):
+                if not message.try_isolated:
+                    raise SeamproofError(message.reason)
+                self._hello = replace(self._hello, options=replace(self._hello.options, imports="isolated"))
+                self.close()
+                self._spawn()
+                return self.ready()
+            if isinstance(message, Ready):
+                self._ready = message
+        return self._ready
+
+    def run(self, task: Task, listen: Callable[[Alive | Partial], None]) -> Done:
+        self.ready()
+        self._send(task)
+        while not isinstance(message := self._receive(self._timeout), Done):
+            if isinstance(message, Alive | Partial):
+                listen(message)
+        return message
+
+    def kill(self) -> None:
+        """Stop the worker and all that it started. Safe from any thread."""
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        with self._process, self._log:
+            pass

@@ -1,0 +1,109 @@
+"""One target, from its files to its results."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...reports.merge import join_parts
+from ...reports.model import Options, Result, Run
+from ...reports.verdicts import demand_named
+from ..catalog import CHECKS
+from ..checks import Check
+from ..targets.target import Target
+from .environment import usable_cores
+from .messages import Hello, Task
+from .plan import digest_tasks, plan, validate
+from .pool import INTERRUPTED, Pool, Progress, Quiet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Means:
+    """How a run is carried out. None of it changes what is found."""
+
+    scratch: Path
+    jobs: int | None = None
+    timeout_seconds: float | None = None
+    shard: tuple[int, int] | None = None
+    progress: Progress = field(default_factory=Quiet)
+
+    def pool(self, target: Target, options: Options, tasks: int) -> Pool:
+        # Each worker holds its own torch and decoder, so past a point more of them only cost memory.
+        jobs = self.jobs or min(usable_cores(), 4 if options.profile == "release" else 16)
+        timeout = self.timeout_seconds or (900 if options.profile == "release" else 60)
+        hello = Hello(target, options, str(self.scratch))
+        return Pool(hello, jobs=max(1, min(jobs, tasks)), timeout_seconds=timeout)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with what had been found by then."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+def builtin_checks(target: Target) -> list[Check]:
+    return [check for check in CHECKS if target.engine in check.engines]
+
+
+def _add_digests(pool: Pool, checks: Sequence[Check], results: Sequence[Result]) -> None:
+    """Give each finding the digest that a baseline needs. Where that cannot be had, no baseline will match."""
+    failing = [check for check in checks if any(result.findings for result in results if result.check == check.id)]
+    tasks = [task for check in failing for task in digest_tasks(check)]
+    answers = pool.run(tasks, Quiet())
+    for result in results:
+        own = [answer for answer in answers if answer.result.check == result.check]
+        if not any(answer.result.verdict == "error" for answer in own):
+            for finding in result.findings:
+                joined = ",".join(answer.digests.get(finding.id, "") for answer in own)
+                finding.digest = hashlib.sha256(joined.encode()).hexdigest()[:16]
+
+
+def run_target(
+    target: Target,
+    options: Options,
+    means: Means,
+    planner: Callable[[Sequence[Check], Options], list[Task]] = plan,
+    *,
+    digests: bool = True,
+) -> Run:
+    validate(options)
+    started = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def share(checks: Sequence[Check]) -> list[Task]:
+        index, count = means.shard or (1, 1)
+        return planner(checks, options)[index - 1 :: count]
+
+    # An adapter file's checks are known only once a worker has run it.
+    tasks = None if target.kind == "adapter" else share(builtin_checks(target))
+    with means.pool(target, options, 2 if tasks is None else len(tasks)) as pool:
+        ready = pool.ready()
+        tasks = share(ready.checks) if tasks is None else tasks
+        means.progress.start(target.label, len(tasks))
+        results = join_parts(answer.result for answer in pool.run(tasks, means.progress))
+        if digests:
+            _add_digests(pool, list({task.check.id: task.check for task in tasks}.values()), results)
+    run = Run(
+        target=target.record(),
+        environment=ready.environment,
+        # A shard cannot tell whether another one answered what was asked for by name. The merge does.
+        results=results if means.shard else demand_named(results, options),
+        started=started,
+        options=options,
+        shard=means.shard,
+    )
+    if pool.interrupted:
+        raise Interrupted(run)
+    return run
+
+
+def not_reached(like: Run, target: Target) -> Run:
+    """The run of a target that Ctrl-C came before."""
+    results = [
+        Result(check=r.check, method=r.method, path=r.path, dtype=r.dtype, verdict="error", reason=INTERRUPTED)
+        for r in like.results
+    ]
+    return replace(like, target=target.record(), results=results)

@@ -1,0 +1,116 @@
+"""Counting a sweep's cases, and keeping the simplest case of each way of failing. Memory does not grow with cases."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic
+
+import msgspec
+
+from ...oracles.mismatch import Kind, Mismatch
+from ...reports import model
+from ..errors import scrub
+from ..rigs.sweep import Case, Sweep
+from .evidence import save_audio
+
+Kinds = tuple[Kind, ...]
+
+_EXACT_UP_TO = 64
+
+
+class FirstFailure(Exception):
+    """Ends a sweep that was asked only whether anything fails."""
+
+
+@dataclass
+class _Way(Generic[Case]):
+    rank: tuple[int, ...]
+    case: Case
+    mismatch: Mismatch
+    failed: int = 0
+    shipped: bool = False
+    named: model.Witness | None = None
+
+
+def _binned(value: int) -> int:
+    """Past 64, a map's cell stands for everything up to the next power of two."""
+    return value if value <= _EXACT_UP_TO else 1 << (value - 1).bit_length()
+
+
+def _witness(case: object, mismatch: Mismatch, rank: Sequence[int]) -> dict[str, Any]:
+    return {
+        "summary": scrub(mismatch.summary),
+        "detail": list(mismatch.detail),
+        "case": msgspec.json.decode(msgspec.json.encode(case)),
+        "rank": [int(number) for number in rank],
+        "timeline": msgspec.convert(msgspec.to_builtins(mismatch.timeline), model.Timeline | None),
+    }
+
+
+class Tally(Generic[Case]):
+    """`on_case` is called after every case, with whether that case showed a new way of failing."""
+
+    def __init__(self, sweep: Sweep[Case], on_case: Callable[[bool], None]) -> None:
+        self._sweep, self._on_case = sweep, on_case
+        self._names = {case: (order, name) for order, (name, case) in reversed(list(enumerate(sweep.named.items())))}
+        self._ways: dict[Kinds, _Way[Case]] = {}
+        self._cases: Counter[tuple[int, int]] = Counter()
+        self._failed: Counter[tuple[int, int]] = Counter()
+
+    @property
+    def cases(self) -> int:
+        return self._cases.total()
+
+    @property
+    def failed(self) -> int:
+        return self._failed.total()
+
+    def record_passes(self, cases: int, position: tuple[int, int]) -> None:
+        self._cases[_binned(position[0]), _binned(position[1])] += cases
+        self._on_case(False)
+
+    def record(self, case: Case, mismatches: Sequence[Mismatch], *, counted: bool = True) -> None:
+        """A case that is tried while shrinking is not `counted`: it would skew the share that fails."""
+        known = len(self._ways)
+        if counted:
+            x, y = case.position
+            cell = (_binned(x), _binned(y))
+            self._cases[cell] += 1
+            self._failed[cell] += bool(mismatches)
+        if mismatches:
+            shipped = bool(self._sweep.shipped and self._sweep.shipped(case))
+            rank = (*case.size, not shipped)
+            for kinds, mismatch in {mismatch.kinds: mismatch for mismatch in reversed(mismatches)}.items():
+                way = self._ways.setdefault(kinds, _Way(rank, case, mismatch))
+                if rank < way.rank:
+                    way.rank, way.case, way.mismatch = rank, case, mismatch
+                way.failed += counted
+                way.shipped |= shipped
+                if (named := self._names.get(case)) and (way.named is None or [named[0]] < way.named.rank):
+                    way.named = model.Witness(name=named[1], **_witness(case, mismatch, named[:1]))
+        self._on_case(len(self._ways) > known)
+
+    def findings(self, check: str, scratch: Path | None) -> list[model.Finding]:
+        """With a `scratch` folder, each finding's audio is saved under it."""
+        findings = []
+        for kinds, way in self._ways.items():
+            finding = model.Finding(
+                id=model.finding_id(check, kinds),
+                kinds=list(kinds),
+                failed=way.failed,
+                shipped=way.shipped if self._sweep.shipped else None,
+                named=way.named,
+                name=self._names.get(way.case, (0, None))[1],
+                **_witness(way.case, way.mismatch, way.rank),
+            )
+            if scratch and way.mismatch.audio:
+                finding.folder = tempfile.mkdtemp(dir=scratch)
+                finding.files = save_audio(way.mismatch.audio, Path(finding.folder))
+            findings.append(finding)
+        return findings
+
+    def sweep_map(self) -> model.SweepMap:
+        cells = [(x, y, cases, self._failed[x, y]) for (x, y), cases in sorted(self._cases.items()) if cases]
+        return model.SweepMap(*self._sweep.axes, cells)

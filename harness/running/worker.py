@@ -1,0 +1,84 @@
+"""The process in which a target's code runs. Whatever it does there, the run outlives it."""
+
+import importlib
+import os
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..errors import SeamproofError
+from .environment import describe_environment
+from .messages import Alive, FromWorker, Hello, Ready, Refused, Task, ToWorker
+
+
+def _open_channel() -> tuple[Callable[[], ToWorker], Callable[[FromWorker], None]]:
+    """Take standard input and output for messages, so that the target can neither read nor garble them."""
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        for line in incoming:
+            inbox.put(line)
+        # The run has gone. A target that hangs must not outlive it.
+        os.killpg(0, signal.SIGKILL)
+
+    def send(message: FromWorker) -> None:
+        outgoing.write(msgspec.json.encode(message) + b"\n")
+        outgoing.flush()
+
+    threading.Thread(target=listen, daemon=True).start()
+    return lambda: msgspec.json.decode(inbox.get(), type=ToWorker), send
+
+
+def _builtin(task: Task) -> Any:
+    module, function, *arguments = task.check.build.split(":")
+    build = getattr(importlib.import_module(f"..models.{module}", __package__), function)
+    return lambda job: build(job, *arguments)
+
+
+def main() -> None:
+    receive, send = _open_channel()
+    hello = receive()
+    assert isinstance(hello, Hello)
+    target, options = hello.target, hello.options
+
+    import torch
+
+    from ..devices import THREADS, choose_device
+    from ..loading.source import Source, runtime_fits
+    from ..rigs import graphs
+    from .execute import Executor, explain
+
+    send(Alive())
+    torch.set_num_threads(THREADS)
+    native = False
+    try:
+        device = choose_device(options.device or ("cuda" if options.profile == "release" else "auto"))
+        graphs.install()
+        if options.imports == "native" and target.kind not in ("reference", "adapter"):
+            if not runtime_fits(target):
+                raise SeamproofError("--imports native needs the vLLM release that the target is built for; install it")
+            native = True
+        native = native or (options.imports == "auto" and runtime_fits(target))
+        source = Source(target, native=native)
+    except BaseException as error:
+        send(Refused(explain(error), try_isolated=native and options.imports == "auto"))
+        return
+    gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else None
+    send(Ready(describe_environment(gpu=gpu, imports=source.imports)))
+    executor = Executor(source, options, device, Path(hello.scratch), _builtin, send)
+    while isinstance(task := receive(), Task):
+        send(executor.run(task))
+
+
+if __name__ == "__main__":
+    sys.argv[1:] = []
+    main()

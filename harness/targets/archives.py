@@ -1,0 +1,86 @@
+"""Unpacking an engine's package from a wheel or a git revision, into the cache and nowhere else."""
+
+import io
+import subprocess
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from filelock import FileLock
+
+from ..cache import cache_folder, drafting, writing_cache
+from ..errors import SeamproofError
+from .target import ENGINES, content_hash
+
+MAX_UNPACKED_BYTES = 1 << 30
+
+_Member = tuple[str, int, Callable[[], bytes]]
+
+
+def cached(kind: str, name: str, fill: Callable[[Path], None]) -> Path:
+    """The folder that `fill` makes, made once. One that has changed since is made again."""
+    folder = cache_folder(kind) / name
+    seal = folder / "sha256"
+
+    def intact() -> bool:
+        return seal.is_file() and seal.read_text(errors="replace") == content_hash(folder)
+
+    if not intact():
+        with writing_cache(), FileLock(f"{folder}.lock"):
+            if not intact():
+                with drafting(folder) as draft:
+                    fill(draft)
+                    (draft / seal.name).write_text(content_hash(draft))
+    return folder
+
+
+def _unpack(members: Iterable[_Member], into: Path, source: str) -> None:
+    wanted = [member for member in members if member[0].partition("/")[0] in ENGINES.values()]
+    if not wanted:
+        raise SeamproofError(f"{source} holds no {' or '.join(ENGINES.values())} package; is it the engine's?")
+    if sum(size for _, size, _ in wanted) > MAX_UNPACKED_BYTES:
+        raise SeamproofError(f"{source} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
+    for name, _, read in wanted:
+        if ".." in PurePosixPath(name).parts or "\\" in name:
+            raise SeamproofError(f"{source} holds a path that leaves its folder: {name!r}")
+        (into / name).parent.mkdir(parents=True, exist_ok=True)
+        (into / name).write_bytes(read())
+
+
+def unpack_wheel(wheel: Path, into: Path) -> None:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            files = (info for info in archive.infolist() if not info.is_dir())
+            _unpack(((info.filename, info.file_size, partial(archive.read, info)) for info in files), into, wheel.name)
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise SeamproofError(f"{wheel.name} is not a readable wheel ({error}); download it again") from None
+
+
+def _git(repository: Path, *arguments: str) -> bytes:
+    try:
+        done = subprocess.run(["git", "-C", str(repository), *arguments], capture_output=True, check=False)
+    except FileNotFoundError:
+        raise SeamproofError("PATH@REV needs git; install it, or check a source tree") from None
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        raise SeamproofError(f"git cannot read that revision of {repository} ({cause}); check the path and revision")
+    return done.stdout
+
+
+def unpack_revision(repository: Path, revision: str) -> tuple[Path, str]:
+    """The cached files of a revision, and its commit. The work tree and the index are left alone."""
+    commit = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+    tree = _git(repository, "rev-parse", f"{commit}:./").decode().strip()
+
+    def fill(into: Path) -> None:
+        packages = _git(repository, "ls-tree", "--name-only", commit, *ENGINES.values()).decode().split()
+        if not packages:
+            _unpack([], into, f"revision {revision}")
+        with tarfile.open(fileobj=io.BytesIO(_git(repository, "archive", commit, *packages))) as archive:
+            files = [(info, archive.extractfile(info)) for info in archive if info.isfile()]
+            _unpack(((info.name, info.size, file.read) for info, file in files if file), into, f"revision {revision}")
+
+    return cached("revisions", tree, fill), commit

@@ -1,0 +1,120 @@
+"""A real neural decoder, and what it must show before its output counts as evidence."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+
+from ...oracles.bits import bit_difference, bits
+from ...oracles.geometry import Geometry
+from ...reports.model import Scalar
+from ..errors import SeamproofError
+
+Decode = Callable[[torch.Tensor], torch.Tensor]
+
+_PROBE_FRAMES = 16
+
+
+def state_hash(state: Mapping[str, torch.Tensor]) -> str:
+    """A digest of names, shapes, dtypes and bits, whatever file the tensors came from."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(state.items()):
+        digest.update(f"{name}:{list(tensor.shape)}:{tensor.dtype}".encode())
+        digest.update(bits(tensor.contiguous()).numpy().data)
+    return digest.hexdigest()
+
+
+def require_layout(state: Mapping[str, torch.Tensor], expected: Mapping[str, torch.Tensor]) -> None:
+    """Refuse weights with a missing, extra or misshapen tensor."""
+    problems = [f"{name} is missing" for name in expected if name not in state]
+    problems += [f"{name} is not the decoder's" for name in state if name not in expected]
+    problems += [
+        f"{name} has shape {list(tensor.shape)}, not {list(expected[name].shape)}"
+        for name, tensor in state.items()
+        if name in expected and tensor.shape != expected[name].shape
+    ]
+    if problems:
+        more = f", and {len(problems) - 1} more" if problems[1:] else ""
+        raise SeamproofError(f"the weights do not fit the decoder: {problems[0]}{more}; check --weights")
+
+
+def cast_parameters(module: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Cast the weights and leave the buffers, as the engine does: rotary frequencies stay in float32."""
+    for parameter in module.parameters():
+        parameter.data = parameter.data.to(dtype)
+        parameter.requires_grad_(False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoder:
+    """`decode` maps `[batch, codebooks, frames]` to `[batch, 1, samples]`; `codes` gives a voice's utterance.
+
+    `module` is the target's own instance, if `decode` runs it. `in_float64` builds the same decoder in float64, to
+    measure the rounding of one that is not causal. `record` goes into the result.
+    """
+
+    decode: Decode
+    codes: Callable[[int], torch.Tensor]
+    sample_rate: int
+    device: torch.device
+    record: dict[str, Scalar] = field(default_factory=dict)
+    module: torch.nn.Module | None = None
+    in_float64: Callable[[], Decode] | None = None
+
+    def _run(self, codes: torch.Tensor) -> torch.Tensor:
+        with torch.inference_mode():
+            return self.decode(codes[None].to(self.device)).reshape(-1)
+
+    @cached_property
+    def _probe(self) -> torch.Tensor:
+        return self._run(self.codes(0)[:, :_PROBE_FRAMES])
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        """Hop and trim, from the lengths of three decodes."""
+        shorter, shortest = (len(self._run(self.codes(0)[:, : _PROBE_FRAMES - less])) for less in (1, 3))
+        hop = len(self._probe) - shorter
+        trim = _PROBE_FRAMES * hop - len(self._probe)
+        if hop < 1 or trim < 0 or shortest != (_PROBE_FRAMES - 3) * hop - trim:
+            raise SeamproofError("the decoder does not return frames × hop − trim samples, so no oracle here fits it")
+        return Geometry(hop, trim)
+
+    @cached_property
+    def _other_ending(self) -> torch.Tensor:
+        kept = _PROBE_FRAMES - 2
+        return self._run(torch.cat([self.codes(0)[:, :kept], self.codes(1)[:, kept:_PROBE_FRAMES]], dim=1))
+
+    @cached_property
+    def causal(self) -> bool:
+        """Whether other last frames leave every bit of the earlier frames' samples as it was."""
+        valid = self.geometry.samples(_PROBE_FRAMES - 2)
+        return bit_difference(self._other_ending[:valid], self._probe[:valid]) is None
+
+    def vet(self) -> dict[str, Scalar]:
+        """Refuse a decoder on which a wrong crop could pass. Returns its record, with what was measured."""
+        audio = self._probe.double()
+        if not audio.numel() or not audio.isfinite().all():
+            raise SeamproofError("the decoder's output is empty or not finite; check --weights and --dtype")
+        rms, peak = float(audio.square().mean().sqrt()), float(audio.abs().max())
+        if rms < 1e-4:
+            raise SeamproofError(f"these weights are near-silent (RMS {rms:.1e}), so a fault could pass; use others")
+        at_peak, distinct = float((audio.abs() >= 0.999 * peak).double().mean()), len(audio.unique())
+        if at_peak > 0.1 or distinct < min(128, audio.numel() // 4):
+            raise SeamproofError(
+                f"these weights are saturated ({at_peak:.0%} of samples at the peak, {distinct} distinct values), "
+                "so a fault could pass; use others"
+            )
+        if bit_difference(self._other_ending, self._probe) is None:
+            raise SeamproofError("the decoder's output does not depend on its codes, so a fault could pass")
+        if bit_difference(self._run(self.codes(0)[:, :_PROBE_FRAMES]), self._probe):
+            raise SeamproofError("the decoder gives different bits for the same input, so nothing can be compared")
+        return {
+            **self.record,
+            "device": self.device.type,
+            "hop_samples": self.geometry.hop_samples,
+            "trim_samples": self.geometry.trim_samples,
+            "causal": self.causal,
+            "output_rms": float(f"{rms:.3g}"),
+        }

@@ -1,0 +1,6 @@
+def is_piper(c):
+    return False
+
+
+def piper_decoder(*a):
+    raise NotImplementedError

@@ -1,0 +1,34 @@
+import os
+from functools import partial
+
+import pytest
+from hypothesis import settings
+
+from support import Checkout, seamproof
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+_OPT_IN = {"native": "SEAMPROOF_NATIVE_PYTHON", "checkpoints": "SEAMPROOF_TEST_CHECKPOINTS"}
+
+
+def pytest_runtest_setup(item):
+    for marker, variable in _OPT_IN.items():
+        if item.get_closest_marker(marker) and not os.environ.get(variable):
+            pytest.skip(f"opt-in: set {variable}")
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """The command, run in an empty folder."""
+    return partial(seamproof, cwd=tmp_path)
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return Checkout(tmp_path / "checkout")

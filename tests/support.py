@@ -1,0 +1,80 @@
+"""Running the real command, and making targets to run it on."""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from seamproof.harness.targets.resolve import resolve
+
+ROOT = Path(__file__).parent.parent
+SEAMPROOF = str(Path(sys.executable).with_name("seamproof"))
+
+CROP, GRAPH, TAIL = "qwen3-omni/crop", "qwen3-omni/graph", "higgs-audio-v3/tail"
+CODE2WAV = "model_executor/models/qwen3_omni/qwen3_omni_code2wav.py"
+PACKER = "model_executor/models/qwen3_omni/qwen3_omni.py"
+WRAPPER = "model_executor/models/qwen3_tts/cuda_graph_decoder_wrapper.py"
+HIGGS = "model_executor/stage_input_processors/higgs_audio_v3.py"
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @cached_property
+    def document(self):
+        return json.loads(self.out)
+
+    def results(self, **wanted):
+        return [r for r in self.document["results"] if all(r[key] == value for key, value in wanted.items())]
+
+    def result(self, **wanted):
+        (only,) = self.results(**wanted)
+        return only
+
+
+def seamproof(*arguments, cwd, env=None, program=(SEAMPROOF,)):
+    """Run the installed command. Whatever else happens, it must not show a traceback."""
+    command = [*program, *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True)
+    assert "Traceback" not in done.stdout + done.stderr, done.stderr
+    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def kinds(result):
+    return {tuple(finding["kinds"]) for finding in result["findings"]}
+
+
+class Checkout:
+    """A private copy of a release to edit. Edits go by name, so no upstream line has to be quoted."""
+
+    def __init__(self, root, version="0.30.0"):
+        self.root = Path(root)
+        self.package = self.root / "vllm_omni"
+        release = resolve(f"vllm-omni=={version}").location
+        shutil.copytree(release, self.package, ignore=shutil.ignore_patterns("diffusion", "benchmarks", "assets"))
+
+    def append(self, file, code):
+        with (self.package / file).open("a") as module:
+            module.write("\n\n" + textwrap.dedent(code))
+        return self
+
+    def replace(self, file, function, code):
+        """Put `code` in the place of the function or method called `function`."""
+        path = self.package / file
+        lines = path.read_text().splitlines()
+        (node,) = (
+            n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.FunctionDef) and n.name == function
+        )
+        first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+        lines[first - 1 : node.end_lineno] = textwrap.indent(textwrap.dedent(code), " " * node.col_offset).splitlines()
+        path.write_text("\n".join(lines) + "\n")
+        return self
