@@ -10,8 +10,9 @@ FORMAT = 1
 
 Verdict = Literal["pass", "fail", "skip", "error"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
-FindingId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{6}\Z")]
-FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9.-]*\Z")]
+FindingId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{6}$")]
+FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9.-]*$")]
+TakeName = Annotated[str, msgspec.Meta(pattern=r"^takes(/[A-Za-z0-9][A-Za-z0-9._-]*)+$")]
 Scalar = str | int | float | bool | None
 
 
@@ -162,7 +163,10 @@ class Accepted(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class Run(msgspec.Struct, kw_only=True):
-    """One target's results. After `compare` it is the last target's, and `earlier` holds the others in order."""
+    """One target's results. After `compare` it is the last target's, and `earlier` holds the others in order.
+
+    `files` maps evidence that belongs to no one finding, such as a server's takes, to its SHA-256.
+    """
 
     format: int = FORMAT
     target: Target
@@ -175,6 +179,7 @@ class Run(msgspec.Struct, kw_only=True):
     baseline: list[Accepted] = []
     earlier: list["Run"] = []
     expect_fix: bool = False
+    files: dict[TakeName, str] = {}
 
     @property
     def targets(self) -> list["Run"]:

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from .model import Finding, ReportError, Result, Run, SavedCase
 RESULT = "result.json"
 _CASE = "case.json"
 # result.json comes last: a folder is a run once that file is there.
-_OWNED = ("findings", "earlier", "junit.xml", "summary.md", "report.html", RESULT)
+_OWNED = ("findings", "earlier", "takes", "junit.xml", "summary.md", "report.html", RESULT)
 
 
 @contextmanager
@@ -110,8 +110,18 @@ class RunFolder:
             with suppress(OSError):
                 self.path.rmdir()
 
+    def bring(self, folder: Path, files: Iterable[str]) -> None:
+        """Copy a saved run's own files to where `save` looks for them."""
+        with _writing(self.path):
+            for name in files:
+                (self.scratch / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(folder / name, self.scratch / name)
+
     def save(self, run: Run) -> Run:
-        """Write the run and its reports. In `run`, a finding's folder is wherever its evidence lies now."""
+        """Write the run and its reports. In `run`, a finding's folder is wherever its evidence lies now.
+
+        The run's own `files` are taken from `scratch`.
+        """
         from .html import render_html
         from .junit import render_junit
         from .markdown import render_markdown
@@ -121,6 +131,8 @@ class RunFolder:
             draft.mkdir()
             earlier = [_file_findings(each, draft, f"earlier/{index}/") for index, each in enumerate(run.earlier, 1)]
             run = replace(_file_findings(run, draft, ""), earlier=earlier)
+            if run.files:
+                (self.scratch / "takes").rename(draft / "takes")
             pages = {
                 RESULT: to_json(run),
                 "junit.xml": render_junit(run),
@@ -145,6 +157,8 @@ def load_run(path: Path) -> Run:
     """Read a run folder, or its result.json, and verify its evidence. Findings' folders come back as full paths."""
     folder, file = (path, path / RESULT) if path.is_dir() else (path.parent, path)
     run = read_json(file, Run, "a seamproof result")
+
+    _verify(folder, run.files)
 
     def attach(each: Run) -> Run:
         attached = {}

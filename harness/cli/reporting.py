@@ -24,11 +24,13 @@ def run_report(
     if annotations:
         print(*workflow_annotations(run), sep="\n")
         return outcome(run).status
+    saved = folders[0] if folders[0].is_dir() else folders[0].parent
     if out is None and (sharded or baseline):
         destination = run_folder(None, run.target.label)
     else:
-        destination = RunFolder(out or (folders[0] if folders[0].is_dir() else folders[0].parent))
+        destination = RunFolder(out or saved)
     with destination:
+        destination.bring(saved, run.files)
         return show(destination.save(run), destination.path, as_json=as_json)
 
 
