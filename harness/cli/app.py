@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from . import listening
 from . import options as o
 
 app = typer.Typer(
@@ -153,6 +154,10 @@ def baseline(
     from .reporting import run_baseline
 
     return run_baseline(run_dir, file, reason=reason, only=ids or [])
+
+
+app.command()(listening.probe)
+app.command()(listening.audio)
 
 
 def main() -> None:
