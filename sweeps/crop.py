@@ -1,46 +1,45 @@
 """Strategies and the grid for checks that decode windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from hypothesis import strategies as st
 
 from ..oracles.crop_cases import Call, CropCase, Domain, Graphs, Metadata, Request
 from ..oracles.geometry import Geometry
-
-
-def geometries(shipped: Geometry) -> st.SearchStrategy[Geometry]:
-    """Several hops, with trims from none to a few frames. Shrinks towards `shipped`."""
-    others = st.sampled_from([shipped.hop_samples, 1, 2, 7, 256, 960]).flatmap(
-        lambda hop: st.builds(
-            Geometry, st.just(hop), st.sampled_from([0, 1, hop - 1]) | st.integers(0, hop - 1) | st.integers(0, 3 * hop)
-        )
-    )
-    return st.just(shipped) | others
-
-
-def widths(max_frames: int, landmarks: Sequence[int] = ()) -> st.SearchStrategy[int]:
-    """Mostly the widths that serving produces, sometimes any up to `max_frames`, and those around each landmark."""
-    if max_frames < 1:
-        raise ValueError(f"a window needs a frame, but max_frames is {max_frames}")
-    choices = [st.integers(1, min(limit, max_frames)) for limit in (8, 64, 64, max_frames)]
-    near = sorted({mark + step for mark in landmarks for step in (-1, 0, 1) if 1 <= mark + step <= max_frames})
-    return st.one_of(*choices, st.sampled_from(near)) if near else st.one_of(choices)
+from .draws import pick, several
 
 
 @st.composite
-def calls(draw: st.DrawFn, *, frames: st.SearchStrategy[int], max_batch: int = 8, domain: Domain | None = None) -> Call:
-    """Batches in any order, with every context from none to the whole window."""
-    domain = domain or Domain()
-    gap = draw(st.sampled_from(["none"] * 9 + ["context", "counts", "info"])) if domain.missing_metadata else "none"
-    shared = st.just(draw(frames)) if gap == "counts" or not domain.mixed_widths else frames
+def geometries(draw: st.DrawFn, shipped: Geometry) -> Geometry:
+    """Several hops, with trims from none to a few frames. Shrinks towards `shipped`."""
+    if not draw(st.booleans()):
+        return shipped
+    hop = pick(draw, [shipped.hop_samples, 1, 2, 7, 256, 960])
+    low, high = pick(draw, [(0, hop - 1), (0, 1), (hop - 1, hop), (0, 3 * hop)])
+    return Geometry(hop, draw(st.integers(low, high)))
 
-    def requests(width: int) -> st.SearchStrategy[Request]:
-        contexts = st.integers(0, width) if domain.contexts else st.just(0)
-        return st.builds(Request, st.just(width), contexts | st.none() if gap == "context" else contexts)
+
+def _width(draw: st.DrawFn, max_frames: int, landmarks: Sequence[int]) -> int:
+    """Mostly the widths that serving produces, sometimes any up to `max_frames`, and those around each landmark."""
+    near = [mark + step for mark in landmarks for step in (-1, 0, 1) if 1 <= mark + step <= max_frames]
+    limit = pick(draw, [8, 64, 64, max_frames, *([None] if near else [])])
+    return pick(draw, near) if limit is None else draw(st.integers(1, min(limit, max_frames)))
+
+
+def _call(draw: st.DrawFn, width: Callable[[], int], max_batch: int, domain: Domain) -> Call:
+    """A batch in any order, with every context from none to the whole window."""
+    gap = pick(draw, ["none"] * 9 + ["context", "counts", "info"]) if domain.missing_metadata else "none"
+    shared = width() if gap == "counts" or not domain.mixed_widths else None
+
+    def request() -> Request:
+        frames = shared or width()
+        if gap == "context" and draw(st.booleans()):
+            return Request(frames, None)
+        return Request(frames, draw(st.integers(0, frames)) if domain.contexts else 0)
 
     metadata: dict[str, Metadata] = {"counts": "no-token-counts", "info": "no-request-info"}
-    batch = draw(st.lists(shared.flatmap(requests), min_size=1, max_size=max_batch))
-    return Call(tuple(batch), metadata.get(gap, "complete"))
+    return Call(several(draw, request, max_batch), metadata.get(gap, "complete"))
 
 
 @st.composite
@@ -59,13 +58,12 @@ def crop_cases(
         raise ValueError("max_frames, max_batch and max_calls must each be at least 1")
     shape = draw(geometry)
     plan = draw(graphs) if graphs is not None else None
-    landmarks = plan.bucket_frames if plan else (128, 256, 512, 1024)
     # One case in four may be wide. A wide one costs a hundred narrow ones.
-    limit = draw(st.sampled_from([min(max_frames, 72)] * 3 + [max_frames]))
+    limit = pick(draw, [min(max_frames, 72)] * 3 + [max_frames])
     if plan:
         limit, max_batch = min(max_frames, max(plan.bucket_frames) + 3), min(max_batch, max(plan.batch_sizes) + 1)
-    one_call = calls(frames=widths(limit, landmarks), max_batch=max_batch, domain=domain)
-    return CropCase(shape, tuple(draw(st.lists(one_call, min_size=1, max_size=max_calls))), plan)
+    width = partial(_width, draw, limit, plan.bucket_frames if plan else (128, 256, 512, 1024))
+    return CropCase(shape, several(draw, partial(_call, draw, width, max_batch, domain or Domain()), max_calls), plan)
 
 
 def graph_plans() -> st.SearchStrategy[Graphs]:

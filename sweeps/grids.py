@@ -25,13 +25,25 @@ class Block(NamedTuple):
         return CropCase(self.geometry, (call,), self.graphs)
 
 
-def crop_grid(shipped: Geometry, *, graphs: bool) -> Iterator[Block]:
+class Sheet(NamedTuple):
+    """The blocks that are packed to one width."""
+
+    geometry: Geometry
+    graphs: Graphs | None
+    width_frames: int
+
+    def blocks(self) -> Iterator[Block]:
+        width = self.width_frames
+        pairs = [(frames, width) for frames in range(1, width + 1)] + [(width, other) for other in range(1, width)]
+        return (Block(self.geometry, self.graphs, *pair) for pair in pairs)
+
+
+def crop_grid(shipped: Geometry, *, graphs: bool, max_frames: int = GRID_FRAMES) -> Iterator[Sheet]:
     """Request width × companion width × context × three trims × eager and graph."""
     hop = shipped.hop_samples
-    sizes = range(1, GRID_FRAMES + 1)
-    for trim, plan in product(sorted({0, shipped.trim_samples, hop - 1}), [None, GRID_GRAPHS][: 1 + graphs]):
-        geometry = Geometry(hop, trim)
-        yield from (Block(geometry, plan, frames, companion) for companion, frames in product(sizes, sizes))
+    trims = sorted({0, shipped.trim_samples, hop - 1})
+    for width, trim, plan in product(range(1, max_frames + 1), trims, [None, GRID_GRAPHS][: 1 + graphs]):
+        yield Sheet(Geometry(hop, trim), plan, width)
 
 
 def ending(real_frames: int, tail: str) -> Utterance:

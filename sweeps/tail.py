@@ -18,6 +18,7 @@ from ..oracles.tail_cases import (
     TailCase,
     Utterance,
 )
+from .draws import pick, several, up_to
 from .grids import ending
 
 _ALL_BOOKS = tuple(range(CODEBOOKS))
@@ -28,29 +29,29 @@ def utterances(draw: st.DrawFn, *, max_frames: int = 200) -> Utterance:
     """Any length from no rows at all, with special codes anywhere, and codes 0 and 1023 as data."""
     if max_frames < 0:
         raise ValueError(f"max_frames cannot be negative: {max_frames}")
-    frames = draw(st.one_of([st.integers(0, min(limit, max_frames)) for limit in (4, 40, max_frames)]))
+    frames = up_to(draw, min(4, max_frames), min(40, max_frames), max_frames)
     if not frames:
-        return Utterance(0, missing_rows=draw(st.integers(0, CODEBOOKS - 1)))
-    marks = st.builds(
-        Mark,
-        st.integers(max(0, frames - 3), frames - 1) | st.integers(0, frames - 1),
-        st.integers(0, CODEBOOKS - 1).map(lambda book: (book,)) | st.just(_ALL_BOOKS),
-        st.sampled_from([EOC, BOC, PAD, 0, REAL_CODES - 1]),
-    )
-    return Utterance(frames, tuple(draw(st.lists(marks, max_size=3))))
+        return Utterance(0, missing_rows=up_to(draw, CODEBOOKS - 1))
+
+    def mark() -> Mark:
+        frame = frames - 1 - up_to(draw, min(2, frames - 1), frames - 1)
+        books = _ALL_BOOKS if draw(st.booleans()) else (up_to(draw, CODEBOOKS - 1),)
+        return Mark(frame, books, pick(draw, [EOC, BOC, PAD, 0, REAL_CODES - 1]))
+
+    return Utterance(frames, several(draw, mark, 3, at_least=0))
 
 
-def streaming_settings(*, max_rows_per_step: int = 1) -> st.SearchStrategy[Streaming]:
+@st.composite
+def streaming_settings(draw: st.DrawFn, *, max_rows_per_step: int = 1) -> Streaming:
     """Every chunk, context and holdback setting, with small values made likely so that they interact."""
-    return st.builds(
-        Streaming,
-        chunk_frames=st.integers(1, 4) | st.integers(1, 40),
-        left_frames=st.integers(0, 4) | st.integers(0, 40),
-        holdback_frames=st.integers(0, 4) | st.integers(0, 12),
-        initial_frames=st.integers(0, 4) | st.integers(0, 40),
-        finish=st.sampled_from(["with-last-row", "after-last-row"]),
-        rows_per_step=st.just(1) | st.integers(1, max_rows_per_step),
-        idle_steps=st.booleans(),
+    return Streaming(
+        chunk_frames=1 + up_to(draw, 3, 39),
+        left_frames=up_to(draw, 4, 40),
+        holdback_frames=up_to(draw, 4, 12),
+        initial_frames=up_to(draw, 4, 40),
+        finish="after-last-row" if draw(st.booleans()) else "with-last-row",
+        rows_per_step=1 + up_to(draw, 0, max_rows_per_step - 1),
+        idle_steps=draw(st.booleans()),
     )
 
 
@@ -66,10 +67,10 @@ def tail_cases(
     """A few utterances through one of `entries`. Streaming has more to get wrong, so it is drawn more often."""
     if not entries:
         raise ValueError("tail_cases needs at least one entry point")
-    entry = draw(st.sampled_from([*entries, *(entry for entry in entries if entry in STREAMING)]))
-    spoken = draw(st.lists(utterances(max_frames=max_frames), min_size=1, max_size=max_requests))
+    entry = pick(draw, [*entries, *(entry for entry in entries if entry in STREAMING)])
+    spoken = several(draw, lambda: draw(utterances(max_frames=max_frames)), max_requests)
     settings = draw(streaming_settings(max_rows_per_step=max_rows_per_step)) if entry in STREAMING else None
-    return TailCase(entry, tuple(spoken), settings)
+    return TailCase(entry, spoken, settings)
 
 
 def pinned_cases(entries: Sequence[Entry]) -> Iterator[TailCase]:

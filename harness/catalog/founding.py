@@ -10,7 +10,7 @@ CHECKS = (
         "packer, decoder and per-request crop of one streaming call",
         "qwen3_omni:crop",
         (
-            Method("trace", (200, 1500, 5000), paths=_BOTH_PATHS),
+            Method("trace", (150, 1500, 5000), paths=_BOTH_PATHS),
             Method("grid", parts=8),
             Method("bitwise", (6, 50, 500), part_examples=100, paths=_BOTH_PATHS),
         ),

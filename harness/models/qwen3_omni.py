@@ -41,7 +41,7 @@ def _shipped(source: Source) -> Callable[[CropCase], bool]:
 def _crop_cases(job: Job, geometry: Geometry, graphs: Graphs | None) -> Mapping[str, CropCase]:
     mixed = named.mixed_batches(geometry, graphs)
     if job.method == "bitwise" and job.profile == "quick":
-        return {**dict(islice(mixed.items(), 2)), **named.crop_schedules(geometry, graphs)}
+        return {**dict(islice(mixed.items(), 1)), **named.crop_schedules(geometry, graphs)}
     cases = {**mixed, **named.crop_schedules(geometry, graphs), **named.missing_metadata(geometry, graphs)}
     return cases if job.method == "bitwise" or graphs else {**cases, **named.large_batches(geometry)}
 

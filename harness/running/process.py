@@ -25,6 +25,9 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # cuBLAS is deterministic only with a fixed workspace, and reads this when it starts.
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    # glibc would give every freed audio buffer back to the kernel, and fault it in again for the next case.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
 

@@ -1,10 +1,10 @@
 """The process in which a target's code runs. Whatever it does there, the run outlives it."""
 
+import gc
 import importlib
 import os
 import queue
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -50,6 +50,8 @@ def main() -> None:
     assert isinstance(hello, Hello)
     target, options = hello.target, hello.options
 
+    # Imports make millions of objects that never die, and the default collector walks them again and again.
+    gc.set_threshold(100_000)
     import torch
 
     from ..devices import THREADS, choose_device
@@ -80,5 +82,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    sys.argv[1:] = []
     main()
