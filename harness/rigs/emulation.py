@@ -5,7 +5,8 @@ at capture, and overwrites the captured outputs. Unlike on a GPU, graphs do not 
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,13 @@ class _Step:
     results: list[int | None]
 
 
+_DEEP_COPY = torch.Tensor.__deepcopy__
+
+
+def _deep_copy_as_clone(self: torch.Tensor, memo: Any) -> torch.Tensor:
+    return self.clone()
+
+
 class Recording(TorchDispatchMode):
     """Captures while it is entered. Intermediates are held weakly, so a capture costs no more memory than a decode."""
 
@@ -44,6 +52,16 @@ class Recording(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         # The default imports torch's compiler, which takes seconds.
         return False
+
+    @contextmanager
+    def capturing(self) -> Iterator[None]:
+        """A deep copy goes through a tensor's storage, where no operation shows, so it is recorded as a clone."""
+        torch.Tensor.__deepcopy__ = _deep_copy_as_clone  # type: ignore[method-assign]
+        try:
+            with self:
+                yield
+        finally:
+            torch.Tensor.__deepcopy__ = _DEEP_COPY  # type: ignore[method-assign]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.ops.aten._local_scalar_dense.default:

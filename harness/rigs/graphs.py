@@ -1,11 +1,14 @@
 """The graph API that the target's wrappers see: real on CUDA, emulated elsewhere, and watched in both cases."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
+from ..errors import SeamproofError
 from .emulation import Recording
 
 _RealGraph = torch.cuda.CUDAGraph
@@ -14,6 +17,7 @@ _really_capturing = torch.cuda.is_current_stream_capturing
 
 _on_cuda = False
 _pretending = False
+_replays = 0
 _being_captured: "Graph | None" = None
 
 
@@ -25,6 +29,8 @@ class Graph:
         self.watchers: list[Callable[[], AbstractContextManager[None]]] = []
 
     def replay(self) -> None:
+        global _replays
+        _replays += 1
         with ExitStack() as stack:
             for watcher in self.watchers:
                 stack.enter_context(watcher())
@@ -38,12 +44,25 @@ class Graph:
 def _capture(graph: Graph, *arguments: Any, **options: Any) -> Iterator[None]:
     global _being_captured
     emulated = isinstance(graph.inner, Recording)
-    with graph.inner if emulated else _real_capture(graph.inner, *arguments, **options):
+    with graph.inner.capturing() if emulated else _real_capture(graph.inner, *arguments, **options):
         _being_captured = graph
         try:
             yield
         finally:
             _being_captured = None
+
+
+@contextmanager
+def expecting_replay(shape: str | None, counters: Counter[str]) -> Iterator[None]:
+    """Count the block's replays. `shape` describes a call that a captured graph fits, so that there must be one."""
+    before = _replays
+    yield
+    counters["graph_replays"] += _replays - before
+    if shape and _replays == before:
+        raise SeamproofError(
+            f"no graph was replayed for {shape}, although a bucket fits; the target went eager in silence, so look "
+            "for a capture that failed"
+        )
 
 
 def being_captured() -> Graph | None:
@@ -75,15 +94,47 @@ class _CpuAsCuda(str):
     type = "cuda"
 
 
+class _Stream:
+    """On a CPU everything runs in order, so there is nothing to wait for."""
+
+    def __init__(self, *arguments: object, **options: object) -> None:
+        pass
+
+    def wait_stream(self, other: object) -> None:
+        pass
+
+
+_NO_STREAMS = {"Stream": _Stream, "current_stream": _Stream, "stream": nullcontext, "device": nullcontext}
+
+
 @contextmanager
 def capturing_on(device: torch.device) -> Iterator[Any]:
     """Graphs made in this block are real if `device` is a GPU. Yields the device to give to the target's wrapper."""
     global _on_cuda
     before, _on_cuda = _on_cuda, device.type == "cuda"
+    streams = {name: getattr(torch.cuda, name) for name in _NO_STREAMS}
+    if not _on_cuda:
+        vars(torch.cuda).update(_NO_STREAMS)
     try:
         yield device if _on_cuda else _CpuAsCuda("cpu")
     finally:
         _on_cuda = before
+        vars(torch.cuda).update(streams)
+
+
+class _SeemsOnCuda(torch.Tensor):
+    is_cuda = True
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+
+def across_the_bus(decode: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    """For a wrapper that takes only codes that are on a GPU, and whose caller copies its static outputs off it."""
+
+    def emulated(codes: torch.Tensor, *arguments: Any, **options: Any) -> Any:
+        outputs = decode(codes.as_subclass(_SeemsOnCuda), *arguments, **options)
+        return tree_map_only(torch.Tensor, torch.clone, outputs)
+
+    return decode if device.type == "cuda" else emulated
 
 
 def graph_kind(device: torch.device) -> str:

@@ -1,0 +1,134 @@
+"""MiMo-Audio: a decoder that is not causal, fed packed batches. A frame here is a patch of four codec steps."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from ....fixtures import stage_regressions
+from ....oracles.crop_cases import Call, Graphs
+from ....oracles.stage_cases import StageCase
+from ...loading.source import Source, member, require_signature
+from ...rigs.blame import Given
+from ...rigs.crop import Engine, Mount
+from ...rigs.graphs import capturing_on
+from ...rigs.stage import Stage, stage_sweep
+from ...rigs.sweep import Job, Sweep
+from .calling import MODELS, assemble, engines, install, run_stage, stage_class, vllm_config, window_infos
+from .seeding import seeded_decoder
+from .shipped import shipped_windows
+
+FOLDER = f"{MODELS}.mimo_audio"
+STEPS, CHANNELS, HOP_SAMPLES = 4, 8, 3840
+SIZES: dict[str, Any] = {"codebooks": STEPS * CHANNELS, "codebook_size": 128, "sample_rate": 24_000}
+# Text tokens: the one that heads a patch of audio, and the one that ends the stream.
+AUDIO_PATCH, END_OF_STREAM = 151_667, 151_671
+# The wrapper's own buckets up to a first chunk, in patches.
+GRAPHS = Graphs((1, 2, 3, 4, 6, 8, 16, 32))
+
+_SMALL = {
+    "d_model": 16,
+    "n_mels": 16,
+    "vocoder_dim": 16,
+    "decoder_ffn_dim": 32,
+    "vocoder_intermediate_dim": 32,
+    "encoder_layers": 0,
+    "decoder_layers": 1,
+    "vocoder_num_layers": 2,
+    "encoder_attention_heads": 2,
+    "decoder_attention_heads": 2,
+    "vocoder_attention_heads": 2,
+    "avg_pooler": 2,
+    "nfft": 960,
+    "window_size": 960,
+    "num_quantizers": CHANNELS,
+}
+
+
+def _build(source: Source) -> Any:
+    module = source.module(f"{FOLDER}.modeling_audio_tokenizer")
+    config = member(module, "MiMoAudioTokenizerConfig")(**_SMALL, codebook_size=[SIZES["codebook_size"]] * CHANNELS)
+    return member(module, "MiMoAudioTokenizer")(config)
+
+
+def _steps(patches: torch.Tensor) -> torch.Tensor:
+    """`[32, patches]` → `[steps, 8]`."""
+    return patches.T.reshape(-1, CHANNELS)
+
+
+def _patches(steps: torch.Tensor) -> torch.Tensor:
+    """`[batch, steps, 8]` → `[batch, 32, patches]`."""
+    return steps.reshape(len(steps), -1, STEPS * CHANNELS).transpose(1, 2)
+
+
+def _run(tokenizer: Any, codes: torch.Tensor) -> torch.Tensor:
+    return torch.cat([tokenizer.decode(_steps(row).T) for row in codes])
+
+
+def _traced(source: Source, mount: Mount) -> Any:
+    """The real tokenizer, whose quantiser passes codes through and whose decoder is the tracer."""
+
+    def decode_packed(steps: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        return mount.decode(_patches(pad_sequence(list(steps.split(lengths.tolist())), batch_first=True)))
+
+    tokenizer = _build(source)
+    install(tokenizer.encoder, decode_vq=lambda codes: codes.T)
+    install(tokenizer.decoder, forward=decode_packed)
+    if mount.graphs:
+        install(tokenizer.decoder, forward_fixed=lambda steps, **masks: mount.decode(_patches(steps)))
+    return tokenizer
+
+
+def _wrapper(source: Source, tokenizer: Any, graphs: Graphs, device: torch.device) -> Any:
+    cls = member(source.module(f"{FOLDER}.cuda_graph_decoder_wrapper"), "CUDAGraphMiMoDecoderWrapper")
+    options = {"capture_sizes": [STEPS * bucket for bucket in graphs.bucket_frames], "code_rows": [CHANNELS]}
+    require_signature(cls, "tokenizer", **options)
+    wrapper = cls(tokenizer, **options)
+    with capturing_on(device) as seen_device:
+        wrapper.warmup(seen_device)
+    return wrapper
+
+
+def _send(stage: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
+    ids = [torch.nn.functional.pad(_steps(window), (1, 0), value=AUDIO_PATCH) for window in windows]
+    # A call with no metadata is one of whole utterances.
+    stage.vllm_config = vllm_config(stage.device, {}, async_chunk=call.described)
+    return run_stage(stage, ids, window_infos(call))
+
+
+def _mount(source: Source, cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
+    tokenizer = mount.module or _traced(source, mount)
+    wrapper = mount.graphs and _wrapper(source, tokenizer, mount.graphs, mount.device)
+    layout = Given(group_size=STEPS, audio_channels=CHANNELS)
+    stage = assemble(
+        cls,
+        device=mount.device,
+        config=layout,
+        streamer_config=layout,
+        codes=Given(empty=AUDIO_PATCH, eostm=END_OF_STREAM),
+        total_upsample=HOP_SAMPLES,
+        _codec_chunk_frames=30,
+        _codec_left_context_frames=40,
+        _tokenizer_service=Given(audio_tokenizer=tokenizer, device=str(mount.device), cuda_graph_wrapper=wrapper),
+    )
+    return engines(stage, _send)
+
+
+def sweep(job: Job, subject: str) -> Sweep[StageCase]:
+    source, graphs = job.source, GRAPHS if subject == "graph" else None
+    cls = stage_class(source, "mimo_audio", "mimo_audio_code2wav", "MiMoAudioToken2WavForConditionalGenerationVLLM")
+    stage = Stage(
+        **SIZES,
+        hop_samples=HOP_SAMPLES,
+        mount=partial(_mount, source, cls),
+        decoder=partial(seeded_decoder, job, partial(_build, source), _run, **SIZES, tables=("embed",)),
+        shipped=shipped_windows(source, "mimo_audio*.yaml"),
+        named=stage_regressions.MIMO_GRAPH if graphs else stage_regressions.MIMO_CROP,
+        graphs=graphs,
+        # The stage replays a graph only for a request that is alone.
+        batched=not graphs,
+        tapped=False,
+    )
+    return stage_sweep(stage, job)

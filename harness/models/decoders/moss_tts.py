@@ -1,0 +1,114 @@
+"""MOSS-TTS: two graph wrappers. The path `windows` is the stateless one, and `chunks-*` the streaming one."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from ....fixtures import stage_regressions
+from ....oracles.crop_cases import Graphs
+from ....oracles.feeds import Cadence, Feed, FeedCase
+from ....oracles.stage_cases import StageCase
+from ...errors import Unsupported
+from ...loading.source import Source, member
+from ...rigs.blame import Given
+from ...rigs.crop import Engine, Mount
+from ...rigs.feeds import FedStage, feed_sweep
+from ...rigs.float64 import Float64
+from ...rigs.graphs import capturing_on
+from ...rigs.hollow import fresh_copy
+from ...rigs.stage import Stage, stage_sweep
+from ...rigs.sweep import Job, Sweep
+from . import moss_tts_streaming as streaming
+from .calling import construct, engines, install, stage_class, vllm_config
+from .moss_tts_codecs import CODEBOOK_SIZE, CODEBOOKS, FOLDER, V1, V2, WINDOW_FRAMES, Codec, interleaved
+from .seeding import in_float64
+from .shipped import Deploy, shipped_feeds, shipped_windows
+
+# The first of the wrapper's own buckets. It captures at batch one, and decodes a request at a time.
+GRAPHS = Graphs((4, 8, 16, 25, 32))
+CADENCES = (Cadence((1,), 15),)
+
+
+def _mount(source: Source, cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
+    def decode(codes: torch.Tensor, frames: torch.Tensor) -> Given:
+        return Given(audio=mount.decode(codes.transpose(0, 1)), audio_lengths=frames * V1.hop_samples)
+
+    assert mount.graphs
+    extra = {"decode_cudagraph_capture_sizes": mount.graphs.bucket_frames}
+    model = {"hf_config": Given(n_vq=CODEBOOKS), "async_chunk": False, "enforce_eager": False}
+    stage, codec = (
+        construct(cls, vllm_config(mount.device, extra, **model)),
+        fresh_copy(mount.module or V1.build(source)),
+    )
+    install(codec, _decode=decode)
+    install(stage, _codec=codec)
+    older = hasattr(stage, "_maybe_enable_decoder_cudagraph")
+    with capturing_on(mount.device) as seen_device:
+        member(stage, "_maybe_enable_decoder_cudagraph" if older else "_configure_decoder_cudagraph")(seen_device)
+    return engines(stage)
+
+
+def _windows(job: Job, cls: Any) -> Sweep[StageCase]:
+    def applies(deploy: Deploy, case: StageCase) -> bool:
+        return not deploy.eager and not (deploy.streaming and job.source.has(streaming.WRAPPER))
+
+    stage = Stage(
+        codebooks=CODEBOOKS,
+        codebook_size=CODEBOOK_SIZE,
+        hop_samples=V1.hop_samples,
+        sample_rate=V1.sample_rate,
+        mount=partial(_mount, job.source, cls),
+        decoder=partial(V1.decoder, job),
+        shipped=shipped_windows(job.source, "moss_tts.yaml", applies=applies),
+        graphs=GRAPHS,
+    )
+    return stage_sweep(stage, job)
+
+
+def _streamed_alone(model: torch.nn.Module) -> Callable[[Feed, torch.Tensor], torch.Tensor]:
+    """The codec's own streaming decode of one request, eager and unpadded.
+
+    v2's cache holds one window and takes a chunk in before attending, so a chunk's first frames see less than a window.
+    """
+    codec, slot = in_float64(model), torch.tensor([0])
+    codec.initialize_decoder_state_pool(1)
+
+    def last_chunk(feed: Feed, codes: torch.Tensor) -> torch.Tensor:
+        codec.reset_decoder_state_slots(slot)
+        with Float64():
+            for chunk in codes.cpu().split(list(feed.chunk_frames), dim=1):
+                frames = torch.tensor([chunk.shape[1]])
+                audio = codec.decode_streaming_batch(chunk[:, None], frames, slot, torch.tensor([True])).audio
+        return interleaved(audio)
+
+    return last_chunk
+
+
+def _chunks(job: Job, cls: Any, codec: Codec) -> Sweep[FeedCase]:
+    job.source.require_any("streaming graph wrapper for MOSS-TTS", streaming.WRAPPER)
+    model_class = member(job.source.module(f"{FOLDER}.{codec.file}"), "MossAudioTokenizerModel")
+    if codec is V1 and not hasattr(model_class, "initialize_decoder_state_pool"):
+        raise Unsupported("this target's v1 codec does not stream")
+    decoder = codec.decoder(job)
+    assert decoder.module
+    stage = FedStage(
+        decoder=decoder,
+        mount=partial(streaming.mount, job.source, cls, decoder.module, job.device),
+        cadences=CADENCES,
+        memory_frames=WINDOW_FRAMES,
+        forgetful=_streamed_alone(decoder.module) if codec is V2 else None,
+        shipped=shipped_feeds(job.source, "moss_tts_local*.yaml" if codec is V2 else "moss_tts.yaml", graphs=True),
+        graph_batches=streaming.GRAPH_BATCHES,
+        named=stage_regressions.MOSS_TTS,
+    )
+    return feed_sweep(stage, job)
+
+
+def graph(job: Job) -> Sweep[Any]:
+    job.source.require_any("graph wrapper for MOSS-TTS", f"{FOLDER}.moss_codec_cudagraph", streaming.WRAPPER)
+    cls = stage_class(job.source, "moss_tts", "modeling_moss_tts_codec", "MossTTSCodecDecoder")
+    if job.path == "windows":
+        return _windows(job, cls)
+    return _chunks(job, cls, V2 if job.path == "chunks-v2" else V1)

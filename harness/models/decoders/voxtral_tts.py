@@ -1,0 +1,93 @@
+"""Voxtral TTS: a causal transformer, decoded in zero-padded batches. The context travels in a header among the ids."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ....fixtures.rearrange import rearrange
+from ....oracles.crop_cases import Call
+from ....oracles.stage_cases import StageCase
+from ...loading.source import member
+from ...loading.standins import StandIn, StandInModule
+from ...rigs.blame import Given
+from ...rigs.crop import Engine, Mount
+from ...rigs.hollow import fresh_copy
+from ...rigs.stage import Stage, stage_sweep
+from ...rigs.sweep import Job, Sweep
+from .calling import MODELS, assemble, construct, engines, install, replaced, run_stage, stage_class, vllm_config
+from .seeding import seeded_decoder
+from .shipped import shipped_windows
+
+CODEBOOKS, CODEBOOK_SIZE = 37, 21
+SIZES: dict[str, Any] = {"codebooks": CODEBOOKS, "codebook_size": CODEBOOK_SIZE, "sample_rate": 24_000}
+# Among the ids, real codes come after two specials.
+END_OF_AUDIO, FIRST_CODE = 1, 2
+
+_CODEBOOKS = {"semantic_codebook_size": CODEBOOK_SIZE, "acoustic_codebook_size": CODEBOOK_SIZE}
+_SMALL = {"semantic_dim": 8, "dim": 32, "hidden_dim": 64, "head_dim": 16, "n_heads": 2, "n_kv_heads": 2}
+
+
+def _build(module: ModuleType) -> Any:
+    audio = {
+        "codec_args": {**_CODEBOOKS, **_SMALL, "encoder_transformer_lengths_str": "0,0,0,0"},
+        "audio_model_args": {**_CODEBOOKS, "n_acoustic_codebook": CODEBOOKS - 1},
+    }
+    config = Given(audio_config=audio, text_config=Given(hidden_size=1))
+    return construct(member(module, "VoxtralTTSAudioTokenizer"), vllm_config("cpu", {}, hf_config=config))
+
+
+def _run(tokenizer: Any, codes: torch.Tensor) -> Any:
+    # The codebook's table is derived once and kept, which would outlive seeding and casts.
+    tokenizer.quantizer.semantic_codebook._embedding = None
+    return tokenizer.decode(codes, dtype=next(tokenizer.parameters()).dtype)
+
+
+def _ids(window: torch.Tensor, context_frames: int, ended: bool) -> torch.Tensor:
+    frames = window.T + FIRST_CODE
+    if ended:
+        frames = torch.cat([frames, torch.zeros_like(frames[:1])])
+        frames[-1, 0] = END_OF_AUDIO
+    return torch.cat([window.new_tensor([context_frames, len(frames) - context_frames]), frames.reshape(-1)])
+
+
+def _mount(cls: Any, module: ModuleType, mount: Mount, variant: str) -> Callable[[], Engine]:
+    def send(stage: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
+        ids = [_ids(window, call.context_frames(row), variant == "ended") for row, window in enumerate(windows)]
+        with replaced(module, current_omni_platform=Given(device_type=mount.device.type)):
+            return run_stage(stage, ids, None, key="audio")
+
+    tokenizer = fresh_copy(mount.module or _build(module))
+    install(tokenizer, decode=lambda codes, dtype=None: mount.decode(codes))
+    return engines(assemble(cls, model_stage="audio_tokenizer", audio_tokenizer=tokenizer, model=tokenizer), send)
+
+
+def crop(job: Job) -> Sweep[StageCase]:
+    # The stage's imports reach a check of vLLM's version, which only warns, and not about an unknown one.
+    setattr(StandInModule, "__version_tuple__", (0, 0))  # noqa: B010
+    cls = stage_class(job.source, "voxtral_tts", "voxtral_tts", "VoxtralTTSForConditionalGeneration")
+    module = job.source.module(f"{MODELS}.voxtral_tts.voxtral_tts_audio_tokenizer")
+    if isinstance(vars(module).get("rearrange"), StandIn):
+        vars(module)["rearrange"] = rearrange
+    einops = "seamproof's rearrange" if vars(module).get("rearrange") is rearrange else "installed"
+    stage = Stage(
+        **SIZES,
+        hop_samples=1920,
+        mount=partial(_mount, cls, module),
+        decoder=partial(
+            seeded_decoder,
+            job,
+            partial(_build, module),
+            _run,
+            **SIZES,
+            tables=("embedding_sum",),
+            record={"einops": einops},
+        ),
+        shipped=shipped_windows(job.source, "voxtral_tts*.yaml", first_repeats=True),
+        variants=("default", "ended"),
+        # A window of over 375 frames is decoded in pieces.
+        anchored=False,
+    )
+    return stage_sweep(stage, job)
