@@ -13,10 +13,8 @@ def _feeds(draw: st.DrawFn, cadence: Cadence, references: range, max_chunks: int
     # and may leave it at any chunk.
     length = draw(st.integers(1, max_chunks))
     regular = length - draw(st.sampled_from([1, 0, length]) | st.integers(0, length))
-    chunks = [
-        cadence.frames(index) if index < regular else draw(st.integers(1, cadence.steady_frames))
-        for index in range(length)
-    ]
+    any_size = st.integers(1, cadence.steady_frames) | st.sampled_from([1, 2, cadence.steady_frames])
+    chunks = [cadence.frames(index) if index < regular else draw(any_size) for index in range(length)]
     reference = draw(st.just(0) | st.sampled_from(references)) if references else 0
     return Feed(tuple(chunks), reference, draw(st.sampled_from([0, 0, 1, 2, 4])), draw(st.integers(0, 3)) == 3)
 

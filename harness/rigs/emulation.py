@@ -42,7 +42,7 @@ class Recording(TorchDispatchMode):
     """Captures while it is entered. Intermediates are held weakly, so a capture costs no more memory than a decode."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._steps: list[_Step] = []
         self._slots = WeakTensorKeyDictionary()
         self._tensors: list[weakref.ref[torch.Tensor]] = []

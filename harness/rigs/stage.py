@@ -13,7 +13,7 @@ from ...oracles.geometry import Geometry
 from ...oracles.mismatch import Mismatch
 from ...oracles.stage_cases import StageCase, Window
 from ...sweeps.stages import Space, every_window, pinned_batches, stage_cases
-from ..errors import SeamproofError
+from ..errors import SeamproofError, describe
 from ..weights.decoder import Decoder
 from .crop import AXES, Engine, Mount, Subject
 from .crop_bitwise import BitwiseCrop
@@ -21,6 +21,7 @@ from .crop_singleton import SingletonCrop
 from .crop_trace import TRACER_SETUP, TracedCrop
 from .graphs import expecting_replay, graph_kind
 from .sweep import Job, Recorder, Sweep
+from .tap import Tap
 
 PINNED_FRAMES, GRID_FRAMES, TRACED_FRAMES = 50, 100, 400
 # A real decoder's attention and masks are sized for windows up to this.
@@ -53,7 +54,25 @@ class Stage:
     tapped: bool = True
 
 
+def _require_wired(stage: Stage, variant: str, mount: Mount) -> None:
+    """A stage that never reaches the decoder put in it has changed in a way that says nothing about its audio."""
+    reached = Tap(mount.decode, keep=True)
+    engine = stage.mount(replace(mount, decode=reached), variant)()
+    cause = "it returned without decoding"
+    try:
+        with torch.inference_mode():
+            engine([torch.ones(stage.codebooks, 2, dtype=torch.long, device=mount.device)], Call((Window(2),)))
+    except Exception as error:
+        if isinstance(error, SeamproofError):
+            raise
+        cause = describe(error)
+    if not reached.decodes:
+        raise SeamproofError(f"the stage does not call its decoder where seamproof expects it to: {cause}")
+
+
 def _mount(stage: Stage, variant: str, counters: Counter[str], mount: Mount) -> Callable[[], Engine]:
+    if not mount.graphs and (stage.tapped or not mount.module):
+        _require_wired(stage, variant, mount)
     new_engine = stage.mount(mount, variant)
 
     def watched(engine: Engine, windows: Sequence[torch.Tensor], call: Call) -> object:

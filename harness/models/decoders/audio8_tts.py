@@ -11,7 +11,7 @@ from ...rigs.blame import Given
 from ...rigs.crop import Engine, Mount
 from ...rigs.stage import Stage, stage_sweep
 from ...rigs.sweep import Job, Sweep
-from .calling import MODELS, construct, engines, install, send_ids, send_tensors, stage_class, vllm_config
+from .calling import MODELS, construct, double, engines, install, send_ids, send_tensors, stage_class, vllm_config
 from .seeding import seeded_decoder
 from .shipped import shipped_windows
 
@@ -20,7 +20,7 @@ SIZES: dict[str, Any] = {"codebooks": 10, "codebook_size": 1024, "sample_rate": 
 
 def _mount(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
     stage = construct(cls, vllm_config(mount.device, {}))
-    install(stage, _codec=Given(decode=mount.decode), _codec_device=mount.device)
+    install(stage, _codec=Given(decode=double("decode", mount.decode)), _codec_device=mount.device)
     return engines(stage, send_ids if variant == "id-codes" else send_tensors)
 
 

@@ -1,5 +1,6 @@
 """How the engine's runner configures and calls a decoder stage. It is the same for nearly every model."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,7 @@ from ...loading.standins import StandIn
 from ...rigs.blame import Given, mark_incomplete
 from ...rigs.crop import Engine
 from ...rigs.hollow import fresh_copy
+from ...rigs.tap import Tap
 
 MODELS = "model_executor.models"
 
@@ -69,11 +71,25 @@ def assemble(cls: Any, **attributes: object) -> Any:
     return instance
 
 
+def double(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, in the place of the target's `name`. A call that it cannot take is the adapter's failing."""
+    signature = inspect.signature(function)
+
+    def call(*arguments: object, **options: object) -> Any:
+        try:
+            signature.bind(*arguments, **options)
+        except TypeError as error:
+            raise SeamproofError(f"the target calls {name} in a way that seamproof does not know: {error}") from None
+        return function(*arguments, **options)
+
+    return call
+
+
 def install(stage: object, **attributes: object) -> None:
     """Put things where the stage's loader would. If it has no such place, it would not use them."""
     for name, value in attributes.items():
         member(stage, name)
-        vars(stage)[name] = value
+        vars(stage)[name] = double(name, value) if inspect.isfunction(value) or isinstance(value, Tap) else value
 
 
 @contextmanager

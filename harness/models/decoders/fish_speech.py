@@ -15,7 +15,7 @@ from ...rigs.blame import Given
 from ...rigs.crop import Engine, Mount
 from ...rigs.stage import Stage, stage_sweep
 from ...rigs.sweep import Job, Sweep
-from .calling import MODELS, construct, engines, install, send_ids, send_tensors, stage_class, vllm_config
+from .calling import MODELS, construct, double, engines, install, send_ids, send_tensors, stage_class, vllm_config
 from .seeding import seeded_decoder
 from .shipped import shipped_windows
 
@@ -31,22 +31,28 @@ VARIANTS: dict[str, dict[str, int]] = {
 
 
 def _mount(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
-    stage = construct(cls, vllm_config(mount.device, VARIANTS[variant]))
+    def with_lengths(codes: torch.Tensor, frames: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        real: Any = mount.module
+        return mount.decode(codes), real.decode(codes, frames)[1] if real else frames * HOP_SAMPLES
+
     # The codec comes from another package in some releases, and its `decode` has had two signatures.
     takes_lengths = variant != "codec-without-lengths"
-    decode = (lambda codes, frames: (mount.decode(codes), frames * HOP_SAMPLES)) if takes_lengths else mount.decode
-    install(stage, _codec=Given(decode=decode) if takes_lengths else Given(from_indices=decode))
-    install(stage, _codec_decode_takes_lengths=takes_lengths)
+    name, decode = ("decode", with_lengths) if takes_lengths else ("from_indices", mount.decode)
+    stage = construct(cls, vllm_config(mount.device, VARIANTS[variant]))
+    install(stage, _codec=Given(**{name: double(name, decode)}), _codec_decode_takes_lengths=takes_lengths)
     return engines(stage, send_tensors if variant == "tensor-codes" else send_ids)
 
 
-def _build(source: Source) -> Any:
+def _build(source: Source, cls: Any) -> Any:
     if not source.has(f"{FOLDER}.dac_modules"):
         raise Unsupported("this target takes its codec from the fish-speech package, so only the tracer can run")
     files = sorted(source.file(f"{FOLDER}.dac_modules").with_suffix("").glob("[a-z]*.py"))
     with narrowed(*(source.module(f"{FOLDER}.dac_modules.{file.stem}") for file in files)):
         codec = member(source.module(f"{FOLDER}.dac_utils"), "build_dac_codec")()
     codec.encoder = codec.quantizer.pre_module = codec.quantizer.downsample = None
+    stage = construct(cls, vllm_config("cpu", {}))
+    if hasattr(stage, "_cache_attention_masks"):
+        stage._cache_attention_masks(codec)
     return codec
 
 
@@ -61,7 +67,7 @@ def crop(job: Job) -> Sweep[StageCase]:
         **sizes,
         hop_samples=HOP_SAMPLES,
         mount=partial(_mount, cls),
-        decoder=partial(seeded_decoder, job, partial(_build, job.source), _run, **sizes),
+        decoder=partial(seeded_decoder, job, partial(_build, job.source, cls), _run, **sizes),
         shipped=shipped_windows(job.source, "fish_*.yaml", first_repeats=True),
         variants=tuple(VARIANTS),
         named=stage_regressions.FISH_SPEECH,
