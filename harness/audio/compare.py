@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from ...oracles.takes import Samples, first_difference
+from ...oracles.takes import first_difference
 from ...reports.files import sha256_of
 from ...reports.model import Measurement, Result
 from ..errors import SeamproofError
@@ -61,7 +61,7 @@ def compare_files(
         _require_comparable(expected, actual)
         share_dtype(expected, actual)
         rate = expected.encoding.sample_rate
-        takes: dict[str, tuple[str, Samples]] = {"expected": (names[0], expected), "actual": (names[1], actual)}
+        takes = {"expected": (names[0], expected), "actual": (names[1], actual)}
         difference = first_difference(expected, actual, rate)
         result = Result(
             check=CHECK,

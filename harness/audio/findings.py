@@ -1,7 +1,7 @@
 """Turning a difference between two takes into a finding that can be heard."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +29,7 @@ def plain_finding(check: str, kinds: Sequence[str], summary: str, detail: Sequen
 
 
 def audible_finding(
-    check: str, difference: Difference, takes: dict[str, tuple[str, Samples]], sample_rate: int, scratch: Path
+    check: str, difference: Difference, takes: Mapping[str, tuple[str, Samples]], sample_rate: int, scratch: Path
 ) -> Finding:
     """`takes` holds the name and samples of "expected" and "actual". An excerpt of each is left under `scratch`."""
     start = max(0, difference.first - _SECONDS_BEFORE * sample_rate)

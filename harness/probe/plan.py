@@ -106,5 +106,5 @@ def make_plan(wishes: Wishes) -> Plan:
         levels={level: _schedule(prompts, level, wishes.requests) for level in concurrencies},
         chunking=chunking_for(family, wishes.geometry, wishes.frames),
         earlier=earlier,
-        second=second and (second, replace(asking, model=wishes.model or served_model(second, wishes.limits))),
+        second=(second, replace(asking, model=wishes.model or served_model(second, wishes.limits))) if second else None,
     )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
-from ..audio.wav import BadWav, Encoding, Header, ShortHeader, data_bytes, read_header
+from ..audio.wav import BadWav, Encoding, Header, ShortHeader, data_bytes, is_wav, read_header
 from .events import Events
 from .families import Mode
 from .problems import Problem, malformed, reported
@@ -57,10 +57,18 @@ class Stream(ABC):
             raise malformed("the sample rate or the channels change in mid-stream")
         self.encoding = encoding
 
+    def _headerless(self, data: bytes) -> bytes:
+        self._head += data[: 12 - len(self._head)]
+        if is_wav(self._head):
+            raise Problem("the server sends WAV although bare samples were asked for; pass --format wav")
+        return data
+
     def _after_header(self, data: bytes) -> bytes:
         """For a stream with one header at its start, which may come alone or in pieces."""
-        if self._bare or self._header:
+        if self._header:
             return data
+        if self._bare:
+            return self._headerless(data)
         self._head += data
         try:
             self._header = read_header(io.BytesIO(self._head))
@@ -133,8 +141,8 @@ class ChatStream(Stream):
                     self.text.write(content)
 
     def _pcm(self, data: bytes, stated: _Metadata | None) -> bytes:
-        if data and not self._bare:
-            data = self._unwrap(data)
+        if data:
+            data = self._headerless(data) if self._bare else self._unwrap(data)
         if stated and self.encoding:
             heard = _Metadata(self.encoding.sample_rate, len(data) // self.encoding.frame_bytes, self.encoding.channels)
             if self._bare and (stated.sample_rate_hz, stated.channels) != (heard.sample_rate_hz, heard.channels):
