@@ -150,8 +150,8 @@ def probe(
 
 
 def audio(
-    expected: Annotated[Path, Argument(metavar="FILE", help="The take to trust: WAV, FLAC, or raw in .pcm or .raw.")],
-    actual: Annotated[Path, Argument(metavar="FILE", help="The take to check.")],
+    expected: Annotated[Path, Argument(help="The take to trust: WAV, FLAC, or raw in .pcm or .raw.")],
+    actual: Annotated[Path, Argument(help="The take to check.")],
     rate: Rate = None,
     channels: Annotated[int | None, _number("--channels", "The channels of bare PCM.", least=1, most=8)] = None,
     encoding: Annotated[RawEncoding, Option("--encoding", help="The samples of bare PCM.")] = RawEncoding.s16,

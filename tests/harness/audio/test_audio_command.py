@@ -1,4 +1,5 @@
 import io
+import itertools
 import struct
 import sys
 
@@ -77,7 +78,14 @@ def test_raw_files_are_read_as_the_options_say(compare):
     assert "a shift of 3 samples (0.4 ms)" in result.findings[0].summary
 
 
+def piped_flac():
+    """An encoder that writes to a pipe leaves the number of samples at 0."""
+    data = encoded(format="FLAC")
+    return data[:22] + bytes(4) + data[26:]
+
+
 REFUSED = {
+    "piped flac": (piped_flac(), "b.flac", "does not state its length"),
     "rate": (encoded(rate=16_000), "b.wav", "sample rates differ.* 24,000 Hz .* 16,000 Hz"),
     "channels": (encoded(TAKE.reshape(-1, 2)), "b.wav", "channels differ.* has 1 .* has 2"),
     "json": (b'{"error": {"message": "no such voice"}}', "b.wav", "b.wav is not audio"),
@@ -100,6 +108,17 @@ def test_what_cannot_be_compared_is_refused_by_its_cause(compare, case):
     data, name, cause = REFUSED[case]
     with pytest.raises(SeamproofError, match=cause):
         compare(data, name)
+
+
+def test_no_damage_to_a_header_ends_in_a_crash_or_hides_a_changed_sample(compare):
+    take, changed = TAKE[:64], np.append(TAKE[:63], TAKE[63] ^ 1)
+    whole, outcomes = encoded(changed, format="WAVEX"), set()
+    for at, value in itertools.product(range(len(whole) - changed.nbytes), (0, 0x7E, 0xFF)):
+        try:
+            outcomes.add(compare(whole[:at] + bytes([value]) + whole[at + 1 :], expected=encoded(take)).verdict)
+        except SeamproofError:
+            outcomes.add("refused")
+    assert outcomes == {"fail", "refused"}
 
 
 def test_nothing_is_guessed_and_no_samples_are_no_pass(compare):

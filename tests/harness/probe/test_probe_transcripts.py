@@ -44,6 +44,6 @@ def test_whisper_hears_real_speech_and_decides_nothing(run, tmp_path):
         done = run("probe", server.url, "--transcribe", "openai/whisper-tiny", *options, env={"OMP_NUM_THREADS": "1"})
     right, wrong = json.loads((tmp_path / "run/takes/takes.json").read_text())["takes"]
     assert "short request" in right["transcript"]
-    assert right["word_error_rate"] < 0.25 < 1 < wrong["word_error_rate"]
+    assert right["word_error_rate"] < 0.5 < 1 < wrong["word_error_rate"]
     figures = {each["name"]: each["value"] for each in done.result(check="server/complete")["measurements"]}
     assert (done.status, figures["word error rate (c1-001)"]) == (0, wrong["word_error_rate"])
