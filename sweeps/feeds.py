@@ -33,7 +33,9 @@ def pinned_feeds(cadence: Cadence, references: range, memory_frames: int) -> Ite
     long = [first]
     while sum(long) <= memory_frames:
         long.append(cadence.frames(len(long)))
-    reference = references[0] if references else 0
+    reference = references[len(references) // 2] if references else 0
+    if references:
+        yield FeedCase(cadence, (Feed((first, 2), references[1]),))
     yield FeedCase(cadence, (Feed((first, 2, 3)),))
     yield FeedCase(cadence, (Feed((*long, 2)),))
     yield FeedCase(cadence, (Feed((first,), aborted=True), Feed((first, second, 2), reference), Feed((first, 3), 0, 1)))

@@ -5,11 +5,11 @@ Baselines digest a check's first method, so `bitwise` comes first where the faul
 
 from ..checks import Check, Method
 
-_TRACE = Method("trace", (60, 400, 2000), part_examples=500)
+_TRACE = Method("trace", (100, 500, 2000), part_examples=500)
 _GRID = Method("grid")
-_BITWISE = Method("bitwise", (5, 30, 300), part_examples=100)
+_BITWISE = Method("bitwise", (8, 60, 300), part_examples=100)
 _WINDOWS, _BOTH = ("windows",), ("windows", "chunks")
-_WINDOW_TRACE = Method("trace", (60, 400, 2000), part_examples=500, paths=_WINDOWS)
+_WINDOW_TRACE = Method("trace", (100, 500, 2000), part_examples=500, paths=_WINDOWS)
 
 CHECKS = (
     Check(
@@ -59,7 +59,7 @@ CHECKS = (
         "batches, context crop and per-request decoder state of the code2wav stage",
         "decoders.qwen3_tts:sweep:crop",
         (
-            Method("bitwise", (4, 30, 300), part_examples=100, paths=_BOTH),
+            Method("bitwise", (6, 50, 300), part_examples=100, paths=_BOTH),
             _WINDOW_TRACE,
             Method("grid", paths=_WINDOWS),
         ),
@@ -68,14 +68,14 @@ CHECKS = (
         "qwen3-tts/graph",
         "bucket padding, replay, trim and per-request state of the graph wrappers",
         "decoders.qwen3_tts:sweep:graph",
-        (Method("bitwise", (3, 15, 300), part_examples=100, paths=_BOTH), _WINDOW_TRACE),
+        (Method("bitwise", (4, 25, 300), part_examples=100, paths=_BOTH), _WINDOW_TRACE),
     ),
     Check(
         "moss-tts/graph",
         "bucket padding, replay, trim and state slots of the graph wrappers",
         "decoders.moss_tts:graph",
         (
-            Method("bitwise", (5, 30, 300), part_examples=100, paths=(*_WINDOWS, "chunks-v1", "chunks-v2")),
+            Method("bitwise", (8, 60, 300), part_examples=100, paths=(*_WINDOWS, "chunks-v1", "chunks-v2")),
             _WINDOW_TRACE,
         ),
     ),

@@ -53,7 +53,7 @@ class FedStage:
 
     Past `memory_frames`, a decoder may forget by design. `forgetful` then gives the float64 audio of a feed's last
     chunk with that much forgotten, and either it or the one-shot decode is right. `references` are the lengths of
-    voice reference that the server accepts. `graph_batches` are the batch sizes that `mount` captures, if any.
+    voice reference that the stage can be sent. `graph_batches` are the batch sizes that `mount` captures, if any.
     """
 
     decoder: Decoder
@@ -135,46 +135,57 @@ class FedRig:
         return heard, live
 
     def _rights(self, feed: Feed, codes: torch.Tensor, one_shot: Envelope) -> Iterator[Envelope]:
-        """Each right answer for the feed's last chunk."""
-        yield one_shot[feed.last_chunk.start * self._hop : feed.frames * self._hop]
+        """Each right answer for the feed's last chunk, given that chunk of the one-shot decode."""
+        yield one_shot
         if self._stage.forgetful and sum(feed.chunk_frames) > self._stage.memory_frames:
             yield one_shot.around(self._stage.forgetful(feed, codes))
 
-    def _cause(self, case: FeedCase, feed: Feed, codes: torch.Tensor, got: torch.Tensor, rounding: Envelope) -> Any:
-        """If the audio is the right answer to a request that was changed in a telling way: the kind, and the change."""
+    def _owed(self, voice: int, feed: Feed, whole_frames: int) -> Envelope:
+        whole = self._one_shot(voice, -(-whole_frames // _ONE_SHOT_FRAMES) * _ONE_SHOT_FRAMES)
+        return whole[feed.last_chunk.start * self._hop : feed.frames * self._hop]
+
+    def _right_behind_a_full_reference(self, cadence: Cadence, feed: Feed) -> bool:
+        full = replace(feed, reference_frames=self._stage.references[-1])
+        heard, _ = self._play(FeedCase(cadence, (full,)), self._mounted(cadence)(), [0])
+        return not self._owed(0, full, full.frames).breach(heard[0, 0])
+
+    def _causes(
+        self, cadence: Cadence, feed: Feed, codes: torch.Tensor, got: torch.Tensor, owed: Envelope
+    ) -> Iterator[tuple[Kind, str]]:
+        """Explanations that were tried and hold. They keep one fault from hiding another behind the same kinds."""
+
+        def answers(chunks: tuple[int, ...], changed: torch.Tensor) -> bool:
+            other = replace(feed, chunk_frames=chunks)
+            one_shot = owed.around(self._in_float64(changed[None])[..., other.last_chunk.start * self._hop :])
+            return any(not right[: got.numel()].breach(got) for right in self._rights(other, changed, one_shot))
+
         *earlier, last = feed.chunk_frames
-        start, guesses = feed.last_chunk.start, []
-        if len(earlier) > 1:
-            without = torch.cat([codes[:, : start - earlier[-1]], codes[:, start:]], dim=1)
-            words = f"decoded as if the chunk before it, of {count(earlier[-1], 'frame')}, had never been sent"
-            guesses.append(("wrong-context", words, (*earlier[:-1], last), without))
-        if spare := case.cadence.steady_frames - last:
-            words = f"changed by the {count(spare, 'frame')} of padding after it"
-            guesses.append(("padding", words, (*earlier, last + spare), torch.nn.functional.pad(codes, (0, spare))))
-        for kind, words, chunks, guessed in guesses:
-            one_shot = rounding.around(self._in_float64(guessed[None]))
-            rights = self._rights(replace(feed, chunk_frames=chunks), guessed, one_shot)
-            if any(not right[: got.numel()].breach(got) for right in rights):
-                return kind, words
-        return None
+        start, spare = feed.last_chunk.start, cadence.steady_frames - last
+        if earlier[1:] and answers(
+            (*earlier[:-1], last), torch.cat([codes[:, : start - earlier[-1]], codes[:, start:]], dim=1)
+        ):
+            yield "wrong-context", f"decoded as if the chunk before, of {count(earlier[-1], 'frame')}, was never sent"
+        if spare and answers((*earlier, last + spare), torch.nn.functional.pad(codes, (0, spare))):
+            yield "padding", f"changed by the {count(spare, 'frame')} of padding that followed"
+        if not earlier and feed.reference_frames and self._right_behind_a_full_reference(cadence, feed):
+            yield "padding", "wrong behind a short reference, and right behind one that needs no padding"
 
     def _judge_chunk(self, case: FeedCase, request: int, chunk: int, got: torch.Tensor) -> Mismatch | None:
         feed = case.feeds[request].through(chunk)
-        codes = self._codes(request, feed.frames)
-        one_shot = self._one_shot(request, -(-case.feeds[request].frames // _ONE_SHOT_FRAMES) * _ONE_SHOT_FRAMES)
+        codes, owed = self._codes(request, feed.frames), self._owed(request, feed, case.feeds[request].frames)
         self.counters["envelope_comparisons"] += 1
-        for right in self._rights(feed, codes, one_shot):
+        for right in self._rights(feed, codes, owed):
             if not (breach := right.breach(got)):
                 return None
+        kinds, words = list[Kind](["wrong-value"]), "wrong"
+        if got.numel() != owed.exact.numel():
+            kinds = ["lost" if got.numel() < owed.exact.numel() else "repeated"]
+        elif cause := next(self._causes(case.cadence, feed, codes, got, owed), None):
+            kinds, words = [*kinds, cause[0]], cause[1]
         first, stop = (frame - feed.reference_frames for frame in (feed.last_chunk.start, feed.frames))
-        summary, kinds = f"frames [{first}:{stop}] are wrong: {breach}", list[Kind](["wrong-value"])
-        if got.numel() != right.exact.numel():
-            kinds = ["lost" if got.numel() < right.exact.numel() else "repeated"]
-        elif cause := self._cause(case, feed, codes, got, one_shot):
-            summary, kinds = f"frames [{first}:{stop}] were {cause[1]}: {breach}", [*kinds, cause[0]]
         return Mismatch(
             in_order(kinds),
-            summary,
+            f"frames [{first}:{stop}] are {words}: {breach}",
             _heading(case, request, chunk),
             observed=(request, chunk, got.numel()),
             timeline=Timeline("frames", 1, (Band("frames", 0, stop), Band("invalid", first, stop))),
@@ -196,7 +207,7 @@ class FedRig:
 
     def judge(self, case: FeedCase, plant: Callable[[Any], Any] = list) -> list[Mismatch]:
         if any(feed.reference_frames and feed.reference_frames not in self._stage.references for feed in case.feeds):
-            raise SeamproofError("the case has a voice reference of a length that this model's server refuses")
+            raise SeamproofError("the case has a voice reference of a length that this model's stage is never sent")
         new_session, found = self._mounted(case.cadence), list[Mismatch]()
         try:
             with torch.inference_mode():

@@ -24,8 +24,8 @@ from .shipped import Deploy, shipped_feeds, shipped_windows
 DEPLOYS = "qwen3_tts*.yaml"
 # The shipped chunk sizes, and the ramp that the deploy files document.
 CADENCES = (Cadence((1,), 25), Cadence((4, 4, 8, 16), 25))
-# The server refuses a reference of under a second, and the producer keeps only its last window.
-REFERENCES = range(13, WINDOW_FRAMES + 1)
+# The producer keeps at most the last window of a voice reference. The server refuses one of under a second.
+REFERENCES, SHORTEST_SERVED_REFERENCE = range(1, WINDOW_FRAMES + 1), 13
 GRAPHS, CHUNK_GRAPHS = Graphs((4, 8, 25), (1, 2)), Graphs((25, 97, 169), (1, 3))
 
 VARIANTS: dict[str, dict[str, int]] = {"default": {}, "bounded-batches": {"decode_batch_max_size": 2}}
@@ -87,7 +87,7 @@ def _chunks(job: Job, qwen: Qwen3TTS, decoder: Decoder, graphs: bool) -> Sweep[F
         cadences=CADENCES,
         memory_frames=WINDOW_FRAMES,
         forgetful=last_window_only,
-        shipped=shipped_feeds(job.source, DEPLOYS, graphs=graphs),
+        shipped=shipped_feeds(job.source, DEPLOYS, graphs=graphs, shortest_reference=SHORTEST_SERVED_REFERENCE),
         references=REFERENCES,
         graph_batches=CHUNK_GRAPHS.batch_sizes if graphs else (),
         named=stage_regressions.QWEN3_TTS,

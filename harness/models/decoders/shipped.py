@@ -89,11 +89,14 @@ def shipped_windows(
     return lambda case: any(applies(file, case) and all(makes(file, call) for call in case.calls) for file in files)
 
 
-def shipped_feeds(source: Source, pattern: str, *, graphs: bool) -> Callable[[FeedCase], bool]:
+def shipped_feeds(
+    source: Source, pattern: str, *, graphs: bool, shortest_reference: int = 0
+) -> Callable[[FeedCase], bool]:
     files = [file for file in deploys(source, pattern) if file.streaming and not (graphs and file.eager)]
     return lambda case: any(
         case.cadence == Cadence((file.first_frames,), file.chunk_frames)
         and all(map(case.cadence.kept_by, case.feeds))
+        and not any(0 < feed.reference_frames < shortest_reference for feed in case.feeds)
         and all(len(turns) <= file.max_batch for turns in case.steps())
         for file in files
     )
