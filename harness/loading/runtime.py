@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 import torch
 
+from .requests import ConstantList, RequestStatus
 from .standins import Partial
 
 
@@ -47,6 +48,8 @@ _PROMPT_TYPES = ("TextPrompt", "TokensPrompt", "EmbedsPrompt", "TokenInputs", "T
 
 WORKING: dict[str, object] = {
     "vllm.logger.init_logger": init_logger,
+    "vllm.v1.request.RequestStatus": RequestStatus,
+    "vllm.v1.utils.ConstantList": ConstantList,
     "vllm.platforms.current_platform": Partial(
         "vllm.platforms.current_platform", get_global_graph_pool=_graph_pool, **_OTHER_HARDWARE
     ),
@@ -55,7 +58,7 @@ WORKING: dict[str, object] = {
 }
 
 # Stood in for even when they are there. The engine's platform layer only detects hardware through vLLM.
-REPLACED = ("vllm", "vllm_omni.platforms")
+REPLACED = ("vllm", "vllm_omni.platforms", "sglang", "sglang_omni.platforms")
 
 # Code that finds these importable takes hardware branches, so they must be really there or really absent.
 NEVER_REPLACED = ("triton", "flash_attn", "torch_npu")
