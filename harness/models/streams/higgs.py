@@ -1,0 +1,105 @@
+"""The Higgs Audio producers. Each comment says where in the model's own code a rule comes from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ....fixtures.tracer import Tracer, voices
+from ....oracles.frames import Chunk, Frame
+from ....oracles.geometry import Geometry
+from ....oracles.stream_cases import Settings
+from ....oracles.tail_cases import BOC, CODEBOOKS, EOC, PAD, REAL_CODES
+from ...errors import SeamproofError, describe
+from ...loading.source import Source, member, require_signature
+from ...rigs.blame import Given
+from ...rigs.stream_audio import Player
+from ...rigs.stream_payloads import window
+from ...rigs.stream_producer import MODELS, Producer
+from ...rigs.stream_talker import Codes, Ending, Step, Talker, delayed, number_in
+from .common import AUDIO, CHUNKS, INITIALS, LEFTS, configured_left, row_under, silent
+
+_GEOMETRY, _SAMPLE_RATE = Geometry(hop_samples=960), 24_000
+_HOLDBACK = "codec_right_holdback_frames"
+
+_delayed = partial(delayed, delays=range(CODEBOOKS), before=BOC)
+
+
+def _ramped_down(frames: torch.Tensor, future: torch.Tensor, *, captured: bool) -> torch.Tensor:
+    """The sampler ends on a frame with EOC in codebook 0. Serving has been seen to add one of EOC and padding."""
+    tail = torch.tensor([[EOC, *future[0, 1:].tolist()], [EOC] * (CODEBOOKS - 1) + [PAD]])
+    return _delayed(torch.cat([frames, tail[: 1 + captured]]), after=torch.full_like(future, EOC))
+
+
+_STOP = Ending(rows=partial(_ramped_down, captured=False))
+_LIMIT = Ending(reason="limit", rows=lambda frames, future: _delayed(frames, after=future))
+
+
+def _is_incomplete(frame: Frame, later: list[Codes]) -> bool:
+    """Whether this is one of the frames after the real ones, whatever was put in the place of its special codes."""
+    return isinstance(frame, tuple) and (frame[1:] == later[0][1:] or set(frame) <= {0, REAL_CODES - 1, EOC, PAD})
+
+
+def _player(source: Source) -> Player:
+    stage_class = member(source.module(f"{MODELS}.higgs_audio_v3.higgs_audio_v3_code2wav"), "HiggsAudioV3Code2Wav")
+    member(stage_class, "decode_codes")
+    require_signature(stage_class.forward, "self", input_ids=0, runtime_additional_information=0, seq_token_counts=0)
+    try:
+        stage = stage_class(Given(sample_rate=_SAMPLE_RATE, num_codebooks=CODEBOOKS, num_real_codes=REAL_CODES))
+    except Exception as error:
+        raise SeamproofError(f"the target's codec stage could not be set up: {describe(error)}") from None
+    vars(stage)["decode_codes"] = Tracer(voices(CODEBOOKS, REAL_CODES), _GEOMETRY, anchored=False)
+
+    def play(chunks: Sequence[Chunk], windows: Sequence[torch.Tensor]) -> Any:
+        sizes = [{"left_context_size": len(chunk.left), "right_holdback_size": len(chunk.right)} for chunk in chunks]
+        return stage.forward(
+            input_ids=torch.cat([codes.flatten() for codes in windows]),
+            runtime_additional_information=[{"meta": each} for each in sizes],
+            seq_token_counts=[codes.numel() for codes in windows],
+        ).multimodal_outputs["model_outputs"]
+
+    return Player(_GEOMETRY, _SAMPLE_RATE, play)
+
+
+def _both_contexts(settings: Settings, delivered: int) -> tuple[int, int]:
+    return configured_left(25)(settings, delivered)[0], number_in(settings, _HOLDBACK, 4)
+
+
+HIGGS_AUDIO_V3 = Producer(
+    model="higgs_audio_v3",
+    module="higgs_audio_v3",
+    functions=("talker2code2wav_async_chunk",),
+    deploys="higgs_multimodal_qwen3.*",
+    # `make_omni_output` passes on the row that was sampled a step before, so the prompt's step has none.
+    talker=Talker(
+        codebooks=CODEBOOKS,
+        codebook_size=REAL_CODES,
+        prefill=silent,
+        say=row_under(AUDIO),
+        endings={
+            "with-last-row": _STOP,
+            "after-last-row": replace(_STOP, steps=(Step(),)),
+            "captured": Ending(rows=partial(_ramped_down, captured=True)),
+            "limit": _LIMIT,
+        },
+    ),
+    read=window(CODEBOOKS),
+    options={**CHUNKS, **LEFTS, **INITIALS, _HOLDBACK: (0, 1, 4, 10)},
+    least_context=_both_contexts,
+    is_invalid=_is_incomplete,
+    player=_player,
+)
+
+HIGGS_AUDIO_V2 = Producer(
+    model="higgs_audio_v2",
+    module="higgs_audio_v2",
+    functions=("talker2code2wav_async_chunk",),
+    deploys="higgs_audio_v2.*",
+    # `sample` lays the codes out in the same delay pattern, and the codec's stage does not undo it.
+    talker=replace(HIGGS_AUDIO_V3.talker, endings={"with-last-row": _STOP, "limit": _LIMIT}),
+    read=window(CODEBOOKS),
+    options={**CHUNKS, **LEFTS},
+    least_context=configured_left(25),
+)

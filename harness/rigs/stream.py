@@ -1,0 +1,205 @@
+"""The `trace` method for streams: run a schedule, then judge what each request's next stage received."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, chain
+
+import torch
+
+from ...fixtures.tracer import read_spans
+from ...oracles import crop_cases
+from ...oracles.frames import Chunk, Frame
+from ...oracles.geometry import Interval
+from ...oracles.mismatch import Mismatch
+from ...oracles.stream import Owed, by_segment, inherited, judge_audio, judge_frames, judge_marks
+from ...oracles.stream_cases import Settings, StreamCase, Talk
+from ..errors import SeamproofError, Unsupported
+from ..loading.source import Source
+from .blame import raised
+from .crop import drop_first_sample
+from .crop_trace import TRACER_SETUP
+from .stream_adapter import Adapters
+from .stream_audio import Place, Player, play_together
+from .stream_payloads import Unreadable
+from .stream_producer import PROCESSORS, Producer, domain_of, find_function, read_deploys, text_of
+from .stream_schedule import Outcome, Schedule
+from .stream_talker import Script, as_frames, write_script
+from .sweep import Job, Sweep
+
+AXES = ("requests", "longest request, frames")
+
+Found = list[tuple[Place, Mismatch]]
+
+
+def _blame(problem: Exception, lines: tuple[str, ...]) -> Mismatch:
+    if isinstance(problem, Unreadable):
+        return Mismatch((problem.kind,), str(problem), lines, observed=problem.kind)
+    return raised(problem, lines)
+
+
+def _is_blank(frame: Frame) -> bool:
+    return isinstance(frame, tuple) and len(frame) > 1 and not any(frame)
+
+
+class StreamRig:
+    """One producer of one target, ready to judge cases."""
+
+    def __init__(self, declared: Producer, source: Source) -> None:
+        if source.is_reference:
+            raise Unsupported("this target has no transfer adapter")
+        self.function = find_function(declared, source)
+        self._producer = producer = declared.adapt(declared, source)
+        self._adapters = Adapters(source, f"{PROCESSORS}.{producer.module}", self.function)
+        self._deploys = read_deploys(producer, source)
+        self.domain = domain_of(producer, self._deploys)
+        self.player = producer.player(source) if producer.player else None
+        self.counters: Counter[str] = Counter()
+        self._require_keys(text_of(source, f"{PROCESSORS}.{producer.module}"))
+
+    def _require_keys(self, text: str) -> None:
+        """A producer that reads other keys than our talker writes would seem to lose every frame."""
+        steps = self._scripts(self._plain_case())[0].steps
+        for key in {key for step in steps if step.has_audio for key in step.output}:
+            if f'{key.rpartition(".")[2]}"' not in text:
+                raise SeamproofError(f"{self._producer.module} does not read the talker's {key}; update seamproof")
+
+    def _plain_case(self) -> StreamCase:
+        return StreamCase((Talk((12,), next(iter(self.domain.endings))),), next(iter(self._deploys)))
+
+    def _scripts(self, case: StreamCase) -> list[Script]:
+        serials = accumulate((sum(talk.segments) for talk in case.requests), initial=0)
+        places = enumerate(zip(case.requests, serials, strict=False))
+        return [write_script(self._producer.talker, talk, voice, serial) for voice, (talk, serial) in places]
+
+    def shipped(self, case: StreamCase) -> bool:
+        """The front ends make every id unique, so only a direct user of the engine can reuse one."""
+        return case.as_deployed and self._deploys[case.deploy].streams and not any(t.reuses_id for t in case.talks)
+
+    def _owed(self, outcome: Outcome, voice: int, segment: int, settings: Settings, everyone: set[Frame]) -> Owed:
+        producer, script = self._producer, outcome.script
+        real, talker = script.segments[segment], producer.talker
+        session = script.reason == "session"
+        held = producer.held_frames(settings) if session else 0
+        spoken = sum(outcome.talk.segments[: segment + 1])
+
+        def is_invalid(frame: Frame) -> bool:
+            return producer.is_invalid(frame, as_frames(talker.codes(voice, 0, spoken + 2)[spoken:]))
+
+        def least_context(delivered: int) -> tuple[int, int]:
+            return (0, 0) if session and producer.stateful_sessions else producer.least_context(settings, delivered)
+
+        return Owed(
+            real=real,
+            due_frames=max(0, len(real) - held) if outcome.whole else 0,
+            prelude=producer.prelude(settings) + script.reference,
+            foreign=everyone,
+            is_invalid=is_invalid,
+            is_padding=_is_blank,
+            least_context=least_context,
+        )
+
+    def _run(self, case: StreamCase, scripts: Sequence[Script], player: Player | None, *, fresh_ids: bool) -> Found:
+        deploy = self._deploys[case.deploy]
+        settings = {**deploy.settings, **dict(case.overrides)}
+        limits = {"max_running": case.max_running or deploy.max_running}
+        schedule = Schedule(
+            self._producer, self._adapters, case, scripts, settings=settings, fresh_ids=fresh_ids, **limits
+        )
+        try:
+            outcomes = schedule.run()
+        except Exception as error:
+            return [((0, 0), raised(error, case.heading(0)))]
+        everyone: set[Frame] = {frame for script in scripts for frame in chain(*script.segments)}
+        found: Found = []
+        playable: dict[Place, list[Chunk]] = {}
+        for voice, outcome in enumerate(outcomes):
+            lines, segments = case.heading(voice), len(outcome.script.segments)
+            self.counters["payloads"] += len(outcome.parcels)
+            if outcome.left_in:
+                summary = f"a request that has {'finished' if outcome.finished else 'been aborted'} is still held"
+                where = (*lines, f"held in   {', '.join(outcome.left_in)}")
+                found.append(((voice, -1), Mismatch(("state-left",), summary, where, observed=outcome.left_in)))
+            if outcome.problems:
+                # What follows from a payload that was never made, or cannot be read, is no fault of its own.
+                found += [((voice, segments - 1), _blame(problem, lines)) for problem in outcome.problems][:1]
+                continue
+            marks = judge_marks(outcome.parcels, segments=segments, finished=outcome.finished, lines=lines)
+            found += (((voice, 0), mismatch) for mismatch in marks)
+            for segment, chunks in enumerate(by_segment(outcome.parcels, segments)):
+                owed = self._owed(outcome, voice, segment, settings, everyone)
+                faults = judge_frames(chunks, owed, (*lines, f"segment   {segment}") if segments > 1 else lines)
+                found += (((voice, segment), mismatch) for mismatch in faults)
+                if voice < crop_cases.MAX_REQUESTS and all(fault.kinds == ("wrong-context",) for fault in faults):
+                    playable[voice, segment] = chunks
+        return [*found, *self._listen(case, player, playable)] if player else found
+
+    def _listen(
+        self, case: StreamCase, player: Player, streams: Mapping[Place, Sequence[Chunk]]
+    ) -> Iterator[tuple[Place, Mismatch]]:
+        try:
+            heard = play_together(player, streams)
+        except Exception as error:
+            yield (0, 0), _blame(error, case.heading(0))
+            return
+        for (voice, segment), samples in heard.items():
+            self.counters["streams_played"] += 1
+            start = sum(case.requests[voice].segments[:segment]) * player.geometry.hop_samples
+            frames = sum(len(chunk.new) for chunk in streams[voice, segment])
+            owed = Interval(start, start + player.geometry.samples(frames))
+            for mismatch in judge_audio(read_spans(samples, voice), owed, player.sample_rate, case.heading(voice)):
+                yield (voice, segment), mismatch
+
+    def judge(self, case: StreamCase) -> list[Mismatch]:
+        if objection := self.domain.objection(case):
+            raise Unsupported(f"this target cannot produce the case: {objection}")
+        scripts, requests = self._scripts(case), case.requests
+        found = self._run(case, scripts, self.player, fresh_ids=False)
+
+        def has_past(place: Place) -> bool:
+            return place[1] > 0 or (place[1] == 0 and requests[place[0]].reuses_id)
+
+        if any(has_past(place) for place, _ in found):
+            fresh = {(place, m.kinds) for place, m in self._run(case, scripts, self.player, fresh_ids=True)}
+            found = [(at, inherited(m) if has_past(at) and (at, m.kinds) not in fresh else m) for at, m in found]
+        return [replace(mismatch, observed=(place, mismatch.observed)) for place, mismatch in found]
+
+    def control(self) -> list[Mismatch]:
+        """Plants a fault that keeps every length in the frames, and another in the audio. Both must be caught."""
+        case = self._plain_case()
+        (script,) = self._scripts(case)
+        (other,) = self._scripts(StreamCase((Talk((5,), case.talks[0].ending), *case.talks)))[1:]
+        plants: list[tuple[Script, Player | None]] = [(replace(script, steps=other.steps), None)]
+        if player := self.player:
+            plants.append((script, replace(player, play=partial(_a_sample_late, player.play))))
+        healthy = [mismatch for _, mismatch in self._run(case, [script], self.player, fresh_ids=False)]
+        caught = [
+            [mismatch for _, mismatch in self._run(case, [said], heard_by, fresh_ids=False) if mismatch not in healthy]
+            for said, heard_by in plants
+        ]
+        return list(chain(*caught)) if all(caught) else []
+
+
+def _a_sample_late(play: Callable[..., object], chunks: Sequence[Chunk], windows: Sequence[torch.Tensor]) -> object:
+    return drop_first_sample(play(chunks, windows))
+
+
+def stream_sweep(producer: Producer, job: Job, named: Mapping[str, StreamCase]) -> Sweep[StreamCase]:
+    from ...sweeps.stream import pinned_cases, stream_cases
+
+    rig = StreamRig(producer, job.source)
+    possible = {name: case for name, case in named.items() if not rig.domain.objection(case)}
+    return Sweep(
+        case_type=StreamCase,
+        judge=rig.judge,
+        control=rig.control,
+        axes=AXES,
+        named=possible,
+        pinned=lambda: chain(pinned_cases(rig.domain), possible.values()),
+        strategy=stream_cases(rig.domain),
+        shrink_budget=20 if job.profile == "quick" else 150,
+        shipped=rig.shipped,
+        setup={**TRACER_SETUP, "graphs": "none", "producer": rig.function, "decoded": rig.player is not None},
+        counters=rig.counters,
+    )
