@@ -53,7 +53,10 @@ def _finding(status: str, check: str, finding: Finding) -> list[str]:
 def provenance(run: Run) -> list[str]:
     """What a reader needs in order to get the same result."""
     lines = [f"command      {run.command}", f"seed         {run.options.seed}"]
-    lines += [f"target       {each.target.label}, sha256 {each.target.sha256}" for each in run.targets]
+    lines += [
+        f"target       {t.label}" + (f", sha256 {t.sha256}" if t.sha256 else "")
+        for t in (e.target for e in run.targets)
+    ]
     for name, value in run.environment.items():
         text = ", ".join(f"{key} {version}" for key, version in value.items()) if isinstance(value, dict) else value
         lines.append(f"{name:<12} {text}")
@@ -71,6 +74,10 @@ def render_markdown(run: Run) -> str:
     if not run.earlier:
         for result, finding in run.distinct_findings().values():
             lines += _finding("Known" if finding.accepted else "Finding", result.check, finding)
+    for result in run.results:
+        if result.measurements:
+            lines += [f"Measured by {escape(result.check)} {escape(result.how)}:", ""]
+            lines += [*(f"- {escape(words.figure(each))}" for each in result.measurements), ""]
     notes = [f"{each.target.label}, {r.check}: {r.reason}" for each in run.targets for r in each.results if r.reason]
     if notes := [*dict.fromkeys(notes), *baseline_notes(run)]:
         lines += [*(f"- Note: {escape(note)}" for note in notes), ""]

@@ -54,7 +54,7 @@ def _join(parts: Sequence[Result]) -> Result:
         findings=sorted(
             map(_simplest, by_id.values()), key=lambda f: (f.named is None, not f.shipped, -len(f.kinds), f.id)
         ),
-        reason=next((part.reason for part in parts if part.reason), None),
+        reason=next((p.reason for p in parts if p.reason and p.verdict in (verdict, "error")), None),
         setup={name: value for part in parts for name, value in part.setup.items()},
         counters=dict(counters),
         named={name: passed for part in parts for name, passed in part.named.items()},

@@ -72,6 +72,16 @@ class Measurement(msgspec.Struct):
     unit: str = ""
 
 
+class Survivor(msgspec.Struct):
+    """A mutant that the gate lets through, and why that is right."""
+
+    id: str
+    where: str
+    change: str
+    diff: list[str]
+    reason: str
+
+
 class SweepMap(msgspec.Struct):
     """Where a sweep went and where it failed. A cell is `[x, y, cases, failed]`."""
 
@@ -100,6 +110,7 @@ class Result(msgspec.Struct, kw_only=True):
     counters: dict[str, int] = {}
     named: dict[str, bool] = {}
     measurements: list[Measurement] = []
+    survivors: list[Survivor] = []
     map: SweepMap | None = None
     parts: list[int] = msgspec.field(default_factory=lambda: [0])
     total_parts: int = 1

@@ -20,7 +20,9 @@ def extent(result: Result) -> str:
     """How much ran and failed, or why nothing did."""
     cases = f"{result.cases:,} case{'' if result.cases == 1 else 's'}"
     if result.verdict == "pass":
-        return str(result.setup.get("proved") or cases)
+        return f"proved for {result.setup.get('domain')}" if result.method == "proof" else cases
+    if result.verdict == "fail" and result.method == "proof":
+        return "refuted, and confirmed by running the counterexample"
     if result.verdict == "fail":
         return f"{result.failed:,} of {cases} failed" + (f"; then {result.reason}" if result.reason else "")
     return result.reason or ""
@@ -43,6 +45,14 @@ def figure(measurement: Measurement) -> str:
     value = measurement.value
     number = "undefined" if value is None else f"{int(value):,}" if value == int(value) else f"{value:.4g}"
     return f"{measurement.name}: {number} {measurement.unit}".rstrip()
+
+
+def particulars(result: Result) -> list[str]:
+    """All that a result measured, and the conditions under which it ran."""
+    lines = [*map(figure, result.measurements), *(f"{k}: {v}" for k, v in (result.setup | result.counters).items())]
+    for survivor in result.survivors:
+        lines += ["", f"{survivor.id} {survivor.where}: {survivor.reason}", *survivor.diff]
+    return lines
 
 
 def reach(finding: Finding) -> str | None:
@@ -79,10 +89,12 @@ def cell(result: Result | None) -> str:
     """A result in a table that compares targets."""
     if result is None:
         return "–"
+    if result.method == "proof" and result.verdict in ("pass", "fail"):
+        return "proved" if result.verdict == "pass" else "fail refuted"
     if result.verdict == "fail":
         return f"fail {result.failed:,}/{result.cases:,}"
     if result.verdict == "pass":
-        return "proved" if result.setup.get("proved") else f"pass {result.cases:,}"
+        return f"pass {result.cases:,}"
     return result.verdict
 
 
