@@ -89,6 +89,8 @@ def pinned_cases(shipped: Geometry, domain: Domain, graphs: Graphs | None = None
     context = 2 if domain.contexts else 0
     alone, pair = Call((Request(5, context),)), Call((Request(5, context),) * 2)
     yield CropCase(shipped, (alone, pair, alone, Call((Request(6, context),))), graphs)
+    for companions in ((), (Request(350),))[: 1 + domain.mixed_widths]:
+        yield CropCase(shipped, (Call((Request(700, context), *companions)),), graphs)
     if domain.missing_metadata:
         yield CropCase(shipped, (Call((Request(5, context), Request(5, None))),), graphs)
         for gap in ("no-token-counts", "no-request-info"):

@@ -38,11 +38,11 @@ class Sheet(NamedTuple):
         return (Block(self.geometry, self.graphs, *pair) for pair in pairs)
 
 
-def crop_grid(shipped: Geometry, *, graphs: bool, max_frames: int = GRID_FRAMES) -> Iterator[Sheet]:
+def crop_grid(shipped: Geometry, *, graphs: bool, trims: bool = True) -> Iterator[Sheet]:
     """Request width × companion width × context × three trims × eager and graph."""
     hop = shipped.hop_samples
-    trims = sorted({0, shipped.trim_samples, hop - 1})
-    for width, trim, plan in product(range(1, max_frames + 1), trims, [None, GRID_GRAPHS][: 1 + graphs]):
+    cuts = sorted({0, shipped.trim_samples, hop - 1}) if trims else [shipped.trim_samples]
+    for width, trim, plan in product(range(1, GRID_FRAMES + 1), cuts, [None, GRID_GRAPHS][: 1 + graphs]):
         yield Sheet(Geometry(hop, trim), plan, width)
 
 

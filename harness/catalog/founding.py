@@ -3,6 +3,7 @@
 from ..checks import Check, Method
 
 _BOTH_PATHS = ("eager", "graph")
+_OFFLINE = "the whole-utterance decode, across its window boundaries"
 
 CHECKS = (
     Check(
@@ -13,6 +14,7 @@ CHECKS = (
             Method("trace", (150, 1500, 5000), paths=_BOTH_PATHS),
             Method("grid", parts=8),
             Method("bitwise", (6, 50, 500), part_examples=100, paths=_BOTH_PATHS),
+            Method("proof", parts=2),
         ),
     ),
     Check(
@@ -22,7 +24,31 @@ CHECKS = (
         (
             Method("trace", (100, 500, 2000), paths=("graph",)),
             Method("bitwise", (6, 50, 500), part_examples=100, paths=("graph",)),
+            Method("proof"),
         ),
+    ),
+    Check(
+        "qwen3-omni/offline",
+        _OFFLINE,
+        "qwen3_omni:offline",
+        (
+            Method("trace", (50, 250, 2000), paths=_BOTH_PATHS),
+            Method("bitwise", (4, 20, 500), part_examples=100, paths=("eager",)),
+        ),
+    ),
+    Check(
+        "qwen3-omni/offline",
+        _OFFLINE,
+        "qwen3_omni:offline",
+        (Method("trace", (50, 250, 2000), paths=("eager",)),),
+        engines=("transformers",),
+    ),
+    Check(
+        "qwen3-omni/stream",
+        "whole requests through the streaming decoder's scheduler",
+        "sglang_omni:stream",
+        (Method("trace", (150, 1000, 4000)),),
+        engines=("sglang-omni",),
     ),
     Check(
         "higgs-audio-v3/tail",

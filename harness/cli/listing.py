@@ -20,9 +20,10 @@ def _methods(check: Check) -> str:
 
 def run_list(spec: str | None, timeout: float | None) -> int:
     if spec is None:
-        print_table(
-            make_console(), [("check", "methods", "what it covers"), *((c.id, _methods(c), c.about) for c in CHECKS)]
-        )
+        rows = [
+            (c.id, _methods(c), c.about + ("" if "vllm-omni" in c.engines else f" (on {c.engines[0]})")) for c in CHECKS
+        ]
+        print_table(make_console(), [("check", "methods", "what it covers"), *rows])
         return OK
     probed: list[Check] = []
 

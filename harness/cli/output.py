@@ -88,7 +88,7 @@ def run_folder(out: Path | None, name: str) -> RunFolder:
 def storable_argument(argument: str) -> str:
     """An argument with an absolute path cut to its last name, also after `--option=` or `MODEL=`."""
     head, separator, tail = argument.partition("=")
-    if separator and not Path(argument).is_absolute():
+    if separator and "/" not in head:
         return head + separator + storable_argument(tail)
     return scrub(storable(argument))
 

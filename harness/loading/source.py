@@ -48,6 +48,8 @@ class Source:
         self.is_reference = target.kind == "reference"
         self.folder = Path(target.location)
         self.package = _REFERENCE_PACKAGE if self.is_reference else self.folder.name
+        # transformers needs no runtime that might be missing.
+        native = native or target.engine == "transformers"
         self.imports = "native" if native or target.kind == "adapter" else "isolated"
         if native:
             self._import_natively()
@@ -59,7 +61,8 @@ class Source:
             setattr(module, fault.function, fault.plant(getattr(module, fault.function)))
 
     def _import_natively(self) -> None:
-        sys.dont_write_bytecode = True
+        # A release in the cache is ours to keep bytecode for. A user's tree is not.
+        sys.dont_write_bytecode = self.target.kind == "tree"
         spec = importlib.util.spec_from_file_location(self.package, self.folder / "__init__.py")
         assert spec is not None
         assert spec.loader is not None
@@ -67,7 +70,8 @@ class Source:
             sys.modules[self.package] = module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
         except Exception as error:
-            raise SeamproofError(f"native import failed: {describe(error)}; try --imports isolated") from None
+            remedy = "try --imports isolated" if self.target.engine == "vllm-omni" else "install what it asks for"
+            raise SeamproofError(f"native import failed: {describe(error)}; {remedy}") from None
 
     def _inner(self, name: str) -> str:
         return _REFERENCE_MODULES.get(name, name) if self.is_reference else name

@@ -84,10 +84,10 @@ class StandIn:
                 return functools.wraps(arguments[0])(lambda *_, **__: _refuse(self._standing_for))
         return result
 
-    def _combine(self, other: object) -> "StandIn":
+    def __getitem__(self, other: object) -> "StandIn":
         return self._derive("")
 
-    __getitem__ = __or__ = __ror__ = _combine
+    __or__ = __ror__ = __getitem__
 
     def __mro_entries__(self, bases: object) -> tuple[type]:
         name = self._standing_for

@@ -8,12 +8,13 @@ from itertools import islice
 from ...fixtures import named
 from ...oracles.crop_cases import CropCase, Domain, Graphs
 from ...oracles.geometry import Geometry
-from ..loading.source import Source
-from ..rigs.crop import Subject
+from ..loading.source import Source, member
+from ..rigs.crop import Engine, Mount, Subject
 from ..rigs.crop_grid import BareCrop, grid_sweep
+from ..rigs.crop_proof import crop_proof, wrapper_proof
 from ..rigs.crop_trace import trace_sweep
 from ..rigs.sweep import Job, Sweep
-from .qwen3_omni_calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, load
+from .qwen3_omni_calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, load, transformers_mount
 
 qwen_subject = partial(
     Subject, codebooks=CODEBOOKS, codebook_size=CODEBOOK_SIZE, geometry=GEOMETRY, sample_rate=SAMPLE_RATE
@@ -59,6 +60,8 @@ def _sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
         subject = replace(subject, batched_graphs=load(job.source).batched_graphs)
     if job.method == "trace":
         return trace_sweep(subject, job)
+    if job.method == "proof":
+        return wrapper_proof(subject, load(job.source).capture, job)
     from ..rigs.crop_bitwise import bitwise_sweep
     from .qwen3_omni_decoders import decoder_for
 
@@ -68,11 +71,35 @@ def _sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
 def crop(job: Job) -> Sweep[CropCase]:
     qwen = load(job.source)
     subject = qwen_subject(mount=qwen.mount_packer, named=partial(_crop_cases, job), shipped=_shipped(job.source))
-    qwen.crop_method(called_directly=job.method == "grid")
+    qwen.crop_method(called_directly=job.method in ("grid", "proof"))
+    bare = BareCrop(qwen.bind_crop, qwen.has_graphs)
     if job.method == "grid":
-        return grid_sweep(subject, BareCrop(qwen.bind_crop, qwen.has_graphs))
-    assert qwen.packer_class
+        return grid_sweep(subject, bare)
+    if job.method == "proof":
+        return crop_proof(subject, bare, job)
+    qwen.packer_class()
     return _sweep(subject, job)
+
+
+def offline(job: Job) -> Sweep[CropCase]:
+    if job.source.target.engine == "transformers":
+        return trace_sweep(_offline_subject(job, transformers_mount(job.source), batches_mix_widths=False), job)
+    qwen = load(job.source)
+    member(qwen.decoder_class, "chunked_decode")
+    qwen.packer_class()
+    return _sweep(_offline_subject(job, partial(qwen.mount_packer, streaming=False), batches_mix_widths=True), job)
+
+
+def _offline_subject(job: Job, mount: Callable[[Mount], Callable[[], Engine]], *, batches_mix_widths: bool) -> Subject:
+    # Past one window, what a real decoder gives depends on where the windows are cut, so only the tracer goes there.
+    cases = partial(named.whole_utterances, long=job.method == "trace", mixed=batches_mix_widths)
+    return qwen_subject(
+        mount=mount,
+        named=cases,
+        shipped=lambda case: case.geometry == GEOMETRY,
+        domain=Domain(contexts=False, mixed_widths=batches_mix_widths, missing_metadata=False),
+        anchored=False,
+    )
 
 
 def graph(job: Job) -> Sweep[CropCase]:

@@ -71,6 +71,8 @@ class Qwen3Omni:
                 # The packer sends codes to wherever the first parameter lives.
                 instance.register_parameter("anchor", nn.Parameter(torch.zeros(1, device=mount.device)))
         vars(instance)["forward"] = mount.decode
+        if mount.prepare:
+            mount.prepare(instance)
         return instance
 
     @cached_property
@@ -105,7 +107,7 @@ class Qwen3Omni:
             require_signature(crop, "self", "codes", left_context_size=None, seq_token_counts=None)
         return crop
 
-    @cached_property
+    @cache  # noqa: B019 - a worker has one instance, for life
     def packer_class(self) -> Any:
         packer = member(self.source.module(PACKER), "Qwen3OmniMoeForConditionalGeneration")
         keywords = dict.fromkeys(["input_ids", "positions", "runtime_additional_information", "seq_token_counts"])
@@ -114,7 +116,7 @@ class Qwen3Omni:
 
     def packer(self, decoder: nn.Module, *, streaming: bool = True) -> Any:
         """The stage around `decoder`. Its `__init__` needs a whole engine, so it gets only what `forward` reads."""
-        packer = object.__new__(self.packer_class)
+        packer = object.__new__(self.packer_class())
         nn.Module.__init__(packer)
         packer.model_stage, packer.code2wav, packer.model = "code2wav", decoder, decoder
         packer.vllm_config = vllm_config(decoder.config, streaming=streaming)
@@ -154,11 +156,15 @@ class Qwen3Omni:
 
         return new_engine
 
-    def mount_wrapper(self, mount: Mount) -> Callable[[], Engine]:
+    def capture(self, mount: Mount) -> Any:
         if mount.graphs is None:
             raise SeamproofError("a case for the graph wrapper must say which graphs to capture")
-        decode = member(self.enable_graphs(self.decoder(mount), mount.graphs, mount.device), "decode")
-        require_signature(decode, "codes")
+        wrapper = self.enable_graphs(self.decoder(mount), mount.graphs, mount.device)
+        require_signature(member(wrapper, "decode"), "codes")
+        return wrapper
+
+    def mount_wrapper(self, mount: Mount) -> Callable[[], Engine]:
+        decode = self.capture(mount).decode
         return lambda: lambda windows, call: list(decode(torch.stack(list(windows))))
 
     def bind_crop(self, mount: Mount) -> Crop:
@@ -181,3 +187,25 @@ def _went_eager(codes: object) -> None:
 @cache
 def load(source: Source) -> Qwen3Omni:
     return Qwen3Omni(source)
+
+
+def transformers_mount(source: Source) -> Callable[[Mount], Callable[[], Engine]]:
+    """transformers' own whole-utterance decode. It takes no lengths, so its batches have one width."""
+    folder = "models.qwen3_omni_moe"
+    source.require_any("Qwen3-Omni", folder)
+    decoder_class = member(source.module(f"{folder}.modeling_qwen3_omni_moe"), "Qwen3OmniMoeCode2Wav")
+    require_signature(member(decoder_class, "chunked_decode"), "self", "codes")
+
+    @cache
+    def tiny(hop_samples: int) -> Any:
+        return decoder_class(transformers_config(**_TINY, upsample_rates=(hop_samples,), upsampling_ratios=()))
+
+    def mount_decoder(mount: Mount) -> Callable[[], Engine]:
+        def new_engine() -> Engine:
+            decoder = fresh_copy(tiny(mount.geometry.hop_samples))
+            vars(decoder)["forward"] = mount.decode
+            return lambda windows, call: list(decoder.chunked_decode(torch.stack(list(windows))))
+
+        return new_engine
+
+    return mount_decoder

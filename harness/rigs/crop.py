@@ -25,13 +25,17 @@ Engine = Callable[[Sequence[torch.Tensor], Call], Any]
 
 @dataclass(frozen=True)
 class Mount:
-    """A decoder to put behind the code under test. `module` is the target's own, when `decode` runs that."""
+    """A decoder to put behind the code under test. `module` is the target's own, when `decode` runs that.
+
+    `prepare` is applied to the instance that holds the crop.
+    """
 
     decode: Decode
     geometry: Geometry
     graphs: Graphs | None
     device: torch.device
     module: torch.nn.Module | None = None
+    prepare: Callable[[object], None] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +45,7 @@ class Subject:
     `mount` prepares it around a decoder, capturing graphs if asked, and returns a maker of fresh instances. `named`
     gives the regression cases for a geometry. `anchored` is false for code that may start a decode in mid-request.
     `batched_graphs` is false for a wrapper that can only capture at batch one, and `counts_replays` where a double
-    takes the wrapper's place.
+    takes the wrapper's place. `other_geometries` is false for code that is written for one hop and trim.
     """
 
     codebooks: int
@@ -55,6 +59,7 @@ class Subject:
     anchored: bool = True
     batched_graphs: bool = True
     counts_replays: bool = True
+    other_geometries: bool = True
 
 
 class Answer(NamedTuple):
@@ -125,10 +130,11 @@ class Driver:
         judge: Callable[[Answer], Mismatch | None],
         *,
         plant: Callable[[Any], Any] | None = None,
+        first_voice: int = 0,
     ) -> list[Mismatch]:
         plan = self.plan(case)
         tap, new_engine = self.mounted(case.geometry, plan)
-        engine, first_voice = new_engine(), 0
+        engine = new_engine()
         found: list[Mismatch | None] = []
         held: list[tuple[Answer, torch.Tensor]] = []
         with torch.inference_mode():

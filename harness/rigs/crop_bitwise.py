@@ -218,7 +218,9 @@ def bitwise_sweep(subject: Subject, decoder: Decoder, job: Job) -> Sweep[CropCas
         graphs = Graphs(buckets, (1, 2))
     named = dict(subject.named(own, graphs))
     whole_frames = (silent_frames + 1) * own.hop_samples
-    trims = [own.trim_samples] * 2 + ([] if quick and graphs else [whole_frames - 1, whole_frames])
+    trims = [own.trim_samples] * 2 + (
+        [] if (quick and graphs) or not subject.other_geometries else [whole_frames - 1, whole_frames]
+    )
     rig = BitwiseCrop(subject, decoder)
     small = CropCase(own, (Call((Request(silent_frames + 2),)),), graphs)
     first = next(iter(named.values()), small)

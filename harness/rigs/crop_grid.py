@@ -36,6 +36,17 @@ class BareCrop:
     bind: Callable[[Mount], Crop]
     has_graphs: bool
 
+    def mount(self, mount: Mount) -> Callable[[], Engine]:
+        """The crop with the harness as its packer."""
+
+        def engine(windows: Sequence[torch.Tensor], call: Call) -> Any:
+            rows = torch.nn.utils.rnn.pad_sequence([window.T for window in windows], batch_first=True)
+            contexts = [call.context_frames(row) for row in range(len(windows))]
+            return crop(rows.transpose(1, 2).contiguous(), contexts, [w.shape[-1] for w in windows])
+
+        crop = self.bind(mount)
+        return lambda: engine
+
 
 class _Replayer:
     """The tracer, with one output for every batch of a sheet.
@@ -161,7 +172,8 @@ class Grid:
             recorder.record_passes(block.frames + 1 - len(failures[block]), position)
 
     def exhaust(self, part: int, parts: int, recorder: Recorder[CropCase]) -> None:
-        for sheet in islice(crop_grid(self._subject.geometry, graphs=self._bare.has_graphs), part, None, parts):
+        sheets = crop_grid(self._subject.geometry, graphs=self._bare.has_graphs, trims=self._subject.other_geometries)
+        for sheet in islice(sheets, part, None, parts):
             self.run_sheet(sheet, recorder)
 
     def control(self) -> Sequence[Mismatch]:
@@ -177,18 +189,7 @@ class Grid:
 
 
 def unpacked(subject: Subject, bare: BareCrop) -> Subject:
-    """The subject with the harness as its packer."""
-
-    def mount(mount: Mount) -> Callable[[], Engine]:
-        def engine(windows: Sequence[torch.Tensor], call: Call) -> Any:
-            rows = torch.nn.utils.rnn.pad_sequence([window.T for window in windows], batch_first=True)
-            contexts = [call.context_frames(row) for row in range(len(windows))]
-            return crop(rows.transpose(1, 2).contiguous(), contexts, [window.shape[-1] for window in windows])
-
-        crop = bare.bind(mount)
-        return lambda: engine
-
-    return replace(subject, mount=mount, counts_replays=False)
+    return replace(subject, mount=bare.mount, counts_replays=False)
 
 
 def grid_sweep(subject: Subject, bare: BareCrop) -> Sweep[CropCase]:

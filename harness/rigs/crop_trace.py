@@ -50,6 +50,8 @@ class TracedCrop:
 
 
 def trace_sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
+    from hypothesis import strategies as st
+
     from ...sweeps.crop import crop_cases, geometries, graph_plans, pinned_cases
 
     traced = TracedCrop(subject)
@@ -60,9 +62,13 @@ def trace_sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
         control=partial(traced.control, graphs),
         axes=AXES,
         named=subject.named(subject.geometry, graphs),
-        pinned=partial(pinned_cases, subject.geometry, subject.domain, graphs),
+        pinned=lambda: (
+            case
+            for case in pinned_cases(subject.geometry, subject.domain, graphs)
+            if subject.other_geometries or case.geometry == subject.geometry
+        ),
         strategy=crop_cases(
-            geometry=geometries(subject.geometry),
+            geometry=geometries(subject.geometry) if subject.other_geometries else st.just(subject.geometry),
             max_frames=min(1100, capacity_frames(subject.geometry.hop_samples)),
             graphs=graph_plans() if graphs else None,
             domain=subject.domain,

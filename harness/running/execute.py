@@ -144,7 +144,7 @@ class _Attempt:
                 on_shrunk=lambda case: sorted(self._judge(case, counted=False)),
                 seed=int.from_bytes(hashlib.sha256(f"{seed} {task.title} {task.part}".encode()).digest()[:8]),
                 examples=task.examples,
-                shrink_budget=sweep.shrink_budget,
+                shrink_budget=max(sweep.shrink_budget, task.examples),
             )
 
     def _digest(self, sweep: Sweep[Any]) -> None:

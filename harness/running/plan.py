@@ -84,4 +84,5 @@ def plan(checks: Sequence[Check], options: Options) -> list[Task]:
 def digest_tasks(check: Check) -> list[Task]:
     """A check's digests come from its first method, whichever methods the run used."""
     method = check.methods[0]
-    return [Task(check=check, method=method.name, path=path, goal="digest") for path in method.paths]
+    dtype = DTYPES[0] if method.name == "bitwise" else None
+    return [Task(check=check, method=method.name, path=path, dtype=dtype, goal="digest") for path in method.paths]

@@ -1,6 +1,7 @@
 """One target, from its files to its results."""
 
 import hashlib
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -47,6 +48,13 @@ class Interrupted(KeyboardInterrupt):
 
 def builtin_checks(target: Target) -> list[Check]:
     return [check for check in CHECKS if target.engine in check.engines]
+
+
+def checks_of(target: Target) -> list[Check]:
+    if target.kind != "adapter":
+        return builtin_checks(target)
+    with tempfile.TemporaryDirectory() as scratch, Means(scratch=Path(scratch)).pool(target, Options(), 1) as pool:
+        return pool.ready().checks
 
 
 def _add_digests(pool: Pool, checks: Sequence[Check], results: Sequence[Result]) -> None:

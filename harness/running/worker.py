@@ -71,12 +71,18 @@ def main() -> None:
             native = True
         native = native or (options.imports == "auto" and runtime_fits(target))
         source = Source(target, native=native)
+        declared = {}
+        if target.kind == "adapter":
+            from ..loading.adapters import load_adapter
+
+            declared = load_adapter(Path(target.location))
     except BaseException as error:
         send(Refused(explain(error), try_isolated=native and options.imports == "auto"))
         return
     gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else None
-    send(Ready(describe_environment(gpu=gpu, imports=source.imports)))
-    executor = Executor(source, options, device, Path(hello.scratch), _builtin, send)
+    send(Ready(describe_environment(gpu=gpu, imports=source.imports), [c._declaration for c in declared.values()]))
+    builder = (lambda task: declared[task.check.id]._build) if declared else _builtin
+    executor = Executor(source, options, device, Path(hello.scratch), builder, send)
     while isinstance(task := receive(), Task):
         send(executor.run(task))
 

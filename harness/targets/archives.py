@@ -40,7 +40,7 @@ def cached(kind: str, name: str, fill: Callable[[Path], None]) -> Path:
 def _unpack(members: Iterable[_Member], into: Path, source: str) -> None:
     wanted = [member for member in members if member[0].partition("/")[0] in ENGINES.values()]
     if not wanted:
-        raise SeamproofError(f"{source} holds no {' or '.join(ENGINES.values())} package; is it the engine's?")
+        raise SeamproofError(f"{source} holds no vllm_omni package, nor another engine's; is it the engine's?")
     if sum(size for _, size, _ in wanted) > MAX_UNPACKED_BYTES:
         raise SeamproofError(f"{source} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
     for name, _, read in wanted:

@@ -38,8 +38,9 @@ def _package_in(root: Path, *, label: str, spec: str, kind: Kind, version: str |
                 sha256=content_hash(location),
                 version=version,
             )
-    packages = " or ".join(f"{package}/" for package in ENGINES.values())
-    raise SeamproofError(f"{root} holds no {packages}; pass the folder that holds the engine's package")
+    raise SeamproofError(
+        f"{root} holds no vllm_omni/, nor another engine; pass the folder that holds the engine's package"
+    )
 
 
 def _release(name: str, version: str) -> Target:

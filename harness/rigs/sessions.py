@@ -1,0 +1,86 @@
+"""The `trace` method for producers and streaming decoders that an adapter describes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+
+from ...fixtures.tracer import Tracer, Voices, read_spans
+from ...oracles.frames import Chunk
+from ...oracles.geometry import Geometry
+from ...oracles.mismatch import Mismatch
+from ...oracles.sessions import Chunking, SessionCase, Speaker, judge_audio, judge_chunks
+from ...sweeps.sessions import pinned_cases, session_cases
+from ..errors import SeamproofError
+from .blame import raised
+from .crop_trace import TRACER_SETUP
+from .sweep import Sweep
+from .tap import Decode
+
+Output = TypeVar("Output")
+Push = Callable[[str, torch.Tensor | None, bool], Iterable[Output]]
+"""A request's id, its next frame `[codebooks]` or None, and whether it has finished → what is now ready for it."""
+
+_Judge = Callable[[SessionCase, int, Sequence[Any]], Iterable[Mismatch | None]]
+
+
+def _sweep(
+    start: Callable[[Chunking], Push[Any]], judge_one: _Judge, known: Voices, min_left: int
+) -> Sweep[SessionCase]:
+    def judge(case: SessionCase, *, planted: bool = False) -> list[Mismatch]:
+        outputs: list[list[Any]] = [[] for _ in case.speakers]
+        voice = 0
+        try:
+            push = start(case.chunking)
+            for voice, frame, finished in case.steps():
+                # The planted fault of the control: one frame is given twice, in the place of the next.
+                codes = None if frame is None else known.codes[voice, :, frame - (planted and frame == 2)].clone()
+                outputs[voice] += push(f"request-{voice}", codes, finished)
+        except Exception as error:
+            return [raised(error, case.heading(voice))]
+        return [found for voice, own in enumerate(outputs) for found in judge_one(case, voice, own) if found]
+
+    return Sweep(
+        case_type=SessionCase,
+        judge=judge,
+        control=partial(judge, SessionCase(Chunking(2, min_left), (Speaker(6 + min_left),)), planted=True),
+        axes=("frames of the first request", "chunk, frames"),
+        pinned=partial(pinned_cases, min_left),
+        strategy=session_cases(min_left_frames=min_left),
+        setup={**TRACER_SETUP, "graphs": "none"},
+    )
+
+
+def producer_sweep(start: Callable[[Chunking], Push[Chunk]], known: Voices) -> Sweep[SessionCase]:
+    def frames(values: Iterable[Any]) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(torch.as_tensor(frame).reshape(-1).tolist()) for frame in values)
+
+    def frozen(chunking: Chunking) -> Push[Chunk]:
+        push = start(chunking)
+
+        def freeze(chunk: Chunk) -> Chunk:
+            if not isinstance(chunk, Chunk):
+                raise SeamproofError(f"a producer must return Chunk objects, not {type(chunk).__name__}")
+            return replace(chunk, left=frames(chunk.left), new=frames(chunk.new), right=frames(chunk.right))
+
+        return lambda *step: map(freeze, push(*step))
+
+    def judge_one(case: SessionCase, voice: int, chunks: Sequence[Chunk]) -> Iterable[Mismatch | None]:
+        spoken = [list(map(tuple, known.codes[v, :, : s.frames].T.tolist())) for v, s in enumerate(case.speakers)]
+        return judge_chunks(case, voice, chunks, spoken)
+
+    return _sweep(frozen, judge_one, known, 0)
+
+
+def streaming_sweep(
+    start: Callable[[Decode, Chunking], Push[torch.Tensor]], known: Voices, geometry: Geometry, sample_rate: int
+) -> Sweep[SessionCase]:
+    def judge_one(case: SessionCase, voice: int, audio: Sequence[Any]) -> Iterable[Mismatch | None]:
+        joined = torch.cat([torch.zeros(0), *(torch.as_tensor(piece).reshape(-1).float() for piece in audio)])
+        return [judge_audio(case, voice, read_spans(joined, voice), geometry, sample_rate)]
+
+    # With less context than the trim, no code could deliver every sample.
+    min_left = -(-geometry.trim_samples // geometry.hop_samples)
+    return _sweep(partial(start, Tracer(known, geometry, anchored=False)), judge_one, known, min_left)

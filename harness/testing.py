@@ -1,0 +1,128 @@
+"""The public interface for pytest: the checks as ordinary tests, and the parts to write tests of your own with.
+
+This is a plain module and not a plugin, so it does nothing to a test run that does not import it.
+"""
+
+import io
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import pytest
+from msgspec.structs import replace
+from rich.console import Console
+
+from ..oracles.bits import assert_bitwise_equal
+from ..oracles.crop_cases import Call, CropCase, Request
+from ..oracles.geometry import Geometry
+from ..oracles.tail_cases import Speech, Utterance, speak
+from ..reports.baseline import apply_baseline, read_baseline
+from ..reports.model import Options, Run
+from ..reports.store import RunFolder
+from ..reports.terminal import print_run
+from ..reports.verdicts import OK, outcome
+from ..sweeps.crop import crop_cases, geometries
+from ..sweeps.tail import utterances
+from .running.messages import Task
+from .running.plan import plan, validate
+from .running.run import Means, checks_of, run_target
+from .targets.resolve import resolve
+from .targets.target import Target
+
+__all__ = [
+    "Call",
+    "CheckTest",
+    "CropCase",
+    "Geometry",
+    "Request",
+    "Speech",
+    "Utterance",
+    "assert_bitwise_equal",
+    "checks",
+    "crop_cases",
+    "geometries",
+    "speak",
+    "utterances",
+]
+
+
+@dataclass(frozen=True, repr=False)
+class CheckTest:
+    """One check by one method. `str()` of it is a test id."""
+
+    _target: Target
+    _options: Options
+    _tasks: tuple[Task, ...]
+    _baseline: Path | None
+
+    def __repr__(self) -> str:
+        return f"{self._tasks[0].check.id}-{self._tasks[0].method}"
+
+    def _carry_out(self, out: Path) -> Run:
+        check, method = self._tasks[0].check.id, self._tasks[0].method
+        # Only what names this very test can turn its skip into an error.
+        named = {"checks": {check} & set(self._options.checks), "methods": {method} & set(self._options.methods)}
+        options = replace(self._options, checks=tuple(named["checks"]), methods=tuple(named["methods"]))
+        accepted = read_baseline(self._baseline) if self._baseline else []
+        with RunFolder(out) as folder:
+            run = run_target(self._target, options, Means(scratch=folder.scratch, jobs=1), lambda *_: list(self._tasks))
+            return folder.save(apply_baseline(run, accepted))
+
+    def run(self, out: str | Path | None = None) -> None:
+        """Run it in a worker process, and pass, fail, skip, or xfail if the baseline accepts every finding.
+
+        With `out`, the run folder is kept there and a failure says how to replay it.
+        """
+        __tracebackhide__ = True
+        with tempfile.TemporaryDirectory() as scratch:
+            run = self._carry_out(Path(out or scratch))
+        if all(result.verdict == "skip" for result in run.results):
+            pytest.skip(run.results[0].reason or "")
+        if outcome(run).status != OK:
+            if out is None:
+                for _, finding in run.findings():
+                    finding.folder = None
+            text = io.StringIO()
+            print_run(Console(file=text, markup=False, emoji=False, soft_wrap=True), run, Path(out) if out else None)
+            pytest.fail(text.getvalue(), pytrace=False)
+        if reasons := {finding.accepted or "" for _, finding in run.findings()}:
+            pytest.xfail("; ".join(sorted(reasons)))
+
+
+def checks(
+    target: str | Path,
+    *,
+    check: str | Sequence[str] = (),
+    method: str | Sequence[str] = (),
+    profile: Literal["quick", "ci", "release"] = "quick",
+    weights: str | Sequence[str] = (),
+    device: str | None = None,
+    dtype: str | Sequence[str] = (),
+    seed: int = 0,
+    examples: int | None = None,
+    baseline: str | Path | None = None,
+) -> list[CheckTest]:
+    """The tests that `seamproof check` would run with these options, in the same order in every process."""
+
+    def many(value: str | Sequence[str]) -> tuple[str, ...]:
+        return (value,) if isinstance(value, str) else tuple(value)
+
+    options = Options(
+        profile=profile,
+        seed=seed,
+        checks=many(check),
+        methods=many(method),
+        weights=many(weights),
+        device=device,
+        dtypes=many(dtype),
+        examples=examples,
+    )
+    validate(options)
+    resolved = resolve(str(target))
+    groups: dict[tuple[str, str], list[Task]] = {}
+    for task in plan(checks_of(resolved), options):
+        groups.setdefault((task.check.id, task.method), []).append(task)
+    accepted = Path(baseline).resolve() if baseline else None
+    return [CheckTest(resolved, options, tuple(tasks), accepted) for tasks in groups.values()]
