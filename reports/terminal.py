@@ -89,6 +89,13 @@ def _print_measurements(console: Console, run: Run) -> None:
             print_block(console, "MEASURED", f"{result.check}  {result.how}", map(words.figure, result.measurements))
 
 
+def _print_survivors(console: Console, run: Run) -> None:
+    for result in run.results:
+        for survivor in result.survivors:
+            title = f"{survivor.id}  {survivor.where}: {survivor.change}"
+            print_block(console, "EQUIVALENT", title, [*survivor.diff, survivor.reason])
+
+
 def _print_comparison(console: Console, run: Run, folder: PurePath | None) -> None:
     labels = [each.target.label for each in run.targets]
     rows = [[name.check, name.how, *map(words.cell, results)] for name, results in words.matrix(run.targets)]
@@ -109,6 +116,7 @@ def print_run(console: Console, run: Run, folder: PurePath | None = None) -> Non
         _print_comparison(console, run, folder)
     else:
         _print_results(console, run)
+        _print_survivors(console, run)
         _print_measurements(console, run)
         for result, finding in run.distinct_findings().values():
             _print_finding(console, run, result.check, finding, folder)

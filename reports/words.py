@@ -18,13 +18,14 @@ def plain(text: object) -> str:
 
 def extent(result: Result) -> str:
     """How much ran and failed, or why nothing did."""
-    cases = f"{result.cases:,} case{'' if result.cases == 1 else 's'}"
+    cases = f"{result.cases:,} {'mutant' if result.method == 'mutate' else 'case'}{'' if result.cases == 1 else 's'}"
     if result.verdict == "pass":
         return f"proved for {result.setup.get('domain')}" if result.method == "proof" else cases
     if result.verdict == "fail" and result.method == "proof":
         return "refuted, and confirmed by running the counterexample"
     if result.verdict == "fail":
-        return f"{result.failed:,} of {cases} failed" + (f"; then {result.reason}" if result.reason else "")
+        how = "survived with no reason" if result.method == "mutate" else "failed"
+        return f"{result.failed:,} of {cases} {how}" + (f"; then {result.reason}" if result.reason else "")
     return result.reason or ""
 
 

@@ -144,6 +144,31 @@ def report(
 
 
 @app.command()
+def mutate(
+    target: Annotated[str, Argument(help=o.TARGET_HELP)],
+    check: o.Checks = None,
+    method: o.Methods = None,
+    seed: o.Seed = None,
+    examples: o.Examples = None,
+    reasons: Annotated[
+        Path | None, Option("--reasons", metavar="FILE", help='Survivors that change nothing: ID = "reason".')
+    ] = None,
+    jobs: o.Jobs = None,
+    timeout: o.Timeout = None,
+    out: o.Out = None,
+    json: o.Json = False,
+) -> int:
+    """Plant faults in the target's code, and count those that the gate catches."""
+    from ...reports.model import Options
+    from .mutating import run_mutate
+
+    options = Options(
+        checks=tuple(check or ()), methods=tuple(method or ()), seed=seed or 0, examples=examples, device="cpu"
+    )
+    return run_mutate(target, options, reasons=reasons, jobs=jobs, timeout=timeout, out=out, as_json=json)
+
+
+@app.command()
 def baseline(
     run_dir: Annotated[Path, Argument(help="The run whose findings to accept.")],
     reason: Annotated[str, Option("--reason", metavar="TEXT", help="Why they are accepted.")],

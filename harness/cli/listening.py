@@ -51,10 +51,9 @@ def _given(**values: int | None) -> dict[str, int]:
 
 def _empty_run(label: str, kind: str) -> "Run":
     import shlex
-    from datetime import UTC, datetime
 
     from ...reports.model import Run, Target
-    from ..running.environment import describe_environment
+    from ..running.environment import describe_environment, timestamp
     from .output import storable_argument
 
     def stored(argument: str) -> str:
@@ -66,7 +65,7 @@ def _empty_run(label: str, kind: str) -> "Run":
         environment=describe_environment(),
         results=[],
         command=shlex.join(["seamproof", *map(stored, sys.argv[1:])]),
-        started=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        started=timestamp(),
     )
 
 

@@ -5,7 +5,7 @@ import secrets
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -46,8 +46,8 @@ def say(text: str) -> None:
 class ProgressBar:
     """A bar on a terminal. Elsewhere, a line for each finished part, which is what a CI log wants."""
 
-    def __init__(self, bar: Progress) -> None:
-        self._bar = bar
+    def __init__(self, bar: Progress, *, every_part: bool) -> None:
+        self._bar, self._every_part = bar, every_part
         self._live = bar.console.is_terminal
         self._task = bar.add_task("starting", total=None)
         self._done = self._total = 0
@@ -68,20 +68,25 @@ class ProgressBar:
     def advance(self, task: Task, result: Result) -> None:
         self._done += 1
         self._bar.update(self._task, advance=1, description=f"{self._label}  {plain(task.title)}")
-        if not self._live:
+        if self._every_part and not self._live:
             say(f"[{self._done}/{self._total}] {task.title}: {result.verdict}")
 
 
 @contextmanager
-def showing_progress() -> Iterator[ProgressBar]:
+def showing_progress(*, every_part: bool = True) -> Iterator[ProgressBar]:
     console = make_console(stderr=True)
     columns = (TimeElapsedColumn(), BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        yield ProgressBar(bar)
+        yield ProgressBar(bar, every_part=every_part)
 
 
 def run_folder(out: Path | None, name: str) -> RunFolder:
     slug = re.sub(r"[^\w.]+", "-", name, flags=re.ASCII).strip("-")[:40]
+    if out is None:
+        # The folder ignores itself, so that checking a work tree leaves it clean.
+        with suppress(OSError):
+            _RUNS.mkdir(exist_ok=True)
+            (_RUNS / ".gitignore").write_text("*\n")
     return RunFolder(out or _RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(2)}")
 
 

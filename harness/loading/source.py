@@ -16,17 +16,9 @@ from ...fixtures.faults import FAULTS
 from ..errors import SeamproofError, Unsupported, describe
 from ..targets.target import Target
 from .isolated import Finder
+from .layout import REFERENCE_MODULES, module_file, own_name
 
 _REFERENCE_PACKAGE = "seamproof_reference"
-
-# Which of the reference's files plays each of vllm-omni's modules.
-_REFERENCE_MODULES = {
-    "model_executor.models.qwen3_omni.qwen3_omni": "packer",
-    "model_executor.models.qwen3_omni.qwen3_omni_code2wav": "code2wav",
-    "model_executor.models.qwen3_tts.cuda_graph_decoder_wrapper": "graph_wrapper",
-    "model_executor.models.higgs_audio_v3.higgs_audio_v3_code2wav": "higgs_code2wav",
-    "model_executor.stage_input_processors.higgs_audio_v3": "higgs_producer",
-}
 
 
 def runtime_fits(target: Target) -> bool:
@@ -73,15 +65,12 @@ class Source:
             remedy = "try --imports isolated" if self.target.engine == "vllm-omni" else "install what it asks for"
             raise SeamproofError(f"native import failed: {describe(error)}; {remedy}") from None
 
-    def _inner(self, name: str) -> str:
-        return _REFERENCE_MODULES.get(name, name) if self.is_reference else name
-
     def file(self, name: str) -> Path:
-        return self.folder.joinpath(*self._inner(name).split(".")).with_suffix(".py")
+        return module_file(self.target, name)
 
     def has(self, name: str) -> bool:
         """Whether the target has this module or package."""
-        if self.is_reference and any(known.startswith(f"{name}.") for known in _REFERENCE_MODULES):
+        if self.is_reference and any(known.startswith(f"{name}.") for known in REFERENCE_MODULES):
             return True
         return self.file(name).is_file() or any(self.file(name).with_suffix("").glob("*.py"))
 
@@ -95,7 +84,7 @@ class Source:
         if not self.has(name):
             raise SeamproofError(f"the target has no {file}; restore it, or update seamproof if it has moved")
         try:
-            return importlib.import_module(f"{self.package}.{self._inner(name)}")
+            return importlib.import_module(f"{self.package}.{own_name(self.target, name)}")
         except Exception as error:
             raise SeamproofError(f"{file} does not load: {describe(error)}; fix that and run again") from None
 

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 
 from ...fixtures.named import tail_endings
+from ...oracles.frames import Frame
 from ...oracles.mismatch import Mismatch
 from ...oracles.tail import Step, chunks_of, heading, judge_tail
 from ...oracles.tail_cases import Streaming, TailCase, Utterance
@@ -81,6 +82,26 @@ def judge(
     return found
 
 
+def _delivered(producer: Producer, case: TailCase) -> list[Frame] | None:
+    """The first request's frames, as a test that knows no more than to join the chunks would see them."""
+    try:
+        return [frame for chunk in chunks_of(producer.deliver(case).steps[0]) for frame in chunk.new]
+    except Exception:
+        return None
+
+
+def _rivals(producer: Producer) -> dict[str, Callable[[TailCase], bool]]:
+    def on_length(case: TailCase) -> bool:
+        frames = _delivered(producer, case)
+        return frames is None or len(frames) != len(case.speeches[0].real)
+
+    def against_singleton(case: TailCase) -> bool:
+        frames = _delivered(producer, replace(case, utterances=(*case.utterances, Utterance(9))))
+        return frames is None or frames != _delivered(producer, case)
+
+    return {"length": on_length, "singleton": against_singleton}
+
+
 def tail(job: Job) -> Sweep[TailCase]:
     producer = Producer(job.source)
     entries = producer.entries
@@ -106,7 +127,7 @@ def tail(job: Job) -> Sweep[TailCase]:
 
     cases = partial(tail_cases, entries=entries, max_rows_per_step=producer.max_rows_per_step)
     if job.method == "trace":
-        return replace(sweep, pinned=partial(pinned_cases, entries), strategy=cases())
+        return replace(sweep, pinned=partial(pinned_cases, entries), strategy=cases(), rivals=_rivals(producer))
 
     from .higgs_audio_v3_codec import Listener
 

@@ -26,7 +26,14 @@ WRAPPER = "model_executor.models.qwen3_tts.cuda_graph_decoder_wrapper"
 CODEBOOKS, CODEBOOK_SIZE, SAMPLE_RATE = 16, 2048, 24_000
 GEOMETRY = Geometry(hop_samples=1920, trim_samples=555)
 
-_TINY = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_key_value_heads": 1, "num_hidden_layers": 1, "decoder_dim": 4}  # fmt: skip
+_TINY = {
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_attention_heads": 1,
+    "num_key_value_heads": 1,
+    "num_hidden_layers": 1,
+    "decoder_dim": 4,
+}
 
 
 def vllm_config(config: object, *, streaming: bool = True) -> Given:

@@ -131,6 +131,7 @@ class Driver:
         *,
         plant: Callable[[Any], Any] | None = None,
         first_voice: int = 0,
+        count_replays: bool = True,
     ) -> list[Mismatch]:
         plan = self.plan(case)
         tap, new_engine = self.mounted(case.geometry, plan)
@@ -146,7 +147,7 @@ class Driver:
                 except Exception as error:
                     found.append(raised(error, (heading(case, index, 0), setting(case))))
                     break
-                if plan and self._subject.counts_replays:
+                if plan and count_replays and self._subject.counts_replays:
                     self._count_replays(tap, plan, call)
                 found += _overwritten(held)
                 if malformed := _malformed(case, index, outputs):

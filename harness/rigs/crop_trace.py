@@ -11,6 +11,7 @@ from ...oracles.mismatch import Mismatch
 from ...reports.model import Scalar
 from ..errors import SeamproofError
 from .crop import AXES, Answer, Driver, Subject, drop_first_sample
+from .rivals import fails_against_singleton, fails_on_length
 from .sweep import Job, Sweep
 
 TRACER_SETUP: dict[str, Scalar] = {"weights": "none (tracer)", "device": "cpu", "dtype": "float32"}
@@ -74,6 +75,10 @@ def trace_sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
             domain=subject.domain,
         ),
         shipped=subject.shipped,
+        rivals={
+            "length": partial(fails_on_length, traced.driver),
+            "singleton": partial(fails_against_singleton, traced.driver),
+        },
         setup={**TRACER_SETUP, "graphs": "emulated" if graphs else "none"},
         counters=traced.driver.counters,
     )

@@ -61,7 +61,8 @@ class Sweep(Generic[Case]):
     `control` runs the same set-up with a planted fault; unless it returns a mismatch, a pass does not count.
     `named` and `pinned` cases run first, then the cases of `strategy`. An exhaustive method gives `exhaust` instead,
     which runs part i of n; its `named` cases only lend their names. `shipped` says whether the engine's shipped
-    configuration produces a case. `setup` and `counters` are read when the sweep has ended.
+    configuration produces a case. `rivals` are simpler checks, for `mutate` to compare with. `setup` and `counters`
+    are read when the sweep has ended.
     """
 
     case_type: type[Case]
@@ -75,5 +76,6 @@ class Sweep(Generic[Case]):
     exhaust: Callable[[int, int, Recorder[Case]], None] | None = None
     shipped: Callable[[Case], bool] | None = None
     measure: Callable[[], Iterable[Measurement]] = tuple
+    rivals: Mapping[str, Callable[[Case], bool]] = field(default_factory=dict)
     setup: dict[str, Scalar] = field(default_factory=dict)
     counters: Counter[str] = field(default_factory=Counter)

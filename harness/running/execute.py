@@ -15,6 +15,7 @@ from ..devices import repeatable
 from ..errors import SeamproofError, Unsupported, describe, scrub
 from ..loading import standins
 from ..loading.source import Source
+from ..mutation.planting import planted, watching
 from ..rigs.blame import out_of_memory
 from ..rigs.sweep import Job, Sweep
 from ..weights.choice import weights_for
@@ -64,14 +65,24 @@ class Executor:
         standins.forget_uses()
         attempt = _Attempt(task, job, self._send)
         problem: BaseException | None = None
+        lines: dict[str, set[int]] = {}
         try:
-            with repeatable(job.device) as attempt.flags:
+            with (
+                repeatable(job.device) as attempt.flags,
+                planted(self._source, task.mutant),
+                watching(self._source, task.watch) as lines,
+            ):
                 attempt.run(self._builder(task)(job), self._options.seed)
         except BaseException as error:
             problem = error
         try:
             standins.raise_if_used()
-            return Done(attempt.result(problem, self._scratch), attempt.digests)
+            return Done(
+                attempt.result(problem, None if task.first_failure else self._scratch),
+                attempt.digests,
+                lines,
+                attempt.rivals,
+            )
         except standins.StandInUsed as error:
             # Whatever was found may have come from the stand-in, so none of it stands.
             return Done(task.result("error", reason=explain(error)))
@@ -91,6 +102,7 @@ class _Attempt:
         self._counters: dict[str, int] | None = None
         self.flags: dict[str, Scalar] = {}
         self.digests: dict[str, str] = {}
+        self.rivals: list[str] = []
 
     def _on_case(self, new_way: bool) -> None:
         if new_way:
@@ -113,6 +125,10 @@ class _Attempt:
             raise Unsupported("")
         if task.goal == "digest":
             self._digest(sweep)
+            return
+        if task.goal == "rivals":
+            fixed = [*sweep.named.values(), *sweep.pinned()]
+            self.rivals = [name for name, fails in sweep.rivals.items() if any(map(fails, fixed))]
             return
         with suppress(FirstFailure):
             if task.goal == "replay":

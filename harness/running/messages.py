@@ -17,30 +17,47 @@ class Hello(msgspec.Struct, tag=True):
     scratch: str
 
 
+class Mutant(msgspec.Struct):
+    """`code` takes the place of `function` in `module`."""
+
+    id: str
+    module: str
+    function: str
+    code: str
+
+
 class Task(msgspec.Struct, tag=True, kw_only=True):
     """One part of one sweep.
 
-    The goal "replay" judges `case` alone, "digest" hashes the wrong outputs on the pinned cases, and "probe" only
-    sees whether the sweep can be set up. With `first_failure`, a sweep stops at its first failing case.
+    The goal "replay" judges `case` alone, "digest" hashes the wrong outputs on the pinned cases, "rivals" runs the
+    simpler checks on the fixed cases, and "probe" only sees whether the sweep can be set up. With `first_failure`, a
+    sweep stops at its first failing case. `watch` asks which lines of some modules run under some entry points.
     """
 
     check: Check
     method: str
     path: str | None = None
     dtype: str | None = None
-    goal: Literal["sweep", "replay", "digest", "probe"] = "sweep"
+    goal: Literal["sweep", "replay", "digest", "rivals", "probe"] = "sweep"
     part: int = 0
     parts: int = 1
     examples: int = 0
     case: dict[str, Any] | None = None
     first_failure: bool = False
+    watch: dict[str, list[str]] = {}
+    mutant: Mutant | None = None
 
     @property
     def title(self) -> str:
         return " ".join(filter(None, [self.check.id, self.method, self.path, self.dtype]))
 
     def result(self, verdict: Literal["pass", "fail", "skip", "error"], **fields: Any) -> Result:
-        where = {"path": self.path, "dtype": self.dtype, "parts": [self.part], "total_parts": self.parts}
+        where: dict[str, Any] = {
+            "path": self.path,
+            "dtype": self.dtype,
+            "parts": [self.part],
+            "total_parts": self.parts,
+        }
         return Result(check=self.check.id, method=self.method, verdict=verdict, **where, **fields)
 
 
@@ -71,6 +88,8 @@ class Partial(msgspec.Struct, tag=True):
 class Done(msgspec.Struct, tag=True):
     result: Result
     digests: dict[str, str] = {}
+    lines: dict[str, set[int]] = {}
+    rivals: list[str] = []
 
 
 ToWorker = Hello | Task

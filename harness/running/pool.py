@@ -40,7 +40,7 @@ class Pool:
     def __init__(self, hello: Hello, *, jobs: int, timeout_seconds: float) -> None:
         self._new_worker: Callable[[], Worker] = lambda: Worker(hello, timeout_seconds)
         self._workers: list[Worker | None] = [self._new_worker() for _ in range(jobs)]
-        self._lost: dict[str, str] = {}
+        self._lost: dict[object, str] = {}
         self.interrupted = False
 
     def __enter__(self) -> "Pool":
@@ -64,7 +64,8 @@ class Pool:
                 progress.note(message.note)
 
         # The rest of a check that hung would hang too, and each part would wait out the limit.
-        reason = INTERRUPTED if self.interrupted else self._lost.get(task.check.id)
+        code = (task.check.id, task.mutant and task.mutant.id)
+        reason = INTERRUPTED if self.interrupted else self._lost.get(code)
         if reason is None:
             worker = self._workers[slot] = self._workers[slot] or self._new_worker()
             try:
@@ -74,7 +75,7 @@ class Pool:
             except SeamproofError as error:
                 reason = INTERRUPTED if self.interrupted else str(error)
                 if isinstance(error, WorkerLost):
-                    self._lost[task.check.id] = reason
+                    self._lost[code] = reason
                 self._workers[slot] = None
                 worker.close()
         return Done(replace(so_far[0], reason=reason) if so_far else task.result("error", reason=reason))

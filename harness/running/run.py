@@ -4,7 +4,6 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from ...reports.verdicts import demand_named
 from ..catalog import CHECKS
 from ..checks import Check
 from ..targets.target import Target
-from .environment import usable_cores
+from .environment import timestamp, usable_cores
 from .messages import Hello, Task
 from .plan import digest_tasks, plan, validate
 from .pool import INTERRUPTED, Pool, Progress, Quiet
@@ -79,7 +78,7 @@ def run_target(
     digests: bool = True,
 ) -> Run:
     validate(options)
-    started = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    started = timestamp()
 
     def share(checks: Sequence[Check]) -> list[Task]:
         index, count = means.shard or (1, 1)
