@@ -116,7 +116,8 @@ class FedRig:
                 Piece(f"request-{turn.lane}", feed, self._codes(voices[turn.request], feed.frames))
                 for turn, feed in zip(turns, feeds, strict=True)
             ]
-            regular = any(case.cadence.kept_by(replace(feed, aborted=True)) for feed in feeds)
+            # One irregular chunk may take its whole batch off the graphs.
+            regular = all(case.cadence.kept_by(replace(feed, aborted=True)) for feed in feeds)
             fits = regular and len(turns) in self._stage.graph_batches
             lines = _heading(case, *turns[0][:2])
             try:
