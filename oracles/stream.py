@@ -132,6 +132,6 @@ def judge_audio(spans: Sequence[Span], owed: Interval, sample_rate: int, lines: 
 
 
 def inherited(mismatch: Mismatch) -> Mismatch:
-    """A fault that goes away under a fresh id comes from what an earlier request or segment left behind."""
+    """A fault that a fresh id removes or changes comes from what an earlier request or segment left behind."""
     kinds = in_order(["state-left", *(kind for kind in mismatch.kinds if kind in ("lost", "raised"))])
     return replace(mismatch, kinds=kinds, summary=f"{mismatch.summary}, because of state left under the same id")

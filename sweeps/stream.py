@@ -109,8 +109,8 @@ def pinned_cases(domain: Domain) -> Iterator[StreamCase]:
         for max_running in (None, 3):
             yield StreamCase((talk, replace(short, start_step=3), short), first, max_running=max_running)
         yield StreamCase((replace(talk, abort_after_steps=31),), first)
-        for steps in (3, 31):
-            yield StreamCase((replace(talk, abort_after_steps=steps), replace(talk, reuses_id=True)), first)
+        for steps, heir in ((3, talk), (31, talk), (31, short)):
+            yield StreamCase((replace(talk, abort_after_steps=steps), replace(heir, reuses_id=True)), first)
         yield StreamCase((short, replace(short, reuses_id=True)), first, lag_steps=2)
         if domain.pauses:
             yield StreamCase((replace(talk, pauses=(0, 4, 4, 25)), short), first, max_running=2)

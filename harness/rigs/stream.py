@@ -161,8 +161,10 @@ class StreamRig:
             return place[1] > 0 or (place[1] == 0 and requests[place[0]].reuses_id)
 
         if any(has_past(place) for place, _ in found):
-            fresh = {(place, m.kinds) for place, m in self._run(case, scripts, self.player, fresh_ids=True)}
-            found = [(at, inherited(m) if has_past(at) and (at, m.kinds) not in fresh else m) for at, m in found]
+            fresh = [(at, m.kinds, m.observed) for at, m in self._run(case, scripts, self.player, fresh_ids=True)]
+            found = [
+                (at, inherited(m) if has_past(at) and (at, m.kinds, m.observed) not in fresh else m) for at, m in found
+            ]
         return [replace(mismatch, observed=(place, mismatch.observed)) for place, mismatch in found]
 
     def control(self) -> list[Mismatch]:

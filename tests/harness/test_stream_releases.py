@@ -1,0 +1,138 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from seamproof.fixtures.named_streams import REGRESSIONS
+from seamproof.harness.catalog.streams import CHECKS
+from seamproof.harness.models.streams.checks import PRODUCERS
+from support import kinds, seamproof
+
+LOST, REPEATED, LEFT, INHERITED = ("lost",), ("repeated",), ("state-left",), ("lost", "state-left")
+
+FAULTS_IN_0_30 = {
+    "fish-speech": {LOST},
+    "higgs-audio-v2": {LOST, ("wrong-value",)},
+    "higgs-audio-v3": {LOST, ("invalid-frame",), ("wrong-context",), LEFT, INHERITED},
+    "mimo-audio": {REPEATED, ("padding",)},
+    "moss-tts": {LEFT},
+    "qwen3-omni": {LEFT, INHERITED, ("state-left", "raised")},
+    "voxtral-tts": {LOST},
+}
+
+# One process holds one target. This one runs each control, and the cases that were written for no model.
+WITHOUT_NAMED_CASES = """
+import json, sys
+from seamproof.harness.loading.source import Source
+from seamproof.harness.models.streams.checks import PRODUCERS
+from seamproof.harness.rigs.stream import StreamRig
+from seamproof.harness.targets.resolve import resolve
+from seamproof.sweeps.stream import pinned_cases
+
+source, report = Source(resolve("vllm-omni==" + sys.argv[1]), native=False), {}
+for (model, path), producer in PRODUCERS.items():
+    if model in sys.argv[2:]:
+        rig = StreamRig(producer, source)
+        cases = [case for case in pinned_cases(rig.domain) if case.as_deployed and not case.lag_steps]
+        found = {mismatch.kinds for case in cases for mismatch in rig.judge(case)}
+        report[model] = {"found": sorted(found), "control": [mismatch.summary for mismatch in rig.control()]}
+print(json.dumps(report))
+"""
+
+
+def check(version, *models, cwd, examples=0):
+    chosen = [word for model in models for word in ("-c", f"{model}/stream")]
+    return seamproof("check", f"vllm-omni=={version}", *chosen, "--examples", examples, "--jobs", 1, "--json", cwd=cwd)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("streams")
+
+
+@pytest.fixture(scope="module")
+def latest(folder):
+    return check("0.30.0", "*", cwd=folder, examples=8)
+
+
+def test_the_catalog_and_the_declarations_agree():
+    listed = {(each.model, path) for each in CHECKS for path in each.methods[0].paths}
+    assert listed == {*PRODUCERS, ("unchecked", None)}
+    assert len(PRODUCERS) == 19
+    assert set(REGRESSIONS) <= {model for model, _ in PRODUCERS}
+
+
+def test_0_30_shows_its_faults_and_no_others(latest):
+    failed = {r["check"].partition("/")[0]: kinds(r) for r in latest.results(verdict="fail")}
+    assert failed == FAULTS_IN_0_30
+    assert len(latest.results(verdict="pass")) == len(PRODUCERS) - len(FAULTS_IN_0_30)
+    assert latest.status == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "of_kinds", "got", "shipped"),
+    [
+        ("fish-speech", LOST, "5 frames: 0–3, 29", True),
+        ("mimo-audio", REPEATED, "60 frames: 0–29, 0–29", True),
+        ("higgs-audio-v3", INHERITED, "39 frames: 1–39", False),
+    ],
+)
+def test_a_finding_says_which_frames_arrived(latest, model, of_kinds, got, shipped):
+    (finding,) = (f for f in latest.result(check=f"{model}/stream")["findings"] if tuple(f["kinds"]) == of_kinds)
+    assert f"got       {got}" in finding["named"]["detail"]
+    assert finding["shipped"] is shipped
+
+
+def test_producers_without_a_declaration_are_named(latest):
+    result = latest.result(check="unchecked/stream")
+    assert result["verdict"] == "skip"
+    assert "minimax_music3.ar2acoustic_async_chunk" in result["reason"]
+    assert "fish_speech" not in result["reason"]
+
+
+def test_a_saved_finding_replays(latest, folder):
+    (finding,) = latest.result(check="moss-tts/stream", verdict="fail")["findings"]
+    (case_file,) = folder.rglob(f"findings/{finding['id']}/case.json")
+    replayed = seamproof("replay", case_file, cwd=folder)
+    assert replayed.status == 1
+    assert "_moss_tts_state" in replayed.out
+
+
+def test_a_release_that_fixed_a_fault_no_longer_shows_it(latest, tmp_path):
+    old, newer = check("0.24.0", "qwen3-omni", cwd=tmp_path), check("0.26.0", "qwen3-omni", "fish-speech", cwd=tmp_path)
+    omni, fish = {"check": "qwen3-omni/stream"}, {"check": "fish-speech/stream"}
+    assert [run.result(**omni)["named"]["finish-after-the-last-row"] for run in (old, newer)] == [False, True]
+    assert [LOST in kinds(run.result(**omni)) for run in (old, newer)] == [True, False]
+    assert [run.result(**omni)["named"]["short-beside-long"] for run in (newer, latest)] == [False, True]
+    assert [run.result(**fish)["named"]["sender-behind-at-the-finish"] for run in (newer, latest)] == [False, True]
+
+
+def test_a_release_without_the_producer_is_a_skip(tmp_path):
+    results = check("0.22.0", "m[io]*", "voxtral-tts", cwd=tmp_path).results()
+    verdicts = {(r["check"].partition("/")[0], r.get("path")): r["verdict"] for r in results}
+    skipped = {key for key, verdict in verdicts.items() if verdict == "skip"}
+    assert skipped == {("ming-tts", None), ("minicpmo-4-5", None), ("moss-tts", "raw")}
+    assert set(verdicts.values()) == {"skip", "fail"}
+
+
+def test_the_reference_has_no_streams(run):
+    finished = run("check", "reference", "-c", "qwen3-omni/stream", "--json")
+    assert finished.status == 2
+    assert "no transfer adapter" in finished.result()["reason"]
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        ("0.24.0", {"qwen3-omni": LOST}),
+        ("0.30.0", {"fish-speech": LOST, "mimo-audio": REPEATED, "higgs-audio-v3": INHERITED}),
+    ],
+)
+def test_general_cases_find_the_known_faults_and_the_planted_ones(version, expected):
+    command = [sys.executable, "-c", WITHOUT_NAMED_CASES, version, *expected]
+    report = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    for model, of_kinds in expected.items():
+        assert list(of_kinds) in report[model]["found"]
+        in_audio = {summary.startswith("right frames, wrong audio") for summary in report[model]["control"]}
+        assert in_audio == ({False, True} if PRODUCERS[model, None].player else {False})
