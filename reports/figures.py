@@ -14,6 +14,8 @@ from .model import SweepMap, Timeline
 WIDTH = 1000
 _ZOOM_SAMPLES = 160
 
+_ROLES = {"frames": "real"}
+
 Samples = NDArray[np.float64]
 
 
@@ -35,7 +37,9 @@ def _lanes(timeline: Timeline, start: int, stop: int) -> list[Lane]:
             (role, round((a - start) * scale, 1), round(max(2, (b - a) * scale), 1)) for role, a, b in edges if a < b
         ]
         if name == "window":
-            text = ", ".join(f"{(band.stop - band.start) // timeline.per_frame:,} {band.role}" for band in bands)
+            text = ", ".join(
+                f"{(b.stop - b.start) // timeline.per_frame:,} {_ROLES.get(b.role, b.role)}" for b in bands
+            )
         else:
             text = " + ".join(f"[{band.start}:{band.stop}]" for band in bands) or "nothing"
         lanes.append(Lane(name, text, list(boxes)))

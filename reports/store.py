@@ -1,5 +1,6 @@
 """Run folders. Everything is written beside its destination first, so a failed write damages no earlier run."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -8,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
 from msgspec.structs import replace
 
 from .files import read_json, sha256_of, to_json
@@ -27,6 +27,18 @@ def _writing(folder: Path) -> Iterator[None]:
     except OSError as error:
         cause = error.strerror or error
         raise ReportError(f"cannot write to {folder}: {cause}; free some space or choose another --out") from None
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems cannot lock a folder. Two runs that end at the same instant then race.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _verify(folder: Path, files: Mapping[str, str]) -> None:
@@ -88,17 +100,20 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         with _writing(path):
-            if (taken := [name for name in _OWNED if (path / name).exists()]) and not self._holds_a_run():
-                raise ReportError(f"{path} holds a {taken[0]} that is not part of a run; choose another --out")
             self._is_new = not path.exists()
             path.mkdir(parents=True, exist_ok=True)
+            with _alone_in(path):
+                if (taken := [name for name in _OWNED if (path / name).exists()]) and not self._holds_a_run():
+                    raise ReportError(
+                        f"{path} has a {taken[-1]} that is not part of a readable run; choose another --out"
+                    )
             self.scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=path)).resolve()
 
     def _holds_a_run(self) -> bool:
         try:
             read_json(self.path / RESULT, Run, "a result")
         except ReportError:
-            return any(self.path.glob(".writing-*/old"))
+            return False
         return True
 
     def __enter__(self) -> "RunFolder":
@@ -142,7 +157,7 @@ class RunFolder:
             for name, text in pages.items():
                 (draft / name).write_bytes(text.encode())
             # Only renames are left, and they need no space.
-            with FileLock(self.path / ".lock"):
+            with _alone_in(self.path):
                 old.mkdir()
                 for name in reversed(_OWNED):
                     if os.path.lexists(self.path / name):

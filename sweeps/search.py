@@ -1,6 +1,6 @@
 """Running a strategy to the end, then shrinking each way of failing on its own."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -98,6 +98,22 @@ def search(
     _explore(strategy, generate, seed=seed, examples=attempts, shrink=False)
     for way in dict.fromkeys(way for ways in list(outcomes.values()) for way in ways):
         shrink(way)
+
+
+def descend(
+    case: Case, simpler: Callable[[Case], Iterable[Case]], fails: Callable[[Case], bool], *, budget: int
+) -> Case:
+    """Step to the first simpler case that still fails, until none does or `budget` cases have been tried."""
+    tried = {case}
+    while True:
+        for candidate in simpler(case):
+            if candidate not in tried and len(tried) <= budget:
+                tried.add(candidate)
+                if fails(candidate):
+                    case = candidate
+                    break
+        else:
+            return case
 
 
 def ignore_source_constants() -> None:

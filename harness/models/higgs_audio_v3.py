@@ -11,6 +11,7 @@ from ...oracles.mismatch import Mismatch
 from ...oracles.tail import Step, chunks_of, heading, judge_tail
 from ...oracles.tail_cases import Streaming, TailCase, Utterance
 from ...sweeps.grids import ending, tail_grid
+from ...sweeps.simplify import simpler_tails
 from ..loading.source import Source
 from ..rigs.blame import raised
 from ..rigs.crop_trace import TRACER_SETUP
@@ -112,6 +113,7 @@ def tail(job: Job) -> Sweep[TailCase]:
         control=partial(judge, producer, control_case, plant=_swap_first_frames),
         axes=AXES,
         named=tail_endings(entries, 144, Streaming(initial_frames=1)),
+        simpler=simpler_tails,
         shipped=_shipped(job.source),
         setup={**TRACER_SETUP, "graphs": "none", "entry_points": ", ".join(entries)},
     )
@@ -140,7 +142,7 @@ def tail(job: Job) -> Sweep[TailCase]:
         control=partial(judge, producer, control_case, inspect=partial(listener.inspect, planted=True)),
         named=named,
         strategy=cases(max_frames=min(frames, 40), max_requests=1),
-        shrink_budget=6 if job.profile == "quick" else 30,
+        shrink_budget=2 if job.profile == "quick" else 10,
         measure=lambda: listener.measurements(next(iter(named.values()))),
         setup={**sweep.setup, **listener.setup},
         counters=listener.counters,

@@ -92,6 +92,20 @@ class Campaign:
         self._progress.start(label, len(tasks))
         return self._pool.run(tasks, self._progress)
 
+    def _try(self, task: Task, subjects: Sequence[_Subject]) -> None:
+        """Run one sweep of the gate on the mutants that are still alive, and the simpler checks on its fixed cases."""
+        alive = [subject for subject in subjects if subject.caught_as is None]
+        answers = self._run(f"{len(alive)} mutants: {task.title}", [replace(task, mutant=s.mutant) for s in alive])
+        for subject, answer in zip(alive, answers, strict=True):
+            if answer.result.verdict in ("fail", "error"):
+                subject.caught_as = answer.result.verdict
+        if task.method == "trace" and task.part == 0:
+            # Where the gate finds nothing wrong with the outputs, neither can a weaker check.
+            caught = [subject for subject in subjects if subject.caught_as and len(subject.rivals) < 2]
+            tasks = [replace(task, goal="rivals", mutant=subject.mutant) for subject in caught]
+            for subject, answer in zip(caught, self._run(f"simpler checks: {task.title}", tasks), strict=True):
+                subject.rivals.update(answer.rivals)
+
     def region(self, region: Region) -> Result:
         name = region.checks[0]
         checks = [check for check in builtin_checks(self._target) if check.id in region.checks]
@@ -109,24 +123,13 @@ class Campaign:
                 why = "the check already fails here, so a mutant's failure would show nothing"
             broken = "error" in verdicts and "fail" not in verdicts
             return Result(check=name, method="mutate", verdict="error" if broken else "skip", reason=why)
-        gate = [
-            replace(t, watch={})
-            for t, answer in zip(watched, unchanged, strict=True)
-            if answer.result.verdict == "pass"
-        ]
         covered = {m: {line for answer in unchanged for line in answer.lines.get(m, ())} for m in region.entry_points}
         not_run: list[str] = []
         subjects = list(_subjects(self._target, covered, not_run))
-        for task in gate:
-            alive = [subject for subject in subjects if subject.caught_as is None]
-            answers = self._run(f"{len(alive)} mutants: {task.title}", [replace(task, mutant=s.mutant) for s in alive])
-            for subject, answer in zip(alive, answers, strict=True):
-                if answer.result.verdict in ("fail", "error"):
-                    subject.caught_as = answer.result.verdict
-        for task in (task for task in gate if task.method == "trace" and task.part == 0):
-            tasks = [replace(task, goal="rivals", mutant=subject.mutant) for subject in subjects]
-            for subject, answer in zip(subjects, self._run(f"simpler checks: {task.title}", tasks), strict=True):
-                subject.rivals.update(answer.rivals)
+        for task, answer in zip(watched, unchanged, strict=True):
+            if answer.result.verdict == "pass":
+                reached = [each for each in subjects if not task.watch or answer.lines[each.mutant.module]]
+                self._try(replace(task, watch={}), reached)
         if self._pool.interrupted or not subjects:
             reason = INTERRUPTED if self._pool.interrupted else "none of the code ran, so there was nothing to mutate"
             return Result(check=name, method="mutate", verdict="error", reason=reason)

@@ -14,6 +14,7 @@ from ...oracles.geometry import Geometry, Interval
 from ...oracles.mismatch import Audio, Kind, Mismatch
 from ...reports.model import Measurement
 from ...sweeps.crop import crop_cases
+from ...sweeps.simplify import simpler_crops
 from ..errors import SeamproofError
 from ..weights.decoder import Decoder
 from .crop import AXES, Answer, Driver, Subject, drop_first_sample
@@ -238,7 +239,8 @@ def bitwise_sweep(subject: Subject, decoder: Decoder, job: Job) -> Sweep[CropCas
             graphs=st.just(graphs) if graphs else None,
             domain=subject.domain,
         ),
-        shrink_budget=15 if quick else 60,
+        shrink_budget=10 if quick else 30,
+        simpler=simpler_crops,
         shipped=subject.shipped,
         measure=tuple if graphs else partial(rig.singleton_measurements, first),
         setup={**setup, "graphs": graph_kind(job.device) if graphs else "none"},

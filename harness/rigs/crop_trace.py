@@ -9,6 +9,7 @@ from ...oracles.crop import judge_spans
 from ...oracles.crop_cases import Call, CropCase, Graphs, Request
 from ...oracles.mismatch import Mismatch
 from ...reports.model import Scalar
+from ...sweeps.simplify import simpler_crops
 from ..errors import SeamproofError
 from .crop import AXES, Answer, Driver, Subject, drop_first_sample
 from .rivals import fails_against_singleton, fails_on_length
@@ -74,6 +75,7 @@ def trace_sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
             graphs=graph_plans() if graphs else None,
             domain=subject.domain,
         ),
+        simpler=simpler_crops,
         shipped=subject.shipped,
         rivals={
             "length": partial(fails_on_length, traced.driver),

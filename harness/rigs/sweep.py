@@ -59,8 +59,8 @@ class Sweep(Generic[Case]):
     """Cases, and a judge that runs the target on one.
 
     `control` runs the same set-up with a planted fault; unless it returns a mismatch, a pass does not count.
-    `named` and `pinned` cases run first, then the cases of `strategy`. An exhaustive method gives `exhaust` instead,
-    which runs part i of n; its `named` cases only lend their names. `shipped` says whether the engine's shipped
+    `named` and `pinned` cases run first, then the cases of `strategy`. Hypothesis shrinks those that fail, and
+    `simpler` gives neighbours to go on with. An exhaustive method gives `exhaust` instead, which runs part i of n; its `named` cases only lend their names. `shipped` says whether the engine's shipped
     configuration produces a case. `rivals` are simpler checks, for `mutate` to compare with. `setup` and `counters`
     are read when the sweep has ended.
     """
@@ -73,6 +73,7 @@ class Sweep(Generic[Case]):
     pinned: Callable[[], Iterable[Case]] = tuple
     strategy: "SearchStrategy[Case] | None" = None
     shrink_budget: int = 400
+    simpler: Callable[[Case], Iterable[Case]] | None = None
     exhaust: Callable[[int, int, Recorder[Case]], None] | None = None
     shipped: Callable[[Case], bool] | None = None
     measure: Callable[[], Iterable[Measurement]] = tuple

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -144,7 +145,7 @@ class _Attempt:
             self._measurements = list(sweep.measure())
 
     def _search(self, sweep: Sweep[Any], seed: int) -> None:
-        from ...sweeps.search import ignore_source_constants, search
+        from ...sweeps.search import descend, ignore_source_constants, search
 
         task = self._task
         if task.part == 0:
@@ -160,8 +161,14 @@ class _Attempt:
                 on_shrunk=lambda case: sorted(self._judge(case, counted=False)),
                 seed=int.from_bytes(hashlib.sha256(f"{seed} {task.title} {task.part}".encode()).digest()[:8]),
                 examples=task.examples,
-                shrink_budget=max(sweep.shrink_budget, task.examples),
+                shrink_budget=sweep.shrink_budget,
             )
+        if sweep.simpler:
+            for kinds, case in self._tally.simplest().items():
+                descend(case, sweep.simpler, partial(self._fails_as, kinds), budget=4 * sweep.shrink_budget)
+
+    def _fails_as(self, kinds: Kinds, case: Any) -> bool:
+        return kinds in self._judge(case, counted=False)
 
     def _digest(self, sweep: Sweep[Any]) -> None:
         hashes: dict[str, Any] = {}

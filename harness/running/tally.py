@@ -92,6 +92,9 @@ class Tally(Generic[Case]):
                     way.named = model.Witness(name=named[1], **_witness(case, mismatch, named[:1]))
         self._on_case(len(self._ways) > known)
 
+    def simplest(self) -> dict[Kinds, Case]:
+        return {kinds: way.case for kinds, way in self._ways.items()}
+
     def findings(self, check: str, scratch: Path | None) -> list[model.Finding]:
         """With a `scratch` folder, each finding's audio is saved under it."""
         findings = []
