@@ -136,7 +136,7 @@ class StandInModule(types.ModuleType):
         stood_in_for.add(name.partition(".")[0])
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name != "__version__":
+        if name.startswith("__") and not name.startswith("__version"):
             raise AttributeError(name)
         full_name = f"{self.__name__}.{name}"
         if full_name in self._working:

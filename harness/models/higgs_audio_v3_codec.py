@@ -57,7 +57,7 @@ def _state(job: Job) -> tuple[Mapping[str, torch.Tensor], dict[str, Scalar]]:
     return checkpoint.tensors, checkpoint.record
 
 
-def _build(job: Job) -> Decoder:
+def build_codec(job: Job) -> Decoder:
     stage_class = member(job.source.module(f"{FOLDER}.higgs_audio_v3_code2wav"), "HiggsAudioV3Code2Wav")
     require_signature(stage_class, "config")
     require_signature(member(stage_class, "load_weights"), "self", "weights", device=None)
@@ -90,7 +90,7 @@ class Listener:
     def __init__(self, job: Job) -> None:
         key = (job.weights, job.dtype)
         if key not in _decoders:
-            _decoders[key] = _build(job)
+            _decoders[key] = build_codec(job)
         self._decoder, self._job = _decoders[key], job
         self.setup = self._decoder.vet()
         self.counters: Counter[str] = Counter()

@@ -53,7 +53,7 @@ def _build(source: Source, cls: Any) -> Any:
 
 def _decoder(job: Job, cls: Any, version: str) -> Decoder:
     if version == "v3" and job.weights.kind != "seeded":
-        from ..higgs_audio_v3_codec import _build as pretrained
+        from ..higgs_audio_v3_codec import build_codec as pretrained
 
         loaded = pretrained(job)
         return replace(loaded, decode=lambda codes: loaded.decode(codes).float())

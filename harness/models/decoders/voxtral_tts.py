@@ -7,11 +7,9 @@ from typing import Any
 
 import torch
 
-from ....fixtures.rearrange import rearrange
 from ....oracles.crop_cases import Call
 from ....oracles.stage_cases import StageCase
 from ...loading.source import member
-from ...loading.standins import StandIn, StandInModule
 from ...rigs.blame import Given
 from ...rigs.crop import Engine, Mount
 from ...rigs.hollow import fresh_copy
@@ -65,13 +63,8 @@ def _mount(cls: Any, module: ModuleType, mount: Mount, variant: str) -> Callable
 
 
 def crop(job: Job) -> Sweep[StageCase]:
-    # The stage's imports reach a check of vLLM's version, which only warns, and not about an unknown one.
-    setattr(StandInModule, "__version_tuple__", (0, 0))  # noqa: B010
     cls = stage_class(job.source, "voxtral_tts", "voxtral_tts", "VoxtralTTSForConditionalGeneration")
     module = job.source.module(f"{MODELS}.voxtral_tts.voxtral_tts_audio_tokenizer")
-    if isinstance(vars(module).get("rearrange"), StandIn):
-        vars(module)["rearrange"] = rearrange
-    einops = "seamproof's rearrange" if vars(module).get("rearrange") is rearrange else "installed"
     stage = Stage(
         **SIZES,
         hop_samples=1920,
@@ -83,7 +76,6 @@ def crop(job: Job) -> Sweep[StageCase]:
             _run,
             **SIZES,
             tables=("embedding_sum",),
-            record={"einops": einops},
         ),
         shipped=shipped_windows(job.source, "voxtral_tts*.yaml", first_repeats=True),
         variants=("default", "ended"),
