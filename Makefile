@@ -1,21 +1,28 @@
 PYTHON ?= python3
+CONSTRAINTS ?= constraints.txt
 BIN := $(CURDIR)/.venv/bin
 FOLDERS := oracles sweeps fixtures reports harness
 
-.PHONY: install demo test lint
+# With WHEELS=folder, pip uses that folder and no index, both to install and to fetch releases.
+ifdef WHEELS
+export PIP_NO_INDEX := 1
+export PIP_FIND_LINKS := $(abspath $(WHEELS))
+endif
+
+.PHONY: install demo test lint bench evidence gpu-evidence
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
-	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[all]'
+	test -x .venv/bin/python || $(PYTHON) -m venv $(VENV_FLAGS) .venv
+	.venv/bin/python -m pip install --quiet $(CONSTRAINTS:%=--constraint %) --editable '.[all]'
 	touch $@
 
 demo: install
 	.venv/bin/seamproof demo
 
 test: install
-	.venv/bin/pytest -n 2 --dist worksteal
+	.venv/bin/pytest -n 2 --dist loadfile
 
 # The folders install as seamproof.FOLDER, so mypy sees the checkout through a link of that name.
 lint: install
@@ -24,3 +31,14 @@ lint: install
 	view=$$(mktemp -d) && trap 'rm -r "$$view"' EXIT && ln -s "$(CURDIR)" "$$view/seamproof" && cd "$$view" && \
 	"$(BIN)/mypy" --config-file seamproof/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \
 		--explicit-package-bases $(FOLDERS:%=-p seamproof.%)
+
+bench: install
+	.venv/bin/python benchmarks/grid.py
+
+evidence: install
+	.venv/bin/python scripts/evidence.py founding-faults releases mutants
+
+gpu-evidence: install
+	.venv/bin/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("error: torch finds no CUDA GPU")'
+	.venv/bin/pytest -m cuda -n 4 tests/harness/test_cuda.py
+	.venv/bin/python scripts/evidence.py gpu --weights "$(WEIGHTS)"

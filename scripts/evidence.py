@@ -1,0 +1,159 @@
+"""Regenerate the pages in reports/published/: `make evidence` and `make gpu-evidence`.
+
+Each page holds the tables of real runs and the commands that made them. None holds upstream's code.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from seamproof.reports import markdown, words
+from seamproof.reports.files import write_atomically
+from seamproof.reports.store import load_run
+
+PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
+RED, GREEN = "vllm-omni==0.28.0", "vllm-omni==0.30.0"
+RELEASES = [f"vllm-omni==0.{minor}.0" for minor in range(16, 31, 2)]
+CROP, GRAPH, TAIL = (("-c", check) for check in ("qwen3-omni/crop", "qwen3-omni/graph", "higgs-audio-v3/tail"))
+BOTH_DTYPES = ("--dtype", "float32", "--dtype", "bfloat16")
+
+
+def run(*arguments, errors_expected=False):
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(sys.executable).with_name("seamproof")
+        subprocess.run([program, *arguments, "--out", "run"], cwd=folder, stdout=subprocess.DEVNULL, check=False)
+        done = load_run(Path(folder, "run"))
+    problems = [result.reason for each in done.targets for result in each.results if result.unfinished]
+    if problems and not errors_expected:
+        raise SystemExit(f"nothing was published, because a check could not run: {problems[0]}")
+    return done
+
+
+def section(title, done, *body):
+    return [f"## {title}", "", *body, *markdown.fenced(markdown.provenance(done))]
+
+
+def mixed_batches(done):
+    """How the twelve short requests beside 50 frames fared, over every path and dtype of `bitwise`."""
+    rows = []
+    for each in done.targets:
+        bitwise = (result for result in each.results if result.method == "bitwise")
+        exact = [passed for result in bitwise for name, passed in result.named.items() if name.endswith("-beside-50")]
+        rows.append([each.target.label, len(exact), sum(exact)])
+    return markdown.table(["Target", "Causal-prefix comparisons beside 50 frames", "Bitwise exact"], rows)
+
+
+def named_finding(done):
+    finding = min((f for _, f in done.findings() if f.named), key=lambda finding: finding.named.rank)
+    return markdown.fenced([f"{done.target.label}: {', '.join(finding.kinds)}", *words.witness_lines(finding.named)])
+
+
+def founding_faults(options):
+    crop = run("compare", RED, GREEN, *CROP, "--profile", "ci", *BOTH_DTYPES, "--examples", "20", "--device", "cpu")
+    piper = run(
+        "compare", RED, GREEN, *CROP, "-m", "bitwise", "--weights", "piper", "--examples", "200", "--device", "cpu"
+    )
+    tail = run("compare", RED, GREEN, "reference", *TAIL, "--profile", "ci", "--examples", "10", "--device", "cpu")
+    heard = next(result for result in tail.earlier[-1].results if result.measurements)
+    return [
+        *section(
+            "Mixed-batch crop",
+            crop,
+            *markdown.results_table(crop),
+            *mixed_batches(crop),
+            *named_finding(crop.earlier[0]),
+        ),
+        *section("The same crop, with Piper's pretrained vocoder", piper, *markdown.results_table(piper)),
+        *section(
+            "End-of-code tail",
+            tail,
+            *markdown.results_table(tail),
+            *named_finding(tail.earlier[-1]),
+            *markdown.fenced(
+                [f"{tail.earlier[-1].target.label}, {words.conditions(heard)}", *map(words.figure, heard.measurements)]
+            ),
+        ),
+    ]
+
+
+def releases(options):
+    done = run("compare", *RELEASES, "--device", "cpu", errors_expected=True)
+    errors = {
+        f"- {e.target.label}: {markdown.escape(r.reason)}" for e in done.targets for r in e.results if r.unfinished
+    }
+    return [
+        "## Where each fault came and went",
+        "",
+        "`unknown` means that the release lacks the code, or that the check could not run on it.",
+        "",
+        *markdown.history_table(done),
+        *section("Every check on every release", done, *markdown.results_table(done), *sorted(errors), ""),
+    ]
+
+
+def mutants(options):
+    lines = []
+    for target, check in ((GREEN, CROP), ("reference", TAIL)):
+        done = run("mutate", target, *check, "-m", "trace")
+        (result,) = done.results
+        figures = [[each.name, f"{each.value:g} {each.unit}"] for each in result.measurements]
+        survivors = [[each.id, each.where, each.change, each.reason] for each in result.survivors]
+        survivors += [[each.id, each.detail[0], "", "NO REASON GIVEN"] for each in result.findings]
+        lines += section(
+            f"{result.check} on {done.target.label}",
+            done,
+            *markdown.table(["Mutants", result.cases], figures),
+            *markdown.table(["Survivor", "Where", "Change", "Why it changes nothing (model-labelled)"], survivors),
+        )
+    return lines
+
+
+def gpu(options):
+    """Full-size decoders. Weights come from `WEIGHTS/MODEL/` where that folder exists, and are seeded where not."""
+    folders = [Path(options.weights, model) for model in ("qwen3-omni", "higgs-audio-v3") if options.weights]
+    if options.weights and not any(folder.is_dir() for folder in folders):
+        raise SystemExit(f"{options.weights} holds neither qwen3-omni/ nor higgs-audio-v3/")
+    weights = ["seeded", *(f"{folder.name}={folder.resolve()}" for folder in folders if folder.is_dir())]
+    settings = [
+        "-m",
+        "bitwise",
+        "--profile",
+        options.profile,
+        "--device",
+        options.device,
+        "--examples",
+        str(options.examples),
+    ]
+    settings += [word for choice in weights for word in ("--weights", choice)]
+    done = run("compare", RED, GREEN, *CROP, *GRAPH, *TAIL, *settings)
+    hardware = done.environment.get("gpu", "no GPU")
+    return section(f"bitwise on {hardware}", done, *markdown.results_table(done), *mixed_batches(done))
+
+
+PAGES = {
+    "founding-faults": ("Red and green: the two founding faults", founding_faults, "make evidence"),
+    "releases": ("Every release", releases, "make evidence"),
+    "mutants": ("What the gate catches", mutants, "make evidence"),
+    "gpu": ("On a GPU", gpu, "make gpu-evidence"),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pages", nargs="+", choices=PAGES)
+    parser.add_argument("--into", type=Path, default=PUBLISHED)
+    parser.add_argument("--weights", default="", help="for the gpu page: a folder with a checkpoint for each model")
+    parser.add_argument("--device", default="cuda", help="for the gpu page")
+    parser.add_argument("--profile", default="release", help="for the gpu page")
+    parser.add_argument("--examples", type=int, default=40, help="for the gpu page")
+    options = parser.parse_args()
+    for name in options.pages:
+        title, build, command = PAGES[name]
+        lines = [f"# {title}", "", f"Written by `{command}`.", "", *build(options)]
+        write_atomically(options.into / f"{name}.md", "\n".join(lines))
+
+
+if __name__ == "__main__":
+    main()
