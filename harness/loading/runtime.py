@@ -47,6 +47,8 @@ _PROMPT_MODULES = ("vllm.inputs", "vllm.inputs.data", "vllm.inputs.engine", "vll
 _PROMPT_TYPES = ("TextPrompt", "TokensPrompt", "EmbedsPrompt", "TokenInputs", "TokensInput")
 
 WORKING: dict[str, object] = {
+    # The engine warns when its version and vLLM's differ, unless one of them is unknown.
+    "vllm.__version_tuple__": (0, 0),
     "vllm.logger.init_logger": init_logger,
     "vllm.v1.request.RequestStatus": RequestStatus,
     "vllm.v1.utils.ConstantList": ConstantList,

@@ -12,7 +12,7 @@ from support import kinds, seamproof
 LOST, REPEATED, LEFT, INHERITED = ("lost",), ("repeated",), ("state-left",), ("lost", "state-left")
 
 FAULTS_IN_0_30 = {
-    "fish-speech": {LOST},
+    "fish-speech": {LOST, REPEATED},
     "higgs-audio-v2": {LOST, ("wrong-value",)},
     "higgs-audio-v3": {LOST, ("invalid-frame",), ("wrong-context",), LEFT, INHERITED},
     "mimo-audio": {REPEATED, ("padding",)},
