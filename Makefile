@@ -1,5 +1,6 @@
 PYTHON ?= python3
 CONSTRAINTS ?= constraints.txt
+EXTRAS ?= all
 BIN := $(CURDIR)/.venv/bin
 FOLDERS := oracles sweeps fixtures reports harness
 
@@ -15,7 +16,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/python || $(PYTHON) -m venv $(VENV_FLAGS) .venv
-	.venv/bin/python -m pip install --quiet $(CONSTRAINTS:%=--constraint %) --editable '.[all]'
+	.venv/bin/python -m pip install --quiet $(CONSTRAINTS:%=--constraint %) --editable '.[$(EXTRAS)]'
 	touch $@
 
 demo: install

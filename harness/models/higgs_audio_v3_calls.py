@@ -171,6 +171,10 @@ class Producer:
                 results = [self._chunk(manager, *call) for call in calls]
             for (voice, (_, rows_seen, final)), result in zip(live.items(), results, strict=True):
                 payloads = () if result is None else result if isinstance(result, tuple | list) else (result,)
+                if payloads is result and settings.rows_per_step == 1:
+                    raise Malformed(
+                        "wrong-value", "a step of one row gave a sequence, where one payload or None is due"
+                    )
                 counters = vars(manager).get(_COUNTER)
                 counter = counters.get(f"request-{voice}") if isinstance(counters, Mapping) else None
                 delivery.steps[voice].append(Step(rows_seen, final, tuple(map(_chunk, payloads)), counter))

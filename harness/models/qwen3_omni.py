@@ -52,7 +52,7 @@ def _graph_cases(job: Job, geometry: Geometry, graphs: Graphs | None) -> Mapping
     cases = {**named.bucket_edges(geometry, graphs), **named.graph_lifetimes(geometry, graphs)}
     if job.method == "bitwise" and job.profile == "quick":
         return {name: case for name, case in cases.items() if case.position[1] < 32}
-    return cases
+    return {**cases, **named.graph_corners(geometry)} if job.method == "trace" else cases
 
 
 def _sweep(subject: Subject, job: Job) -> Sweep[CropCase]:

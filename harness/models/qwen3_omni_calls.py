@@ -58,10 +58,9 @@ class Qwen3Omni:
         self.has_graphs = hasattr(self.decoder_class, "enable_cudagraph")
         self._hollow = cache(self._build_hollow)
 
-    def _build_hollow(self, hop_samples: int) -> nn.Module:
+    def _build_hollow(self, hop_samples: int) -> Any:
         shape = {"num_quantizers": CODEBOOKS, "codebook_size": CODEBOOK_SIZE, **_TINY}
         rates = {"upsample_rates": (hop_samples,), "upsampling_ratios": ()}
-        instance: nn.Module
         try:
             with without_layers(self._module):
                 instance = self.decoder_class(vllm_config=vllm_config(Given(**shape, **rates)))

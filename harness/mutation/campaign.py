@@ -50,7 +50,7 @@ REGIONS = (
 
 def read_reasons(extra: Path | None) -> dict[str, str]:
     """Why each known survivor changes no behaviour: the built-in reasons, and then the user's."""
-    reasons = {}
+    reasons: dict[str, str] = {}
     for file in filter(None, [Path(__file__).with_name("equivalent.toml"), extra]):
         try:
             entries = msgspec.convert(read_toml(file), dict[str, str])

@@ -129,7 +129,7 @@ class Grid:
 
     def _read(self, case: CropCase, outputs: Any, audio: torch.Tensor) -> Sequence[Mismatch]:
         """Judge outputs that the quick look did not clear: views by their place, and copies by their values."""
-        tensors = outputs if isinstance(outputs, list | tuple) and len(outputs) == 2 else [None]
+        tensors: Sequence[Any] = outputs if isinstance(outputs, list | tuple) and len(outputs) == 2 else [None]
         if not all(isinstance(t, torch.Tensor) and t.shape[:-1] == (1,) and t.dtype is torch.float32 for t in tensors):
             return self.by_values.judge(case)
         found, row_samples = [], audio.shape[-1]

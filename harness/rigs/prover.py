@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+import torch
+
 from ...reports.verdicts import UNDECIDED
 from ..errors import Unsupported
 from . import symbolic
@@ -31,7 +33,7 @@ def undecided(why: str) -> Unsupported:
 
 
 @cache
-def _teach_min_and_max() -> None:
+def _teach_crosshair() -> None:
     """Make `min` and `max` of two integers a term of the formula. As branches, they double the paths at every row."""
     import z3
     from crosshair.core import register_patch
@@ -54,6 +56,12 @@ def _teach_min_and_max() -> None:
     register_patch(max, larger)
     register_patch(min, smaller)
 
+    def narrow(input: Any, dim: int, start: Any, length: Any) -> Any:
+        # torch would ask the sizes for their values before it saw whose tensor this is.
+        return input.narrow(dim, start, length)
+
+    register_patch(torch.narrow, narrow)
+
 
 def searchable(container: Any) -> Any:
     """A dict or set that finds a key by comparing. Hashing a symbolic key would try its values one by one."""
@@ -67,7 +75,7 @@ def require_crosshair() -> None:
         import crosshair.core_and_libs  # noqa: F401 - registers the symbolic built-ins
     except ImportError:
         raise undecided("proof needs CrossHair; install seamproof with [proof]") from None
-    _teach_min_and_max()
+    _teach_crosshair()
 
 
 def prove(claim: Callable[[Sizes], Any], *, batch: int, trims: range, alive: Callable[[str], None]) -> int | Sizes:

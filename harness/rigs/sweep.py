@@ -60,9 +60,9 @@ class Sweep(Generic[Case]):
 
     `control` runs the same set-up with a planted fault; unless it returns a mismatch, a pass does not count.
     `named` and `pinned` cases run first, then the cases of `strategy`. Hypothesis shrinks those that fail, and
-    `simpler` gives neighbours to go on with. An exhaustive method gives `exhaust` instead, which runs part i of n; its `named` cases only lend their names. `shipped` says whether the engine's shipped
-    configuration produces a case. `rivals` are simpler checks, for `mutate` to compare with. `setup` and `counters`
-    are read when the sweep has ended.
+    `simpler` gives neighbours to go on with. An exhaustive method gives `exhaust` instead, which runs part i of n;
+    its `named` cases only lend their names. `shipped` says whether the engine's shipped configuration produces a
+    case. `rivals` are simpler checks, for `mutate` to compare with. `setup` and `counters` are read at the end.
     """
 
     case_type: type[Case]

@@ -129,7 +129,7 @@ class Symbolic:
 
     @classmethod
     def __torch_function__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (torch.narrow, torch.clone, torch.select, torch.unsqueeze):
+        if func in (torch.clone, torch.select, torch.unsqueeze):
             return getattr(args[0], func.__name__)(*args[1:], **(kwargs or {}))
         refuse(f"torch.{func.__name__}")
 

@@ -68,7 +68,7 @@ def _no_decoder(source: str, layout: Layout) -> SeamproofError:
 
 
 def _read_tensors(files: Sequence[Path], layout: Layout, source: str) -> dict[str, torch.Tensor]:
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for file in files:
         try:
             with safe_open(file, framework="pt") as opened:

@@ -36,7 +36,7 @@ class Repository:
 
     def _open(self, method: str, file: str, start: int = 0, stop: int | None = None) -> Any:
         from huggingface_hub import constants, get_session
-        from huggingface_hub.utils import build_hf_headers
+        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
         if constants.HF_HUB_OFFLINE:
             raise Unreachable(f"{self.name} is not cached and HF_HUB_OFFLINE is set; unset it, or pass --weights DIR")
