@@ -6,6 +6,9 @@ from hypothesis import settings
 
 from support import Checkout, seamproof
 
+# Tests run side by side, and threads that spin while they wait for a core are many times slower than one.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 

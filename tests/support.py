@@ -11,7 +11,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from seamproof.harness.catalog import CHECKS
+from seamproof.harness.running.messages import Mutant
+from seamproof.harness.running.plan import plan
+from seamproof.harness.running.pool import Quiet
+from seamproof.harness.running.run import Means
 from seamproof.harness.targets.resolve import resolve
+from seamproof.reports.model import Finding, Options, Result, Run, Target, finding_id
 
 ROOT = Path(__file__).parent.parent
 SEAMPROOF = str(Path(sys.executable).with_name("seamproof"))
@@ -78,3 +86,31 @@ class Checkout:
         lines[first - 1 : node.end_lineno] = textwrap.indent(textwrap.dedent(code), " " * node.col_offset).splitlines()
         path.write_text("\n".join(lines) + "\n")
         return self
+
+
+def verdicts_of_variants(target, check, method, module, function, variants, scratch):
+    """Run one sweep with each of `variants` in the place of `function`, all in one worker."""
+    options = Options(checks=(check,), methods=(method,), examples=40, device="cpu")
+    task = replace(plan(CHECKS, options)[0], first_failure=True)
+    if method == "grid":
+        task = replace(task, part=14, parts=127)
+    tasks = [
+        replace(task, mutant=Mutant(name, module, function, textwrap.dedent(code))) for name, code in variants.items()
+    ]
+    with Means(scratch=scratch, jobs=1).pool(resolve(target), options, 1) as pool:
+        return {name: answer.result for name, answer in zip(variants, pool.run(tasks, Quiet()), strict=True)}
+
+
+def finding(kinds=("lost",), check=CROP, **fields):
+    fields = {"summary": "a sample is missing", "case": {"frames": 1}, "digest": "d1", **fields}
+    return Finding(id=finding_id(check, kinds), kinds=list(kinds), **fields)
+
+
+def result(verdict="pass", *findings, check=CROP, method="trace", **fields):
+    counts = {"cases": 10, "failed": len(findings)} if verdict in ("pass", "fail") else {"reason": "a reason"}
+    return Result(check=check, method=method, verdict=verdict, findings=list(findings), **{**counts, **fields})
+
+
+def a_run(*results, label="engine", **fields):
+    target = Target(label=label, spec=label, kind="tree", sha256=label)
+    return Run(**{"target": target, "environment": {}, "results": list(results), **fields})

@@ -1,0 +1,229 @@
+import json
+
+import huggingface_hub.constants
+import numpy as np
+import pytest
+import torch
+from hub_server import COMMIT, serving
+from safetensors.torch import load_file, save_file
+
+from seamproof.fixtures.piper_vocoder import Vocoder
+from seamproof.harness.errors import SeamproofError
+from seamproof.harness.models import higgs_audio_v3_codec as higgs
+from seamproof.harness.models import qwen3_omni_decoders as qwen
+from seamproof.harness.weights import piper
+from seamproof.harness.weights.checkpoints import Layout, load_checkpoint
+from seamproof.harness.weights.choice import WeightsChoice, weights_for
+from seamproof.harness.weights.decoder import state_hash
+from support import CROP, TAIL
+
+SHARD = "model-00015-of-00015.safetensors"
+
+
+def noise(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(shape[0])).bfloat16()
+
+
+def write_qwen(folder, decoder, settings=None):
+    """The real layout: an index, and the decoder in the last shard beside the end of the talker."""
+    tensors = {f"code2wav.{name}": tensor for name, tensor in decoder.items()}
+    save_file({**tensors, "talker.tail": noise(1_000_000)}, folder / SHARD)
+    files = {**dict.fromkeys([*tensors, "talker.tail"], SHARD), "thinker.head": "model-00001-of-00015.safetensors"}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    (folder / "config.json").write_text(json.dumps({"code2wav_config": settings or {}}))
+
+
+def write_higgs(folder, decoder):
+    """The real layout: one file, with the codec's encoders and statistics among the tensors that are wanted."""
+    unused = {
+        "acoustic_encoder.w": noise(500_000),
+        "fc1.weight": noise(9),
+        "quantizer.quantizers.0.codebook.embed_avg": noise(99),
+    }
+    tensors = {higgs.LAYOUT.prefix + name: tensor for name, tensor in (decoder | unused).items()}
+    save_file({**tensors, "body.layers.0.weight": noise(1_000_000)}, folder / "model.safetensors")
+    (folder / "config.json").write_text("{}")
+
+
+DECODER = {
+    "fc2.weight": noise(200, 500),
+    "acoustic_decoder.w": noise(100_000),
+    "quantizer.quantizers.0.codebook.embed": noise(8),
+}
+DECODER_BYTES = 400_016
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    (tmp_path / "hub").mkdir()
+    with serving(tmp_path / "hub") as server:
+        monkeypatch.setenv("SEAMPROOF_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.url)
+        write_qwen(server.folder, DECODER)
+        yield server
+
+
+def fetch(layout=qwen.LAYOUT, spec="ours/model"):
+    return load_checkpoint(weights_for("model", [spec], "quick"), layout, lambda note: None)
+
+
+@pytest.mark.parametrize("layout", [qwen.LAYOUT, higgs.LAYOUT], ids=["qwen", "higgs"])
+def test_little_more_than_the_decoder_is_moved_and_only_once(hub, layout):
+    if layout is higgs.LAYOUT:
+        (hub.folder / "model.safetensors.index.json").unlink()
+        write_higgs(hub.folder, DECODER)
+    checkpoint = fetch(layout)
+    assert state_hash(checkpoint.tensors) == state_hash(DECODER) == state_hash(fetch(layout, str(hub.folder)).tensors)
+    assert checkpoint.record == {"weights": "pretrained", "weights_source": "ours/model", "weights_revision": COMMIT}
+    fetch(layout)
+    assert DECODER_BYTES < hub.sent < 1.01 * DECODER_BYTES
+
+
+def test_pretrained_means_the_pinned_revision(hub):
+    fetch(spec="pretrained")
+    assert hub.revisions == {qwen.LAYOUT.revision}
+
+
+@pytest.mark.parametrize("quirk", [{"cut_after": 70_000}, {"ignores_ranges": True}])
+def test_an_unreliable_server(hub, quirk):
+    vars(hub).update(quirk)
+    assert state_hash(fetch().tensors) == state_hash(DECODER)
+
+
+def test_an_interrupted_download_goes_on_where_it_stopped(hub):
+    hub.dies_after = 300_000
+    with pytest.raises(SeamproofError, match="run again to go on"):
+        fetch()
+    hub.dies_after = 1 << 60
+    assert state_hash(fetch().tensors) == state_hash(DECODER)
+    assert hub.sent < 1.02 * DECODER_BYTES
+
+
+def test_offline_mode_uses_the_cache_or_says_that_it_cannot(hub, monkeypatch):
+    fetch()
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert fetch().record["weights_revision"] == COMMIT
+    with pytest.raises(SeamproofError, match="HF_HUB_OFFLINE"):
+        fetch(spec="ours/other")
+
+
+def test_a_token_is_sent(hub, monkeypatch):
+    hub.token = "hf_made_up_for_this_test"
+    with pytest.raises(SeamproofError, match=r"\(401\).*HF_TOKEN"):
+        fetch()
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    assert fetch().tensors.keys() == DECODER.keys()
+
+
+def test_a_cached_file_that_was_changed_is_fetched_again(hub, tmp_path):
+    fetch()
+    (file,) = (tmp_path / "cache").rglob("*.safetensors")
+    file.write_bytes(file.read_bytes()[:-2] + b"\0\0")
+    assert state_hash(fetch().tensors) == state_hash(DECODER)
+
+
+@pytest.mark.parametrize("from_folder", [False, True], ids=["hub", "folder"])
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (None, "404|lacks"),
+        (lambda data: data[:-10], "not a sound safetensors file"),
+        (lambda data: b"<html>" + data, "not a sound safetensors file"),
+        (lambda data: data[:20] + b"\0" + data[21:], "not a sound safetensors file"),
+        (lambda data: data[:9000] + b"\xff" * 8 + data[9008:], "not finite"),
+    ],
+)
+def test_a_missing_or_corrupt_file(hub, spoil, message, from_folder):
+    file = hub.folder / SHARD
+    file.write_bytes(spoil(file.read_bytes())) if spoil else file.unlink()
+    with pytest.raises(SeamproofError, match=message):
+        fetch(spec=str(hub.folder) if from_folder else "ours/model")
+
+
+def test_a_sweep_runs_on_a_checkpoint_with_its_own_config(hub, run):
+    from transformers.models.qwen3_omni_moe.modeling_qwen3_omni_moe import Qwen3OmniMoeCode2Wav
+
+    settings = {**qwen.SMALL, "upsample_rates": [4, 3], "codebook_dim": 512}
+    model = Qwen3OmniMoeCode2Wav(qwen.transformers_config(**settings))
+    state = {
+        k: v.bfloat16() for k, v in qwen.seed_weights(model, lambda: model(torch.arange(128).view(1, 16, 8))).items()
+    }
+    write_qwen(hub.folder, state, settings)
+    write_higgs(hub.folder, {"fc2.weight": noise(2)})
+    weights = ("--weights", "ours/model", "--weights", f"higgs-audio-v3={hub.folder}")
+    done = run(
+        "check",
+        "vllm-omni==0.30.0",
+        "-c",
+        CROP,
+        "-c",
+        TAIL,
+        "-m",
+        "bitwise",
+        *weights,
+        "--jobs",
+        1,
+        "--json",
+        env={"HF_ENDPOINT": hub.url},
+    )
+    result = done.result(path="eager")
+    assert result["verdict"] == "pass"
+    assert {"weights": "pretrained", "weights_sha256": state_hash(state), "hop_samples": 48}.items() <= result[
+        "setup"
+    ].items()
+    assert (done.status, done.result(check=TAIL)["verdict"]) == (2, "error")
+    assert str(hub.folder) not in done.out
+
+
+def test_the_higgs_codec_runs_from_a_checkpoint(run, tmp_path):
+    write_higgs(tmp_path, {name: tensor.bfloat16() for name, tensor in higgs._seeded().items()})
+    done = run(
+        "check", "reference", "-c", TAIL, "-m", "bitwise", "--weights", ".", "--examples", 0, "--jobs", 1, "--json"
+    )
+    assert (done.result()["verdict"], done.result()["setup"]["weights"]) == ("pass", "folder")
+
+
+def test_ranged_reads_of_a_real_repository_equal_the_full_download(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEAMPROOF_CACHE", str(tmp_path))
+    prefix = "model.encoder.layers.1."
+    ranged = fetch(Layout("openai/whisper-tiny", "main", prefix), "pretrained").tensors
+    whole = load_file(huggingface_hub.hf_hub_download("openai/whisper-tiny", "model.safetensors"))
+    assert state_hash(ranged) == state_hash(
+        {k.removeprefix(prefix): v for k, v in whole.items() if k.startswith(prefix)}
+    )
+
+
+def test_our_piper_vocoder_is_the_voices_own():
+    files = piper.voice_files(WeightsChoice("repository", "rhasspy/piper-voices"), lambda note: None)
+    weights, latents, audio, _ = piper.read_voice(*files[:2])
+    vocoder = Vocoder()
+    vocoder.load_state_dict(weights)
+    with torch.no_grad():
+        assert np.abs(vocoder(latents.T[None]).numpy().ravel() - audio.ravel()).max() < 1e-4 * np.abs(audio).max()
+
+
+def test_red_and_green_with_pretrained_piper_weights(run):
+    targets = ("vllm-omni==0.28.0", "vllm-omni==0.30.0")
+    done = run(
+        "compare", *targets, "-c", CROP, "-m", "bitwise", "--weights", "piper", "--examples", 10, "--jobs", 1, "--json"
+    )
+    assert [result["verdict"] for result in done.document["earlier"][0]["results"] + done.results()] == [
+        "fail",
+        "fail",
+        "pass",
+        "pass",
+    ]
+    assert {"weights": "pretrained", "trim_samples": 11 * 256, "causal": True}.items() <= done.result(path="eager")[
+        "setup"
+    ].items()
+
+
+@pytest.mark.checkpoints
+@pytest.mark.parametrize("check", [CROP, TAIL])
+def test_the_real_checkpoints(run, check):
+    done = run(
+        "check", "reference", "-c", check, "-m", "bitwise", "--weights", "pretrained", "--timeout", 900, "--json"
+    )
+    assert {(result["verdict"], result["setup"].get("weights")) for result in done.results()} == {
+        ("pass", "pretrained")
+    }

@@ -1,0 +1,59 @@
+import ast
+
+from seamproof.harness.mutation.operators import mutations
+from support import HIGGS, TAIL
+
+FUNCTION = '''
+def crop(audio, start):
+    """Words."""
+    logger.info("%d", 1)
+    if start < 0:
+        start = 9
+    return audio[max(0, start) :].clone()
+'''
+
+
+def test_operators_change_what_ran_and_leave_words_alone():
+    made = list(mutations(ast.parse(FUNCTION).body[0], {3, 4, 5, 7}))
+    changed = {mutation.diff[-1] for mutation in made}
+    assert {"+ if start <= 0:", "+ return audio[start:].clone()", "+ return audio[max(0, start):]", "+ pass"} <= changed
+    assert not [line for line in changed if "logger" in line or "start = " in line]
+    assert len({mutation.id for mutation in made}) == len(made)
+
+
+def test_an_id_lapses_when_its_function_changes():
+    before, after = (
+        {m.id for m in mutations(ast.parse(code).body[0], {7})} for code in (FUNCTION, FUNCTION.replace("9", "8"))
+    )
+    assert before
+    assert not before & after
+
+
+def test_a_survivor_fails_until_it_has_a_reason(checkout, run, tmp_path):
+    # Only this file's own few lines are mutated; the reference does the rest of the work.
+    checkout.append(
+        HIGGS,
+        """
+        from seamproof.fixtures.reference import higgs_producer as right
+        talker2code2wav_async_chunk = right.talker2code2wav_async_chunk
+
+        def talker2code2wav(outputs, prompt):
+            return right.talker2code2wav(outputs[0:].copy(), prompt)
+        """,
+    )
+    before = (checkout.package / HIGGS).read_bytes()
+    command = ("mutate", checkout.root, "-c", TAIL, "-m", "trace", "--examples", 20, "--jobs", 1, "--json")
+    first = run(*command)
+    survivors = first.result()["findings"]
+    assert first.status == 1
+    assert [each["detail"][0].rpartition(": ")[2] for each in survivors] == ["copy dropped", "lower bound dropped"]
+    assert first.result()["cases"] == 5
+    (tmp_path / "reasons.toml").write_text("".join(f'{each["id"]} = "the same list"\n' for each in survivors))
+    second = run(*command, "--reasons", "reasons.toml")
+    assert (second.status, len(second.result()["survivors"])) == (0, 2)
+    assert (checkout.package / HIGGS).read_bytes() == before
+
+
+def test_code_that_already_fails_is_not_measured(run):
+    done = run("mutate", "vllm-omni==0.30.0", "-c", TAIL, "-m", "trace", "--jobs", 1)
+    assert (done.status, "already fails" in done.out) == (2, True)
