@@ -41,9 +41,7 @@ def _refuse(name: str) -> NoReturn:
 def raise_if_used() -> None:
     """Catches the uses that a bare `except:` in the target hid."""
     if _uses:
-        message = _uses[0]
-        _uses.clear()
-        raise StandInUsed(message)
+        raise StandInUsed(_uses[0])
 
 
 def forget_uses() -> None:
