@@ -61,10 +61,16 @@ class CheckTest:
         return f"{self._tasks[0].check.id}-{self._tasks[0].method}"
 
     def _carry_out(self, out: Path) -> Run:
-        check, method = self._tasks[0].check.id, self._tasks[0].method
-        # Only what names this very test can turn its skip into an error.
-        named = {"checks": {check} & set(self._options.checks), "methods": {method} & set(self._options.methods)}
-        options = replace(self._options, checks=tuple(named["checks"]), methods=tuple(named["methods"]))
+        check, method = self._tasks[0].check, self._tasks[0].method
+        # A test cannot see whether the others answered a name, so its skip is an error only if none of them could:
+        # a check that was named lacks its main method, or a proof that was named is not decided.
+        asked = method in self._options.methods
+        demanded = check.id in self._options.checks and (asked or method == check.methods[0].name)
+        options = replace(
+            self._options,
+            checks=(check.id,) if demanded else (),
+            methods=(method,) if asked and method == "proof" else (),
+        )
         accepted = read_baseline(self._baseline) if self._baseline else []
         with RunFolder(out) as folder:
             run = run_target(self._target, options, Means(scratch=folder.scratch, jobs=1), lambda *_: list(self._tasks))
