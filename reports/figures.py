@@ -70,7 +70,7 @@ def timeline_views(timeline: Timeline) -> list[dict[str, Any]]:
 
 def _decode(dtype: str, data: bytes) -> Samples:
     if dtype == "BF16":
-        return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").astype(np.float64)
+        return np.asarray((np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4"), np.float64)
     return np.asarray(np.frombuffer(data, {"F16": "<f2", "F32": "<f4", "F64": "<f8"}[dtype]), np.float64)
 
 

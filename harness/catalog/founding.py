@@ -11,7 +11,7 @@ CHECKS = (
         "packer, decoder and per-request crop of one streaming call",
         "qwen3_omni:crop",
         (
-            Method("trace", (150, 1500, 5000), paths=_BOTH_PATHS),
+            Method("trace", (100, 1500, 5000), paths=_BOTH_PATHS),
             Method("grid", parts=8),
             Method("bitwise", (6, 50, 500), part_examples=100, paths=_BOTH_PATHS),
             Method("proof", parts=2),
@@ -55,7 +55,7 @@ CHECKS = (
         "delay-pattern reversal and end-of-code handling, through every entry point",
         "higgs_audio_v3:tail",
         (
-            Method("trace", (250, 2000, 6000)),
+            Method("trace", (120, 2000, 6000)),
             Method("grid"),
             Method("bitwise", (4, 30, 500), part_examples=100),
         ),

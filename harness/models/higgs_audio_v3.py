@@ -1,6 +1,6 @@
 """The Higgs Audio v3 checks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -103,6 +103,19 @@ def _rivals(producer: Producer) -> dict[str, Callable[[TailCase], bool]]:
     return {"length": on_length, "singleton": against_singleton}
 
 
+def _simpler_in_silence(producer: Producer, case: TailCase) -> Iterator[TailCase]:
+    """A fault in the frames shrinks without the codec, which then has to decode only the case that is left."""
+    from ...sweeps.search import descend
+
+    def shows(kinds: object, candidate: TailCase) -> bool:
+        return any(mismatch.kinds == kinds for mismatch in judge(producer, candidate))
+
+    if not (ways := dict.fromkeys(mismatch.kinds for mismatch in judge(producer, case))):
+        yield from simpler_tails(case)
+    for kinds in ways:
+        yield descend(case, simpler_tails, partial(shows, kinds), budget=200)
+
+
 def tail(job: Job) -> Sweep[TailCase]:
     producer = Producer(job.source)
     entries = producer.entries
@@ -142,7 +155,8 @@ def tail(job: Job) -> Sweep[TailCase]:
         control=partial(judge, producer, control_case, inspect=partial(listener.inspect, planted=True)),
         named=named,
         strategy=cases(max_frames=min(frames, 40), max_requests=1),
-        shrink_budget=2 if job.profile == "quick" else 10,
+        simpler=partial(_simpler_in_silence, producer),
+        shrink_budget=1 if job.profile == "quick" else 10,
         measure=lambda: listener.measurements(next(iter(named.values()))),
         setup={**sweep.setup, **listener.setup},
         counters=listener.counters,

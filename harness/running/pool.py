@@ -41,6 +41,7 @@ class Pool:
         self._new_worker: Callable[[], Worker] = lambda: Worker(hello, timeout_seconds)
         self._workers: list[Worker | None] = [self._new_worker() for _ in range(jobs)]
         self._lost: dict[object, str] = {}
+        self._few_decodes = hello.options.profile == "quick" and hello.options.examples is None
         self.interrupted = False
 
     def __enter__(self) -> "Pool":
@@ -80,23 +81,35 @@ class Pool:
                 worker.close()
         return Done(replace(so_far[0], reason=reason) if so_far else task.result("error", reason=reason))
 
+    def _hands(self, tasks: Sequence[Task]) -> deque[list[int]]:
+        """Indices of tasks that go to one worker together.
+
+        Real decoders take longest and load slowly, so the first worker starts on them and the others end on them.
+        Where loading takes longer than the cases do, a check's decoder is loaded by one worker only.
+        """
+        hands: dict[object, list[int]] = {}
+        for index, task in sorted(enumerate(tasks), key=lambda pair: pair[1].method != "bitwise"):
+            together = self._few_decodes and task.method == "bitwise" and not task.mutant
+            hands.setdefault(task.check.id if together else index, []).append(index)
+        return deque(hands.values())
+
     def run(self, tasks: Sequence[Task], progress: Progress) -> list[Done]:
         """An answer for every task, in order. After Ctrl-C, the unfinished ones are errors that say so."""
         answers = [Done(task.result("error", reason=INTERRUPTED)) for task in tasks]
-        # Real decoders take longest and load slowly, so the first worker starts on them and the others end on them.
-        waiting = deque(sorted(range(len(tasks)), key=lambda index: tasks[index].method != "bitwise"))
+        waiting = self._hands(tasks)
         failures: list[BaseException] = []
 
         def serve(slot: int, finished: threading.Event) -> None:
             try:
                 while True:
                     try:
-                        index = waiting.pop() if slot % 2 else waiting.popleft()
+                        hand = waiting.pop() if slot % 2 else waiting.popleft()
                     except IndexError:
                         return
-                    answers[index] = self._attempt(slot, tasks[index], progress)
-                    if not self.interrupted:
-                        progress.advance(tasks[index], answers[index].result)
+                    for index in hand:
+                        answers[index] = self._attempt(slot, tasks[index], progress)
+                        if not self.interrupted:
+                            progress.advance(tasks[index], answers[index].result)
             except BaseException as error:
                 failures.append(error)
             finally:

@@ -143,7 +143,7 @@ def test_a_missing_or_corrupt_file(hub, spoil, message, from_folder):
 def test_a_sweep_runs_on_a_checkpoint_with_its_own_config(hub, run):
     from transformers.models.qwen3_omni_moe.modeling_qwen3_omni_moe import Qwen3OmniMoeCode2Wav
 
-    settings = {**qwen.SMALL, "upsample_rates": [4, 3], "codebook_dim": 512}
+    settings = {**qwen.SMALL, "upsample_rates": [4, 3], "upsampling_ratios": [2, 2], "codebook_dim": 512}
     model = Qwen3OmniMoeCode2Wav(qwen.transformers_config(**settings))
     state = {
         k: v.bfloat16() for k, v in qwen.seed_weights(model, lambda: model(torch.arange(128).view(1, 16, 8))).items()

@@ -45,7 +45,7 @@ def test_every_method_and_path_catches_the_crop_fault(red):
     assert len(red.results(check=CROP)) == 4
     for result in red.results(check=CROP):
         (found,) = (each for each in result["findings"] if each["kinds"] == ["shifted", "padding"])
-        assert found["shipped"]
+        assert found["shipped"] or result["path"] == "graph", "only batch one is captured in serving"
         assert found["case"]["calls"][0]["requests"] == [
             {"frames": 2, "context_frames": 1},
             {"frames": 3, "context_frames": 0},
