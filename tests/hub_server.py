@@ -17,7 +17,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub = self.server
-        revision, name = re.fullmatch(r"/[^/]+/[^/]+/resolve/([^/]+)/(.+)", self.path).groups()
+        if not (wanted := re.fullmatch(r"/[^/]+/[^/]+/resolve/([^/]+)/(.+)", self.path)):
+            return self.send_error(404)
+        revision, name = wanted.groups()
         hub.revisions.add(revision)
         if hub.token and self.headers.get("Authorization") != f"Bearer {hub.token}":
             return self.send_error(401)

@@ -140,7 +140,7 @@ def test_a_missing_or_corrupt_file(hub, spoil, message, from_folder):
         fetch(spec=str(hub.folder) if from_folder else "ours/model")
 
 
-def test_a_sweep_runs_on_a_checkpoint_with_its_own_config(hub, run):
+def test_a_sweep_runs_on_a_checkpoint_with_its_own_config(hub, run, tmp_path):
     from transformers.models.qwen3_omni_moe.modeling_qwen3_omni_moe import Qwen3OmniMoeCode2Wav
 
     settings = {**qwen.SMALL, "upsample_rates": [4, 3], "upsampling_ratios": [2, 2], "codebook_dim": 512}
@@ -149,30 +149,19 @@ def test_a_sweep_runs_on_a_checkpoint_with_its_own_config(hub, run):
         k: v.bfloat16() for k, v in qwen.seed_weights(model, lambda: model(torch.arange(128).view(1, 16, 8))).items()
     }
     write_qwen(hub.folder, state, settings)
-    write_higgs(hub.folder, {"fc2.weight": noise(2)})
-    weights = ("--weights", "ours/model", "--weights", f"higgs-audio-v3={hub.folder}")
-    done = run(
-        "check",
-        "vllm-omni==0.30.0",
-        "-c",
-        CROP,
-        "-c",
-        TAIL,
-        "-m",
-        "bitwise",
-        *weights,
-        "--jobs",
-        1,
-        "--json",
-        env={"HF_ENDPOINT": hub.url},
-    )
+    incomplete = tmp_path / "incomplete"
+    incomplete.mkdir()
+    write_higgs(incomplete, {"fc2.weight": noise(2)})
+    weights = ("--weights", "ours/model", "--weights", f"higgs-audio-v3={incomplete}")
+    options = ("-c", CROP, "-c", TAIL, "-m", "bitwise", "--jobs", 1, "--json")
+    done = run("check", "vllm-omni==0.30.0", *options, *weights, env={"HF_ENDPOINT": hub.url})
     result = done.result(path="eager")
     assert result["verdict"] == "pass"
-    assert {"weights": "pretrained", "weights_sha256": state_hash(state), "hop_samples": 48}.items() <= result[
-        "setup"
-    ].items()
+    stated = {"weights": "pretrained", "weights_sha256": state_hash(state), "hop_samples": 48}
+    assert stated.items() <= result["setup"].items()
     assert (done.status, done.result(check=TAIL)["verdict"]) == (2, "error")
-    assert str(hub.folder) not in done.out
+    assert "is missing" in done.result(check=TAIL)["reason"]
+    assert str(incomplete) not in done.out
 
 
 def test_the_higgs_codec_runs_from_a_checkpoint(run, tmp_path):
