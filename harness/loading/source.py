@@ -86,7 +86,9 @@ class Source:
         try:
             return importlib.import_module(f"{self.package}.{own_name(self.target, name)}")
         except Exception as error:
-            raise SeamproofError(f"{file} does not load: {describe(error)}; fix that and run again") from None
+            isolable = isinstance(error, ImportError) and self.imports == "native" and self.target.engine == "vllm-omni"
+            remedy = "install what it asks for, or try --imports isolated" if isolable else "fix that and run again"
+            raise SeamproofError(f"{file} does not load: {describe(error)}; {remedy}") from None
 
     def deploy_settings(self, pattern: str) -> list[dict[str, Any]]:
         """The connector settings of each shipped deploy file whose name matches."""

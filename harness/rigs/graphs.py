@@ -1,9 +1,11 @@
 """The graph API that the target's wrappers see: real on CUDA, emulated elsewhere, and watched in both cases."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -104,7 +106,22 @@ class _Stream:
         pass
 
 
-_NO_STREAMS = {"Stream": _Stream, "current_stream": _Stream, "stream": nullcontext, "device": nullcontext}
+_NO_STREAMS: dict[str, Any] = {
+    "Stream": _Stream,
+    "current_stream": _Stream,
+    "stream": nullcontext,
+    "device": nullcontext,
+}
+
+
+@contextmanager
+def _without_a_gpu() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(patch.multiple(torch.cuda, **_NO_STREAMS))
+        if platforms := sys.modules.get("vllm.platforms"):
+            # The real vLLM raises when it is asked for a memory pool that it has no device for.
+            stack.enter_context(patch.object(platforms.current_platform, "get_global_graph_pool", lambda: None))
+        yield
 
 
 @contextmanager
@@ -112,14 +129,11 @@ def capturing_on(device: torch.device) -> Iterator[Any]:
     """Graphs made in this block are real if `device` is a GPU. Yields the device to give to the target's wrapper."""
     global _on_cuda
     before, _on_cuda = _on_cuda, device.type == "cuda"
-    streams = {name: getattr(torch.cuda, name) for name in _NO_STREAMS}
-    if not _on_cuda:
-        vars(torch.cuda).update(_NO_STREAMS)
     try:
-        yield device if _on_cuda else _CpuAsCuda("cpu")
+        with nullcontext() if _on_cuda else _without_a_gpu():
+            yield device if _on_cuda else _CpuAsCuda("cpu")
     finally:
         _on_cuda = before
-        vars(torch.cuda).update(streams)
 
 
 class _SeemsOnCuda(torch.Tensor):

@@ -1,5 +1,8 @@
 """Graph semantics, emulated and real. Each test that both can run is run on both, so they must agree."""
 
+import sys
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -47,6 +50,14 @@ def test_a_replay_runs_no_python(device):
 def test_the_emulation_refuses_to_read_a_value_during_capture():
     with pytest.raises(RuntimeError, match="cannot be read"):
         capture(torch.device("cpu"), lambda: torch.ones(1).item())
+
+
+def test_the_emulation_asks_an_installed_vllm_for_no_memory_pool(monkeypatch):
+    platform = SimpleNamespace(get_global_graph_pool=lambda: "a pool on the GPU")
+    monkeypatch.setitem(sys.modules, "vllm.platforms", SimpleNamespace(current_platform=platform))
+    with graphs.capturing_on(torch.device("cpu")):
+        assert platform.get_global_graph_pool() is None
+    assert platform.get_global_graph_pool() == "a pool on the GPU"
 
 
 def test_precision_flags_are_set_and_then_restored():
