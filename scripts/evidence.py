@@ -86,7 +86,8 @@ def releases(options):
     return [
         "## Where each fault came and went",
         "",
-        "`unknown` means that the release lacks the code, or that the check could not run on it.",
+        "`unknown` means that the release lacks the code, or that the check could not run on it. Before 0.22.0,",
+        "seamproof can call little more than Qwen3-Omni's decoder.",
         "",
         *markdown.history_table(done),
         *section("Every check on every release", done, *markdown.results_table(done), *sorted(errors), ""),
@@ -149,6 +150,7 @@ def main():
     parser.add_argument("--profile", default="release", help="for the gpu page")
     parser.add_argument("--examples", type=int, default=40, help="for the gpu page")
     options = parser.parse_args()
+    options.into.mkdir(parents=True, exist_ok=True)
     for name in options.pages:
         title, build, command = PAGES[name]
         lines = [f"# {title}", "", f"Written by `{command}`.", "", *build(options)]

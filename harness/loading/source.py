@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -73,6 +74,11 @@ class Source:
         if self.is_reference and any(known.startswith(f"{name}.") for known in REFERENCE_MODULES):
             return True
         return self.file(name).is_file() or any(self.file(name).with_suffix("").glob("*.py"))
+
+    @cached_property
+    def nests_metadata(self) -> bool:
+        """Whether a request's metadata travels under "meta", and not beside its codes."""
+        return self.is_reference or self.has("data_entry_keys")
 
     def require_any(self, what: str, *names: str) -> None:
         """Skip the check if the target has none of `names`. With one of them there, anything missing is an error."""

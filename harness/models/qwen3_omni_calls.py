@@ -130,10 +130,6 @@ class Qwen3Omni:
         mark_incomplete(packer)
         return packer
 
-    @cached_property
-    def _nests_metadata(self) -> bool:
-        return self.source.is_reference or self.source.has("data_entry_keys")
-
     def run_packer(self, packer: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
         metas = [{} if r.context_frames is None else {"left_context_size": r.context_frames} for r in call.requests]
         if call.metadata == "no-token-counts" and len(windows) > 1:
@@ -142,7 +138,7 @@ class Qwen3Omni:
             crop = self.crop_method(called_directly=True)
             return crop(packer.code2wav, torch.stack(list(windows)), left_context_size=contexts, seq_token_counts=None)
         ids = torch.cat([window.reshape(-1) for window in windows])
-        infos = [{"meta": meta} if meta and self._nests_metadata else meta for meta in metas]
+        infos = [{"meta": meta} if meta and self.source.nests_metadata else meta for meta in metas]
         counts = {} if call.metadata == "no-token-counts" else {"seq_token_counts": [w.numel() for w in windows]}
         return packer.forward(
             input_ids=ids,

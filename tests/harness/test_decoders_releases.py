@@ -82,3 +82,9 @@ def test_a_target_without_the_models_is_never_a_pass(run):
     finished = run("check", "reference", *EVERY_CHECK, *OPTIONS)
     assert finished.status == 2
     assert all(result["reason"].startswith("this target has no ") for result in finished.results())
+
+
+def test_a_stage_that_reads_flat_metadata_is_an_error_and_not_a_finding(run):
+    result = run("check", "vllm-omni==0.18.0", "-c", "mimo-audio/crop", "-m", "trace", *OPTIONS).result()
+    assert (result["verdict"], result["findings"]) == ("error", [])
+    assert "flat metadata" in result["reason"]

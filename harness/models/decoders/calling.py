@@ -36,6 +36,8 @@ def stage_class(source: Source, folder: str, file: str, name: str) -> Any:
     if source.is_reference:
         source.require_any(f"decoder stage for {folder.replace('_', '-')}")
     source.require_any(folder.replace("_", "-"), f"{MODELS}.{folder}")
+    if not source.nests_metadata:
+        raise SeamproofError("seamproof cannot call decoder stages that take flat metadata; check 0.22.0 or later")
     module = source.module(f"{MODELS}.{folder}.{file}")
     if isinstance(vars(module).get("is_forward_context_available"), StandIn):
         # Another check imported the module before this file was loaded.
