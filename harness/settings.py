@@ -1,7 +1,7 @@
 """Defaults from `[tool.seamproof]` in the nearest pyproject.toml."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -45,6 +45,9 @@ def read_settings(start: Path) -> Settings:
         for key, value in table.items():
             if key not in Settings.__struct_fields__:
                 raise SeamproofError(f"{file}: {unknown('[tool.seamproof] key', key, Settings.__struct_fields__)}")
+            hint = get_type_hints(Settings)[key]
+            if get_origin(hint) is Literal and value not in get_args(hint):
+                raise SeamproofError(f"{file}: {unknown(f'{key} setting', str(value), get_args(hint))}")
             if key in ("check", "method", "weights", "dtype") and isinstance(value, str):
                 table[key] = [value]
     try:

@@ -70,7 +70,10 @@ def test_settings_come_from_the_nearest_project_file(tmp_path):
     assert (settings.check, settings.seed, settings.baseline) == (["qwen3-omni"], 3, str(tmp_path / "known.toml"))
 
 
-@pytest.mark.parametrize(("line", "message"), [("profil = 'ci'", "did you mean profile"), ("jobs = 0", "jobs")])
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("profil = 'ci'", "did you mean profile"), ("jobs = 0", "jobs"), ("profile = 'CI'", "choose from quick, ci")],
+)
 def test_a_mistyped_setting_is_named(tmp_path, line, message):
     (tmp_path / "pyproject.toml").write_text(f"[tool.seamproof]\n{line}\n")
     with pytest.raises(SeamproofError, match=message):
