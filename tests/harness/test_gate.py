@@ -11,7 +11,7 @@ import pytest
 
 from seamproof.harness.targets.archives import cached
 from seamproof.harness.targets.resolve import resolve
-from support import CODE2WAV, CROP, GRAPH, HIGGS, ROOT, SEAMPROOF, TAIL, kinds
+from support import CODE2WAV, GRAPH, HIGGS, ROOT, SEAMPROOF, TAIL, kinds
 
 WITH_SEAMPROOF = {**os.environ, "PATH": f"{Path(SEAMPROOF).parent}:{os.environ['PATH']}"}
 DROPS_A_SAMPLE = """
@@ -56,7 +56,9 @@ def test_a_baseline_accepts_the_known_fault_and_no_new_one(run, checkout, tmp_pa
 
 
 def test_jobs_and_shards_do_not_change_what_a_seed_finds(run):
-    common = ("check", "reference:own-length-trim", "-c", CROP, "-m", "trace", "--examples", 260, "--seed", 5, "--json")
+    # 260 examples make two parts of each check, so the merge has findings to join.
+    sweeps = ("-c", TAIL, "-c", GRAPH, "-m", "trace", "--examples", 260, "--seed", 5)
+    common = ("check", "reference:specials-as-zero", *sweeps, "--json")
 
     def found(done):
         return [(r["path"], r["cases"], r["failed"], r["findings"], r["map"]) for r in done.results()]

@@ -17,7 +17,7 @@ from seamproof.reports.store import RunFolder, load_case, load_run
 from seamproof.reports.terminal import print_run
 from support import ROOT, TAIL, a_run, finding, result
 
-MARKUP = "<img src=x onerror=alert(1)> ]]> ``` | [red]*a*[/red] [x](http://e) @all \x1b[2J\n::error::hi"
+MARKUP = "<img src=x onerror=alert(1)> ]]> ``` | [red]*a*[/red] _b_c_ [x](http://e) @all \x1b[2J\n::error::hi"
 
 
 def save(run, path):

@@ -111,7 +111,7 @@ def test_what_cannot_be_compared_is_refused_by_its_cause(compare, case):
 
 
 def test_no_damage_to_a_header_ends_in_a_crash_or_hides_a_changed_sample(compare):
-    take, changed = TAKE[:64], np.append(TAKE[:63], TAKE[63] ^ 1)
+    take, changed = TAKE[:64], np.append(TAKE[:63], TAKE[63:64] ^ 1)
     whole, outcomes = encoded(changed, format="WAVEX"), set()
     for at, value in itertools.product(range(len(whole) - changed.nbytes), (0, 0x7E, 0xFF)):
         try:
