@@ -8,8 +8,8 @@ from .baseline import baseline_notes
 from .model import Finding, Run
 from .verdicts import changes, outcome
 
-# Markup, and what makes a link, a mention or an emoji on a forge.
-_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~#!$@]|:(?=\S)|(?<=www)\.")
+# Markup, and what makes a link, a mention or an emoji on a forge. An underscore inside a word is not markup.
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 
 
 def escape(text: object) -> str:

@@ -99,7 +99,7 @@ def mutants(options):
     for target, check in ((GREEN, CROP), ("reference", TAIL)):
         done = run("mutate", target, *check, "-m", "trace")
         (result,) = done.results
-        figures = [[each.name, f"{each.value:g} {each.unit}"] for each in result.measurements]
+        figures = [[each.name, f"{each.value:g} {each.unit}".strip()] for each in result.measurements]
         survivors = [[each.id, each.where, each.change, each.reason] for each in result.survivors]
         survivors += [[each.id, each.detail[0], "", "NO REASON GIVEN"] for each in result.findings]
         lines += section(
