@@ -4,6 +4,7 @@ The baseline is the usual way to test a crop: build codes, decode with a fake th
 alone, and compare. The limit is the bare cost of calling the crop. Both run on one thread, on a sample of the grid.
 """
 
+import argparse
 import json
 import os
 import random
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import torch
@@ -20,25 +22,46 @@ from seamproof.harness.loading.source import Source
 from seamproof.harness.models.qwen3_omni_calls import CODEBOOKS, GEOMETRY, load
 from seamproof.harness.rigs.crop import Mount
 from seamproof.harness.running.environment import describe_environment
+from seamproof.harness.running.run import builtin_checks
 from seamproof.harness.targets.resolve import resolve
 from seamproof.sweeps.grids import crop_grid
 
 GREEN, RED = "vllm-omni==0.30.0", "vllm-omni==0.28.0"
-CROP = ("-c", "qwen3-omni/crop")
+CROP, TAIL = ("-c", "qwen3-omni/crop"), ("-c", "higgs-audio-v3/tail")
+
+
+def resident_mb(pid):
+    """The memory of a process and all its descendants. Pages that they share count once for each."""
+    try:
+        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+        lists = [file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/children")]
+    except OSError:
+        return 0
+    return own + sum(map(resident_mb, " ".join(lists).split()))
 
 
 def command(*arguments):
-    """Wall seconds, the peak memory of any one process in MB, and what was printed."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
+    """Wall seconds, the peak memory of all its processes in MB, and what was printed."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output, ThreadPoolExecutor() as threads:
         started = time.perf_counter()
         program = Path(sys.executable).with_name("seamproof")
         process = subprocess.Popen([program, *arguments], cwd=folder, stdout=output, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
+        ended, peak = threads.submit(process.wait), 0
+        while not wait([ended], timeout=0.25).done:
+            peak = max(peak, resident_mb(process.pid))
         seconds = time.perf_counter() - started
-        if os.waitstatus_to_exitcode(status) not in (0, 1):
+        if process.returncode not in (0, 1):
             raise SystemExit(f"seamproof {' '.join(arguments)} could not run")
         output.seek(0)
-        return seconds, usage.ru_maxrss / 1024, output.read()
+        return seconds, peak, output.read()
+
+
+def median_seconds(repeats, *arguments):
+    return statistics.median(command(*arguments)[0] for _ in range(repeats))
+
+
+def cost(*arguments):
+    return "{:.1f} s, {:,.0f} MB".format(*command(*arguments))
 
 
 def sample(size):
@@ -79,44 +102,61 @@ def limit_rate(qwen):
     return len(calls) / (time.perf_counter() - started)
 
 
-def main():
+def grid_rows():
     torch.set_num_threads(1)
-    resolve(RED)
     qwen = load(Source(resolve(GREEN), native=False))
     with torch.inference_mode():
         baseline, limit = baseline_rate(qwen), limit_rate(qwen)
     seconds, _, output = command("check", GREEN, *CROP, "-m", "grid", "--json")
     (grid,) = json.loads(output)["results"]
     whole, inner = grid["cases"] / seconds, grid["cases"] / grid["seconds"]
-    rows = [
-        ("Baseline, one thread", f"{baseline:,.0f} cases/s", ""),
-        ("Limit: calling the crop, one thread", f"{limit:,.0f} calls/s", ""),
-        (
-            f"Grid, whole command, {grid['cases']:,} cases",
-            f"{seconds:.1f} s, {whole / baseline:.0f}× the baseline",
-            "25×",
-        ),
-        ("Grid, inner loop, each core", f"{inner:,.0f} cases/s, {inner / limit:.0%} of the limit", "50%"),
-        (
-            "Grid on 0.28.0, where most cases fail",
-            "{:.1f} s, {:.0f} MB".format(*command("check", RED, *CROP, "-m", "grid")),
-            "",
-        ),
-        ("`--help`, median of 9", f"{statistics.median(command('--help')[0] for _ in range(9)):.2f} s", "0.3 s"),
-        ("`qwen3-omni/crop`, quick", f"{command('check', GREEN, *CROP)[0]:.1f} s", "10 s"),
-        ("`higgs-audio-v3/tail`, quick", f"{command('check', GREEN, '-c', 'higgs-audio-v3/tail')[0]:.1f} s", "10 s"),
-        ("Proof of 0.30.0", f"{command('check', GREEN, *CROP, '-m', 'proof')[0]:.1f} s", "20 s"),
-        ("Refutation of 0.28.0", f"{command('check', RED, *CROP, '-m', 'proof')[0]:.1f} s", "20 s"),
-        ("`demo`", "{:.1f} s, {:.0f} MB".format(*command("demo")), "60 s"),
-    ]
+    yield "Baseline, one thread", f"{baseline:,.0f} cases/s", ""
+    yield "Limit: calling the crop, one thread", f"{limit:,.0f} calls/s", ""
+    yield f"Whole command, {grid['cases']:,} cases", f"{seconds:.1f} s, {whole / baseline:.0f}× the baseline", "25×"
+    yield "Inner loop, each core", f"{inner:,.0f} cases/s, {inner / limit:.0%} of the limit", "50%"
+    yield "Whole command on 0.28.0, where most cases fail", cost("check", RED, *CROP, "-m", "grid"), ""
+
+
+def command_rows():
+    yield "`--help`, median of 9", f"{median_seconds(9, '--help'):.2f} s", "0.3 s"
+    for check in (CROP, TAIL):
+        yield f"`{check[1]}`, quick, median of 3", f"{median_seconds(3, 'check', GREEN, *check):.1f} s", "10 s"
+    yield "Proof of 0.30.0", cost("check", GREEN, *CROP, "-m", "proof"), "20 s"
+    yield "Refutation of 0.28.0", cost("check", RED, *CROP, "-m", "proof"), "20 s"
+    yield "`demo`", cost("demo"), "60 s, 2 GB"
     for examples in (500, 5000):
-        taken = command("check", RED, "-c", "higgs-audio-v3/tail", "-m", "trace", "--examples", str(examples))
-        rows.append(
-            (f"Tail trace on 0.28.0, {examples:,} cases, most failing", "{:.1f} s, {:.0f} MB".format(*taken), "")
-        )
+        taken = cost("check", RED, *TAIL, "-m", "trace", "--examples", str(examples))
+        yield f"Tail trace on 0.28.0, {examples:,} cases, most failing", taken, ""
+
+
+def release_rows():
+    alone = sorted(
+        (command("check", GREEN, "-c", check.id)[0], check.id)
+        for check in builtin_checks(resolve(GREEN))
+        if not check.id.startswith("unchecked/")
+    )
+    slow = ", ".join(f"`{check}` {seconds:.1f} s" for seconds, check in alone if seconds >= 10)
+    within = sum(seconds < 10 for seconds, _ in alone)
+    yield "Each check alone, quick", f"{within} of {len(alone)} within the goal; over it: {slow or 'none'}", "10 s"
+    yield "All of 0.30.0, quick", cost("check", GREEN), "120 s, 4 GB"
+    yield "All of 0.30.0, ci", cost("check", GREEN, "--profile", "ci"), "600 s, 4 GB"
+
+
+TABLES = {"grid": grid_rows, "commands": command_rows, "release": release_rows}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--table", action="append", choices=TABLES, help="repeatable; default: grid and commands")
+    tables = parser.parse_args().table or ["grid", "commands"]
+    for release in (RED, GREEN):
+        resolve(release)
     environment = describe_environment()
-    print(f"{environment['cpu']}; torch {environment['packages']['torch']}. Memory is that of the largest process.\n")
-    print("| What | Measured | Goal |\n|---|---|---|", *(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+    print(f"{environment['cpu']}; torch {environment['packages']['torch']}")
+    for table in tables:
+        print(f"\n| {table.capitalize()} | Measured | Goal |\n|---|---|---|")
+        for row in TABLES[table]():
+            print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":
