@@ -89,7 +89,7 @@ def _merge_target(shards: Sequence[Run]) -> Run:
     for part in parts:
         if (weights := part.setup.get("weights_sha256")) and hashes.setdefault(part.key, weights) != weights:
             raise ReportError(f"the shards ran {part.check} with different weights; give them all the same --weights")
-    results = sorted(join_parts(parts), key=lambda result: result.check)
+    results = sorted(join_parts(parts), key=lambda result: result.place)
     for result in results:
         if result.parts != list(range(result.total_parts)):
             raise ReportError(f"the shards do not hold each part of {result.check} {result.how} once; run them again")

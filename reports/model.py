@@ -95,6 +95,7 @@ class Result(msgspec.Struct, kw_only=True):
 
     `reason` says why the result is a skip or an error, or why a failing sweep did not run to its end. A sweep is cut
     into `total_parts` that do not depend on the number of jobs or shards; `parts` are those that this result holds.
+    `place` is where the first of them stands among all the run's parts, whichever shard ran it.
     """
 
     check: str
@@ -114,6 +115,7 @@ class Result(msgspec.Struct, kw_only=True):
     map: SweepMap | None = None
     parts: list[int] = msgspec.field(default_factory=lambda: [0])
     total_parts: int = 1
+    place: int = 0
     seconds: float = 0.0
 
     def __post_init__(self) -> None:

@@ -79,9 +79,9 @@ def run_target(
 ) -> Run:
     validate(options)
     started = timestamp()
+    index, count = means.shard or (1, 1)
 
     def share(checks: Sequence[Check]) -> list[Task]:
-        index, count = means.shard or (1, 1)
         return planner(checks, options)[index - 1 :: count]
 
     # An adapter file's checks are known only once a worker has run it.
@@ -90,7 +90,8 @@ def run_target(
         ready = pool.ready()
         tasks = share(ready.checks) if tasks is None else tasks
         means.progress.start(target.label, len(tasks))
-        results = join_parts(answer.result for answer in pool.run(tasks, means.progress))
+        answers = pool.run(tasks, means.progress)
+        results = join_parts(replace(done.result, place=index - 1 + n * count) for n, done in enumerate(answers))
         if digests:
             _add_digests(pool, list({task.check.id: task.check for task in tasks}.values()), results)
     run = Run(

@@ -56,12 +56,12 @@ def test_a_baseline_accepts_the_known_fault_and_no_new_one(run, checkout, tmp_pa
 
 
 def test_jobs_and_shards_do_not_change_what_a_seed_finds(run):
-    # 260 examples make two parts of each check, so the merge has findings to join.
-    sweeps = ("-c", TAIL, "-c", GRAPH, "-m", "trace", "--examples", 260, "--seed", 5)
+    # 260 examples make two parts, so the merge has findings to join. With the grid's part, one shard has none.
+    sweeps = ("-c", TAIL, "-m", "trace", "-m", "grid", "--examples", 260, "--seed", 5)
     common = ("check", "reference:specials-as-zero", *sweeps, "--json")
 
     def found(done):
-        return [(r["path"], r["cases"], r["failed"], r["findings"], r["map"]) for r in done.results()]
+        return [{**result, "seconds": 0} for result in done.results()]
 
     one = run(*common, "--jobs", 1)
     assert one.status == 1

@@ -101,3 +101,9 @@ def test_a_part_that_did_not_run_is_not_a_pass(verdict):
 def test_merging_refuses_anything_but_a_full_set(second, message):
     with pytest.raises(ReportError, match=message):
         merge_shards([a_run(part(0), shard=(1, 2)), *filter(None, [second])])
+
+
+def test_merged_results_stand_in_the_order_of_a_single_run():
+    first = a_run(result(place=0), result(check=TAIL, place=2), shard=(1, 2))
+    second = a_run(result(method="grid", place=1), shard=(2, 2))
+    assert [each.place for each in merge_shards([second, first]).results] == [0, 1, 2]
