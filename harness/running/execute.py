@@ -102,7 +102,7 @@ class _Attempt:
         self._measurements: list[Measurement] = []
         self._counters: dict[str, int] | None = None
         self.flags: dict[str, Scalar] = {}
-        self.digests: dict[str, str] = {}
+        self.digests: dict[str, str] | None = None
         self.rivals: list[str] = []
 
     def _on_case(self, new_way: bool) -> None:
@@ -125,7 +125,7 @@ class _Attempt:
         if task.goal == "probe":
             raise Unsupported("")
         if task.goal == "digest":
-            self._digest(sweep)
+            self._judge_pinned(sweep, recorded=False)
             return
         if task.goal == "rivals":
             fixed = [*sweep.named.values(), *sweep.pinned()]
@@ -151,8 +151,7 @@ class _Attempt:
         if task.part == 0:
             for name, case in sweep.named.items():
                 self._named[name] = not self._judge(case)
-            for case in sweep.pinned():
-                self._judge(case)
+            self._judge_pinned(sweep)
         if sweep.strategy is not None:
             ignore_source_constants()
             search(
@@ -170,13 +169,15 @@ class _Attempt:
     def _fails_as(self, kinds: Kinds, case: Any) -> bool:
         return kinds in self._judge(case, counted=False)
 
-    def _digest(self, sweep: Sweep[Any]) -> None:
+    def _judge_pinned(self, sweep: Sweep[Any], *, recorded: bool = True) -> None:
+        """Run the cases that never change, and digest their wrong outputs for a baseline."""
         hashes: dict[str, Any] = {}
         for number, case in enumerate(sweep.pinned()):
-            for mismatch in sweep.judge(case):
+            mismatches = sweep.judge(case)
+            self._tally.record(case, mismatches if recorded else ())
+            for mismatch in mismatches:
                 digest = hashes.setdefault(finding_id(self._task.check.id, mismatch.kinds), hashlib.sha256())
                 digest.update(msgspec.json.encode((number, mismatch.observed)))
-            self._tally.record_passes(1, case.position)
         self.digests = {key: digest.hexdigest() for key, digest in hashes.items()}
 
     def result(self, problem: BaseException | None, scratch: Path | None) -> Result:

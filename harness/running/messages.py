@@ -87,7 +87,7 @@ class Partial(msgspec.Struct, tag=True):
 
 class Done(msgspec.Struct, tag=True):
     result: Result
-    digests: dict[str, str] = {}
+    digests: dict[str, str] | None = None
     lines: dict[str, set[int]] = {}
     rivals: list[str] = []
 

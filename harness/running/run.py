@@ -15,7 +15,7 @@ from ..catalog import CHECKS
 from ..checks import Check
 from ..targets.target import Target
 from .environment import timestamp, usable_cores
-from .messages import Hello, Task
+from .messages import Done, Hello, Task
 from .plan import digest_tasks, plan, validate
 from .pool import INTERRUPTED, Pool, Progress, Quiet
 
@@ -56,16 +56,18 @@ def checks_of(target: Target) -> list[Check]:
         return pool.ready().checks
 
 
-def _add_digests(pool: Pool, checks: Sequence[Check], results: Sequence[Result]) -> None:
+def _add_digests(pool: Pool, checks: Sequence[Check], results: Sequence[Result], swept: Sequence[Done]) -> None:
     """Give each finding the digest that a baseline needs. Where that cannot be had, no baseline will match."""
     failing = [check for check in checks if any(result.findings for result in results if result.check == check.id)]
-    tasks = [task for check in failing for task in digest_tasks(check)]
-    answers = pool.run(tasks, Quiet())
+    tasks = {task.result("skip").key: task for check in failing for task in digest_tasks(check)}
+    answers = {answer.result.key: answer for answer in swept if answer.digests is not None}
+    missing = [task for key, task in tasks.items() if key not in answers]
+    answers |= {answer.result.key: answer for answer in pool.run(missing, Quiet())}
     for result in results:
-        own = [answer for answer in answers if answer.result.check == result.check]
+        own = [answers[key] for key, task in tasks.items() if task.check.id == result.check]
         if not any(answer.result.verdict == "error" for answer in own):
             for finding in result.findings:
-                joined = ",".join(answer.digests.get(finding.id, "") for answer in own)
+                joined = ",".join((answer.digests or {}).get(finding.id, "") for answer in own)
                 finding.digest = hashlib.sha256(joined.encode()).hexdigest()[:16]
 
 
@@ -93,7 +95,7 @@ def run_target(
         answers = pool.run(tasks, means.progress)
         results = join_parts(replace(done.result, place=index - 1 + n * count) for n, done in enumerate(answers))
         if digests:
-            _add_digests(pool, list({task.check.id: task.check for task in tasks}.values()), results)
+            _add_digests(pool, list({task.check.id: task.check for task in tasks}.values()), results, answers)
     run = Run(
         target=target.record(),
         environment=ready.environment,
