@@ -13,7 +13,7 @@ CHECKS = (
         (
             Method("trace", (100, 1500, 5000), paths=_BOTH_PATHS),
             Method("grid", parts=8),
-            Method("bitwise", (6, 50, 500), part_examples=100, paths=_BOTH_PATHS),
+            Method("bitwise", (4, 50, 500), part_examples=100, paths=_BOTH_PATHS),
             Method("proof", parts=2),
         ),
     ),

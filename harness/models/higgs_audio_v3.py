@@ -126,6 +126,7 @@ def tail(job: Job) -> Sweep[TailCase]:
         control=partial(judge, producer, control_case, plant=_swap_first_frames),
         axes=AXES,
         named=tail_endings(entries, 144, Streaming(initial_frames=1)),
+        shrink_budget=60 if job.profile == "quick" else 400,
         simpler=simpler_tails,
         shipped=_shipped(job.source),
         setup={**TRACER_SETUP, "graphs": "none", "entry_points": ", ".join(entries)},

@@ -73,7 +73,13 @@ def build_codec(job: Job) -> Decoder:
     cast_parameters(stage.eval(), job.dtype)
     record = {**record, "weights_sha256": state_hash(state), "parameters": sum(t.numel() for t in state.values())}
     return Decoder(
-        decode=stage.decode_codes, codes=_codes, sample_rate=SAMPLE_RATE, device=job.device, record=record, module=stage
+        decode=stage.decode_codes,
+        codes=_codes,
+        sample_rate=SAMPLE_RATE,
+        device=job.device,
+        record=record,
+        module=stage,
+        probe_frames=6,
     )
 
 

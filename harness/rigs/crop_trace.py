@@ -75,6 +75,7 @@ def trace_sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
             graphs=graph_plans() if graphs else None,
             domain=subject.domain,
         ),
+        shrink_budget=60 if job.profile == "quick" else 400,
         simpler=simpler_crops,
         shipped=subject.shipped,
         rivals={

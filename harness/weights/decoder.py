@@ -14,8 +14,6 @@ from ..errors import SeamproofError
 
 Decode = Callable[[torch.Tensor], torch.Tensor]
 
-_PROBE_FRAMES = 16
-
 
 def state_hash(state: Mapping[str, torch.Tensor]) -> str:
     """A digest of names, shapes, dtypes and bits, whatever file the tensors came from."""
@@ -52,7 +50,8 @@ class Decoder:
     """`decode` maps `[batch, codebooks, frames]` to `[batch, 1, samples]`; `codes` gives a voice's utterance.
 
     `module` is the target's own instance, if `decode` runs it. `in_float64` builds the same decoder in float64, to
-    measure the rounding of one that is not causal. `record` goes into the result.
+    measure the rounding of one that is not causal. `record` goes into the result. It is measured on `probe_frames`
+    frames, of which all but three must outlast its trim.
     """
 
     decode: Decode
@@ -62,6 +61,7 @@ class Decoder:
     record: dict[str, Scalar] = field(default_factory=dict)
     module: torch.nn.Module | None = None
     in_float64: Callable[[], Decode] | None = None
+    probe_frames: int = 16
 
     def _run(self, codes: torch.Tensor) -> torch.Tensor:
         with torch.inference_mode():
@@ -69,27 +69,27 @@ class Decoder:
 
     @cached_property
     def _probe(self) -> torch.Tensor:
-        return self._run(self.codes(0)[:, :_PROBE_FRAMES])
+        return self._run(self.codes(0)[:, : self.probe_frames])
 
     @cached_property
     def geometry(self) -> Geometry:
         """Hop and trim, from the lengths of three decodes."""
-        shorter, shortest = (len(self._run(self.codes(0)[:, : _PROBE_FRAMES - less])) for less in (1, 3))
+        shorter, shortest = (len(self._run(self.codes(0)[:, : self.probe_frames - less])) for less in (1, 3))
         hop = len(self._probe) - shorter
-        trim = _PROBE_FRAMES * hop - len(self._probe)
-        if hop < 1 or trim < 0 or shortest != (_PROBE_FRAMES - 3) * hop - trim:
+        trim = self.probe_frames * hop - len(self._probe)
+        if hop < 1 or trim < 0 or shortest != (self.probe_frames - 3) * hop - trim:
             raise SeamproofError("the decoder does not return frames × hop − trim samples, so no oracle here fits it")
         return Geometry(hop, trim)
 
     @cached_property
     def _other_ending(self) -> torch.Tensor:
-        kept = _PROBE_FRAMES - 2
-        return self._run(torch.cat([self.codes(0)[:, :kept], self.codes(1)[:, kept:_PROBE_FRAMES]], dim=1))
+        kept = self.probe_frames - 2
+        return self._run(torch.cat([self.codes(0)[:, :kept], self.codes(1)[:, kept : self.probe_frames]], dim=1))
 
     @cached_property
     def causal(self) -> bool:
         """Whether other last frames leave every bit of the earlier frames' samples as it was."""
-        valid = self.geometry.samples(_PROBE_FRAMES - 2)
+        valid = self.geometry.samples(self.probe_frames - 2)
         return bit_difference(self._other_ending[:valid], self._probe[:valid]) is None
 
     def vet(self) -> dict[str, Scalar]:
@@ -108,7 +108,7 @@ class Decoder:
             )
         if bit_difference(self._other_ending, self._probe) is None:
             raise SeamproofError("the decoder's output does not depend on its codes, so a fault could pass")
-        if bit_difference(self._run(self.codes(0)[:, :_PROBE_FRAMES]), self._probe):
+        if bit_difference(self._run(self.codes(0)[:, : self.probe_frames]), self._probe):
             raise SeamproofError("the decoder gives different bits for the same input, so nothing can be compared")
         return {
             **self.record,
