@@ -13,7 +13,7 @@ from .takes import Take
 
 # Han, kana, Thai, Lao, Burmese and Khmer put no spaces between words, so each character counts as one.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff])")
-_INSTALL = "transcripts need an extra; run pip install 'seamproof[transcripts]'"
+_INSTALL = "transcripts need the transcripts extra; install seamproof with [transcripts]"
 
 
 def normalised(text: str) -> str:
