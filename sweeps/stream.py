@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache, lru_cache
 from itertools import product
 
 from hypothesis import strategies as st
@@ -18,9 +19,11 @@ def sizes_in(settings: Settings) -> list[int]:
     return sorted({value for value in values if type(value) is int and 0 < value <= 100}) or [25]
 
 
-def _lengths(settings: Settings, least: int, most: int) -> st.SearchStrategy[int]:
+# Hypothesis validates a strategy at its first draw, which costs more than the draw.
+@lru_cache(maxsize=512)
+def _lengths(chunk_sizes: tuple[int, ...], least: int, most: int) -> st.SearchStrategy[int]:
     """Short, long, and next to the places where a chunk could end."""
-    sizes = st.sampled_from(sizes_in(settings))
+    sizes = st.sampled_from(chunk_sizes)
     edges = st.builds(
         lambda size, times, first, nudge: min(most, max(least, size * times + first + nudge)),
         sizes,
@@ -31,6 +34,7 @@ def _lengths(settings: Settings, least: int, most: int) -> st.SearchStrategy[int
     return st.integers(least, 12) | edges | st.integers(least, most)
 
 
+@cache
 def _one_in(odds: int) -> st.SearchStrategy[bool]:
     return st.sampled_from([False] * (odds - 1) + [True])
 
@@ -47,7 +51,8 @@ def _talks(draw: st.DrawFn, domain: Domain, settings: Settings, *, most_frames: 
 
     ending = draw(st.sampled_from(list(domain.endings)))
     parts = draw(st.integers(2, 3)) if domain.segments and rarely() else 1
-    segments = tuple(draw(_lengths(settings, domain.endings[ending], most_frames // parts)) for _ in range(parts))
+    lengths = _lengths(tuple(sizes_in(settings)), domain.endings[ending], most_frames // parts)
+    segments = tuple(draw(lengths) for _ in range(parts))
     rows = st.integers(0, max(segments))
     return Talk(
         segments,
