@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.utils._pytree import tree_map_only
 
 from ..errors import SeamproofError
 from .emulation import Recording
+from .hollow import replaced
 
 _RealGraph = torch.cuda.CUDAGraph
 _real_capture = torch.cuda.graph
@@ -106,21 +106,14 @@ class _Stream:
         pass
 
 
-_NO_STREAMS: dict[str, Any] = {
-    "Stream": _Stream,
-    "current_stream": _Stream,
-    "stream": nullcontext,
-    "device": nullcontext,
-}
-
-
 @contextmanager
 def _without_a_gpu() -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(patch.multiple(torch.cuda, **_NO_STREAMS))
+        streams = replaced(torch.cuda, Stream=_Stream, current_stream=_Stream, stream=nullcontext, device=nullcontext)
+        stack.enter_context(streams)
         if platforms := sys.modules.get("vllm.platforms"):
             # The real vLLM raises when it is asked for a memory pool that it has no device for.
-            stack.enter_context(patch.object(platforms.current_platform, "get_global_graph_pool", lambda: None))
+            stack.enter_context(replaced(platforms.current_platform, get_global_graph_pool=lambda: None))
         yield
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -23,7 +23,20 @@ class _Nothing(nn.Module):
 
 
 @contextmanager
-def without_layers(module: ModuleType) -> Iterator[None]:
+def replaced(owner: object, **values: object) -> Iterator[None]:
+    """Those of `values` that a module or an instance has, for as long as the block lasts."""
+    scope, present = vars(owner), {name: value for name, value in values.items() if hasattr(owner, name)}
+    before = {name: scope[name] for name in present if name in scope}
+    scope.update(present)
+    try:
+        yield
+    finally:
+        for name in present:
+            del scope[name]
+        scope.update(before)
+
+
+def without_layers(module: ModuleType) -> AbstractContextManager[None]:
     """While this lasts, the transformers layers that `module` builds are empty, and are not even imported.
 
     A class's own `__init__` can then run in full for a tracer, so whatever it prepares for the crop is there.
@@ -32,13 +45,8 @@ def without_layers(module: ModuleType) -> Iterator[None]:
     def origin(value: object) -> str:
         return value.origin if isinstance(value, Deferred) else value.__module__ if isinstance(value, type) else ""
 
-    scope = vars(module)
-    layers = {n: v for n, v in scope.items() if origin(v).startswith("transformers.") and ".modeling_" in origin(v)}
-    scope.update(dict.fromkeys(layers, _Nothing))
-    try:
-        yield
-    finally:
-        scope.update(layers)
+    layers = [n for n, v in vars(module).items() if origin(v).startswith("transformers.") and ".modeling_" in origin(v)]
+    return replaced(module, **dict.fromkeys(layers, _Nothing))
 
 
 def fresh_copy(instance: Module) -> Module:

@@ -1,8 +1,7 @@
 """How the engine's runner configures and calls a decoder stage. It is the same for nearly every model."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -92,20 +91,6 @@ def install(stage: object, **attributes: object) -> None:
     for name, value in attributes.items():
         member(stage, name)
         vars(stage)[name] = double(name, value) if inspect.isfunction(value) or isinstance(value, Tap) else value
-
-
-@contextmanager
-def replaced(owner: object, **values: object) -> Iterator[None]:
-    """Those of `values` that a module or an instance has, for as long as the block lasts."""
-    scope, present = vars(owner), {name: value for name, value in values.items() if hasattr(owner, name)}
-    before = {name: scope[name] for name in present if name in scope}
-    scope.update(present)
-    try:
-        yield
-    finally:
-        for name in present:
-            del scope[name]
-        scope.update(before)
 
 
 def run_stage(

@@ -13,8 +13,8 @@ from ...loading.source import Source, member
 from ...rigs.blame import Given
 from ...rigs.feeds import Piece
 from ...rigs.graphs import across_the_bus, capturing_on
-from ...rigs.hollow import fresh_copy
-from .calling import construct, install, replaced, run_stage, vllm_config
+from ...rigs.hollow import fresh_copy, replaced
+from .calling import construct, install, run_stage, vllm_config
 from .moss_tts_codecs import CODEBOOKS, FOLDER, interleaved
 
 WRAPPER = f"{FOLDER}.cuda_graph_streaming_decoder_wrapper"

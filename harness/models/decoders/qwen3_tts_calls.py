@@ -11,8 +11,8 @@ from ...loading.source import Source, member
 from ...rigs.blame import Given
 from ...rigs.feeds import Piece
 from ...rigs.graphs import capturing_on
-from ...rigs.hollow import fresh_copy
-from .calling import MODELS, Info, construct, replaced, run_stage, stage_class, vllm_config
+from ...rigs.hollow import fresh_copy, replaced
+from .calling import MODELS, Info, construct, run_stage, stage_class, vllm_config
 
 FOLDER = f"{MODELS}.qwen3_tts"
 SIZES: dict[str, Any] = {"codebooks": 16, "codebook_size": 2048, "sample_rate": 24_000}

@@ -12,10 +12,10 @@ from ....oracles.stage_cases import StageCase
 from ...loading.source import member
 from ...rigs.blame import Given
 from ...rigs.crop import Engine, Mount
-from ...rigs.hollow import fresh_copy
+from ...rigs.hollow import fresh_copy, replaced
 from ...rigs.stage import Stage, stage_sweep
 from ...rigs.sweep import Job, Sweep
-from .calling import MODELS, assemble, construct, engines, install, replaced, run_stage, stage_class, vllm_config
+from .calling import MODELS, assemble, construct, engines, install, run_stage, stage_class, vllm_config
 from .seeding import seeded_decoder
 from .shipped import shipped_windows
 
