@@ -4,14 +4,16 @@ from typing import Literal
 
 import msgspec
 
-MethodName = Literal["trace", "grid", "bitwise", "proof"]
+MethodName = Literal["trace", "grid", "bitwise", "values", "proof"]
 
 PROFILES: dict[str, tuple[MethodName, ...]] = {
-    "quick": ("trace", "bitwise"),
-    "ci": ("trace", "grid", "bitwise", "proof"),
-    "release": ("trace", "grid", "bitwise", "proof"),
+    "quick": ("trace", "bitwise", "values"),
+    "ci": ("trace", "grid", "bitwise", "values", "proof"),
+    "release": ("trace", "grid", "bitwise", "values", "proof"),
 }
 METHODS = PROFILES["release"]
+# The methods that run a real decoder, and so have weights, a device and a dtype.
+DECODING = ("bitwise", "values")
 
 
 class Method(msgspec.Struct, frozen=True):

@@ -26,6 +26,7 @@ class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     jobs: Annotated[int, msgspec.Meta(ge=1, le=256)] | None = None
     timeout: Annotated[float, msgspec.Meta(gt=0, le=86_400)] | None = None
     baseline: str | None = None
+    min_snr: float | None = None
 
 
 def _rooted(spec: str, folder: Path) -> str:
@@ -42,6 +43,7 @@ def read_settings(start: Path) -> Settings:
     tools = read_toml(file).get("tool")
     table = tools.get("seamproof", {}) if isinstance(tools, dict) else {}
     if isinstance(table, dict):
+        table = {key.replace("-", "_"): value for key, value in table.items()}
         for key, value in table.items():
             if key not in Settings.__struct_fields__:
                 raise SeamproofError(f"{file}: {unknown('[tool.seamproof] key', key, Settings.__struct_fields__)}")

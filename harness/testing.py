@@ -109,6 +109,7 @@ def checks(
     seed: int = 0,
     examples: int | None = None,
     baseline: str | Path | None = None,
+    min_snr: float | None = None,
 ) -> list[CheckTest]:
     """The tests that `seamproof check` would run with these options, in the same order in every process."""
 
@@ -124,6 +125,7 @@ def checks(
         device=device,
         dtypes=many(dtype),
         examples=examples,
+        min_snr_db=min_snr,
     )
     validate(options)
     resolved = resolve(str(target))

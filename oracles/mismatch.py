@@ -57,7 +57,8 @@ class Mismatch:
     """One wrong answer.
 
     `observed` pins the wrong output down in a form that does not depend on the machine or on wording: baselines
-    store a digest of it, so its format is part of theirs.
+    store a digest of it, so its format is part of theirs. `wrong_by` grows with the error, for one case and one set
+    of kinds, so that two targets can be compared.
     """
 
     kinds: tuple[Kind, ...]
@@ -66,6 +67,7 @@ class Mismatch:
     observed: object = None
     timeline: Timeline | None = None
     audio: Audio | None = field(default=None, compare=False)
+    wrong_by: float | None = field(default=None, compare=False)
 
 
 def count(number: int, noun: str) -> str:

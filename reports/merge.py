@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from .baseline import apply_baseline
-from .model import Finding, ReportError, Result, Run, SweepMap, Verdict
+from .model import Finding, ReportError, Result, Run, SweepMap, Verdict, worst_seam
 from .verdicts import demand_named
 
 
@@ -59,6 +59,7 @@ def _join(parts: Sequence[Result]) -> Result:
         counters=dict(counters),
         named={name: passed for part in parts for name, passed in part.named.items()},
         measurements=[measurement for part in parts for measurement in part.measurements],
+        seam=worst_seam(part.seam for part in parts),
         map=sweep_map if by_id or not whole else None,
         parts=sorted(index for part in parts for index in part.parts),
         seconds=round(sum(part.seconds for part in parts), 3),

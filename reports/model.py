@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 FORMAT = 1
+# JSON has no infinity, so this stands for no difference at all.
+MAX_SNR_DB = 200
 
 Verdict = Literal["pass", "fail", "skip", "error"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -72,6 +74,44 @@ class Measurement(msgspec.Struct):
     unit: str = ""
 
 
+def storable_db(snr_db: float) -> float:
+    return round(max(-MAX_SNR_DB, min(MAX_SNR_DB, snr_db)), 2)
+
+
+class Seam(msgspec.Struct, frozen=True):
+    """An utterance's RMS over the error's RMS in the worst 20 ms. With `rounding`, no error was more than that."""
+
+    snr_db: float
+    rounding: bool = False
+
+    def __str__(self) -> str:
+        figure = "exact" if self.snr_db >= MAX_SNR_DB else f"{self.snr_db:.1f} dB"
+        return f"{figure} (rounding)" if self.rounding and self.snr_db < MAX_SNR_DB else figure
+
+
+def worst_seam(seams: Iterable[Seam | None]) -> Seam | None:
+    measured = list(filter(None, seams))
+    return Seam(min(s.snr_db for s in measured), all(s.rounding for s in measured)) if measured else None
+
+
+class ContextPoint(msgspec.Struct):
+    """The worst seam when each chunk is decoded behind `context_frames` of its past."""
+
+    context_frames: Count
+    snr_db: float
+    rounding: bool
+
+
+class Context(msgspec.Struct, kw_only=True):
+    """How far a decoder reads on each side of a frame. None is further than the `tried_frames` that were tried."""
+
+    left_frames: Count | None
+    right_frames: Count | None
+    tried_frames: Count
+    chunk_frames: Count
+    curve: list[ContextPoint]
+
+
 class Survivor(msgspec.Struct):
     """A mutant that the gate lets through, and why that is right."""
 
@@ -111,6 +151,7 @@ class Result(msgspec.Struct, kw_only=True):
     counters: dict[str, int] = {}
     named: dict[str, bool] = {}
     measurements: list[Measurement] = []
+    seam: Seam | None = None
     survivors: list[Survivor] = []
     map: SweepMap | None = None
     parts: list[int] = msgspec.field(default_factory=lambda: [0])
@@ -163,6 +204,7 @@ class Options(msgspec.Struct, kw_only=True, frozen=True):
     dtypes: tuple[str, ...] = ()
     examples: int | None = None
     imports: Literal["auto", "native", "isolated"] = "auto"
+    min_snr_db: float | None = None
 
 
 class Accepted(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):

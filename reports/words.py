@@ -32,13 +32,12 @@ def extent(result: Result) -> str:
 def conditions(result: Result) -> str:
     """What was real and what was not. It stands beside every verdict."""
     setup = result.setup
-    words = (
-        [f"{setup['weights']} weights on {setup['device']}"]
-        if result.method == "bitwise" and "weights" in setup
-        else []
-    )
+    decoded = result.method in ("bitwise", "values") and "weights" in setup
+    words = [f"{setup['weights']} weights on {setup['device']}"] if decoded else []
     if setup.get("graphs") in ("real", "emulated"):
         words.append(f"{setup['graphs']} graphs")
+    if result.seam:
+        words.append(f"worst seam {result.seam}")
     return ", ".join(words)
 
 

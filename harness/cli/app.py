@@ -67,6 +67,7 @@ def check(
     dtype: o.Dtypes = None,
     seed: o.Seed = None,
     examples: o.Examples = None,
+    min_snr: o.MinSnr = None,
     imports: o.Imports = None,
     jobs: o.Jobs = None,
     timeout: o.Timeout = None,
@@ -93,6 +94,7 @@ def compare(
     dtype: o.Dtypes = None,
     seed: o.Seed = None,
     examples: o.Examples = None,
+    min_snr: o.MinSnr = None,
     imports: o.Imports = None,
     jobs: o.Jobs = None,
     timeout: o.Timeout = None,
@@ -108,6 +110,31 @@ def compare(
     if len(targets) < 2:
         raise typer.BadParameter("compare needs at least two targets; for one, use `seamproof check`")
     return run_checks(targets, context.params, shard=shard, out=out, as_json=json, expect_fix=expect_fix)
+
+
+@app.command("context")
+def measure_context(
+    target: Annotated[str, Argument(help=o.TARGET_HELP)],
+    check: Annotated[str, Option("--check", "-c", metavar="ID", help="The check whose decoder to measure.")],
+    weights: o.Weights = None,
+    device: o.Device = None,
+    dtype: Annotated[str, Option("--dtype", metavar="NAME", help="float32 or bfloat16.")] = "float32",
+    imports: o.Imports = None,
+    timeout: o.Timeout = None,
+    json: Annotated[bool, Option("--json", help="Print the figures alone, as JSON.")] = False,
+) -> int:
+    """Measure how far a decoder reads, and the worst seam for each amount of context."""
+    from ...reports.model import Options
+    from .measuring import run_context
+
+    options = Options(
+        checks=(check,),
+        weights=tuple(weights or ()),
+        device=device,
+        dtypes=(dtype,),
+        imports=(imports or o.ImportMode.auto).value,
+    )
+    return run_context(target, options, timeout=timeout, as_json=json)
 
 
 @app.command()

@@ -54,6 +54,7 @@ def run_checks(
         dtypes=tuple(settings.dtype),
         examples=settings.examples,
         imports=settings.imports,
+        min_snr_db=settings.min_snr,
     )
     validate(options)
     accepted = read_baseline(Path(settings.baseline)) if settings.baseline else []

@@ -25,21 +25,23 @@ Checks = Annotated[
     list[str] | None, Option("--check", "-c", metavar="ID", help="A check, a model or a glob. Repeatable.")
 ]
 Methods = Annotated[
-    list[str] | None, Option("--method", "-m", metavar="NAME", help="trace, grid, bitwise or proof. Repeatable.")
+    list[str] | None,
+    Option("--method", "-m", metavar="NAME", help="trace, grid, bitwise, values or proof. Repeatable."),
 ]
 ProfileName = Annotated[Profile | None, Option("--profile", help="How much to run.  [default: quick]")]
 Weights = Annotated[
     list[str] | None,
     Option("--weights", metavar="[MODEL=]SOURCE", help="seeded, pretrained, piper, REPO[@REV] or DIR. Repeatable."),
 ]
-Device = Annotated[str | None, Option("--device", metavar="NAME", help="auto, cpu or cuda[:N], for bitwise.")]
+Device = Annotated[str | None, Option("--device", metavar="NAME", help="auto, cpu or cuda[:N], for real decoders.")]
 Dtypes = Annotated[
-    list[str] | None, Option("--dtype", metavar="NAME", help="float32 or bfloat16, for bitwise. Repeatable.")
+    list[str] | None, Option("--dtype", metavar="NAME", help="float32 or bfloat16, for real decoders. Repeatable.")
 ]
 Seed = Annotated[int | None, Option("--seed", metavar="N", help="Decides the generated cases.  [default: 0]")]
 Examples = Annotated[
     int | None, Option("--examples", metavar="N", help="Generated cases for each method, path and dtype.")
 ]
+MinSnr = Annotated[float | None, Option("--min-snr", metavar="DB", help="A measured seam below this is a finding.")]
 Imports = Annotated[ImportMode | None, Option("--imports", help="Load with the real vLLM, or without it.")]
 Jobs = Annotated[int | None, Option("--jobs", metavar="N", min=1, max=256, help="Worker processes.")]
 Timeout = Annotated[

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ...reports.model import Options, SavedCase
 from ...reports.store import load_case
-from ..checks import Check
+from ..checks import DECODING, Check
 from ..errors import SeamproofError
 from ..running.messages import Task
 from ..running.plan import DTYPES, select
@@ -36,7 +36,7 @@ def _original(saved: SavedCase) -> Target:
 def _weights(saved: SavedCase) -> tuple[str, ...]:
     """The very weights of the finding: a repository is pinned to the revision that was used."""
     source, revision = saved.setup.get("weights_source"), saved.setup.get("weights_revision")
-    if saved.method != "bitwise" or source is None:
+    if saved.method not in DECODING or source is None:
         return ("seeded",)
     if revision is None:
         raise SeamproofError(f"the case was found with the weights in the folder {source}; pass them with --weights")
@@ -63,6 +63,7 @@ def run_replay(
         "weights": tuple(weights or _weights(saved)),
         "device": device or "auto",
         "imports": str(imports or "auto"),
+        "min_snr_db": saved.options.min_snr_db,
     }
     options = msgspec.convert(chosen, Options)
 

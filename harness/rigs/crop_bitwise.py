@@ -242,6 +242,7 @@ def bitwise_sweep(subject: Subject, decoder: Decoder, job: Job) -> Sweep[CropCas
         shrink_budget=10 if quick else 30,
         simpler=simpler_crops,
         shipped=subject.shipped,
+        decoder=decoder,
         measure=tuple if graphs else partial(rig.singleton_measurements, first),
         setup={**setup, "graphs": graph_kind(job.device) if graphs else "none"},
         counters=rig.driver.counters,

@@ -247,6 +247,7 @@ def feed_sweep(stage: FedStage, job: Job) -> Sweep[FeedCase]:
         ),
         shrink_budget=4 if quick else 25,
         shipped=stage.shipped,
+        decoder=stage.decoder,
         setup={**setup, "graphs": graph_kind(job.device) if stage.graph_batches else "none"},
         counters=rig.counters,
     )

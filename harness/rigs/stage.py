@@ -172,6 +172,7 @@ def stage_sweep(stage: Stage, job: Job) -> Sweep[StageCase]:
         shrink_budget=(15 if job.profile == "quick" else 60) if real else 200,
         exhaust=exhaust if job.method == "grid" else None,
         shipped=stage.shipped,
+        decoder=decoder,
         setup={
             **(decoder.vet() if decoder else TRACER_SETUP),
             "graphs": graph_kind(job.device) if space.graphs else "none",

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 import torch
 
 from ...oracles.mismatch import Mismatch
-from ...reports.model import Measurement, Scalar
+from ...reports.model import Measurement, Scalar, Seam
 from ..loading.source import Source
 from ..weights.choice import WeightsChoice
+from ..weights.decoder import Decoder
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -43,6 +44,7 @@ class Job:
     weights: WeightsChoice
     device: torch.device
     dtype: torch.dtype
+    min_snr_db: float | None = None
     alive: Callable[[str], None]
 
 
@@ -62,7 +64,8 @@ class Sweep(Generic[Case]):
     `named` and `pinned` cases run first, then the cases of `strategy`. Hypothesis shrinks those that fail, and
     `simpler` gives neighbours to go on with. An exhaustive method gives `exhaust` instead, which runs part i of n;
     its `named` cases only lend their names. `shipped` says whether the engine's shipped configuration produces a
-    case. `rivals` are simpler checks, for `mutate` to compare with. `setup` and `counters` are read at the end.
+    case. `rivals` are simpler checks, for `mutate` to compare with. `seam` is the worst seam of the case that was
+    judged last, and `decoder` the real decoder, if there is one. `setup` and `counters` are read at the end.
     """
 
     case_type: type[Case]
@@ -78,5 +81,7 @@ class Sweep(Generic[Case]):
     shipped: Callable[[Case], bool] | None = None
     measure: Callable[[], Iterable[Measurement]] = tuple
     rivals: Mapping[str, Callable[[Case], bool]] = field(default_factory=dict)
+    seam: Callable[[Case], Seam | None] = lambda case: None
+    decoder: Decoder | None = None
     setup: dict[str, Scalar] = field(default_factory=dict)
     counters: Counter[str] = field(default_factory=Counter)

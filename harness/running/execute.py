@@ -11,7 +11,9 @@ from typing import Any
 import msgspec
 import torch
 
-from ...reports.model import Measurement, Options, Result, Scalar, finding_id
+from ...reports.model import Context, Measurement, Options, Result, Scalar, finding_id
+from ..checks import DECODING
+from ..core.context import measure_context
 from ..devices import repeatable
 from ..errors import SeamproofError, Unsupported, describe, scrub
 from ..loading import standins
@@ -59,8 +61,9 @@ class Executor:
             path=task.path,
             profile=self._options.profile,
             weights=weights_for(task.check.model, self._options.weights, self._options.profile),
-            device=self._device if task.method == "bitwise" else torch.device("cpu"),
+            device=self._device if task.method in DECODING else torch.device("cpu"),
             dtype=getattr(torch, task.dtype or "float32"),
+            min_snr_db=self._options.min_snr_db,
             alive=self.alive,
         )
         standins.forget_uses()
@@ -83,6 +86,7 @@ class Executor:
                 attempt.digests,
                 lines,
                 attempt.rivals,
+                attempt.context,
             )
         except standins.StandInUsed as error:
             # Whatever was found may have come from the stand-in, so none of it stands.
@@ -104,6 +108,7 @@ class _Attempt:
         self.flags: dict[str, Scalar] = {}
         self.digests: dict[str, str] | None = None
         self.rivals: list[str] = []
+        self.context: Context | None = None
 
     def _on_case(self, new_way: bool) -> None:
         if new_way:
@@ -124,6 +129,9 @@ class _Attempt:
         self._tally, self._sweep = Tally(sweep, self._on_case), sweep
         if task.goal == "probe":
             raise Unsupported("")
+        if task.goal == "context":
+            self.context = measure_context(sweep, self._job)
+            return
         if task.goal == "digest":
             self._judge_pinned(sweep, recorded=False)
             return
@@ -200,6 +208,7 @@ class _Attempt:
             counters=dict(sweep.counters) if self._counters is None else self._counters,
             named=self._named,
             measurements=self._measurements,
+            seam=self._tally.seam,
             map=self._tally.sweep_map(),
             seconds=round(time.monotonic() - self._started, 3),
         )

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ...reports.model import Options, Result
+from ...reports.model import Context, Options, Result
 from ..checks import Check
 from ..targets.target import Target
 
@@ -30,15 +30,16 @@ class Task(msgspec.Struct, tag=True, kw_only=True):
     """One part of one sweep.
 
     The goal "replay" judges `case` alone, "digest" hashes the wrong outputs on the pinned cases, "rivals" runs the
-    simpler checks on the fixed cases, and "probe" only sees whether the sweep can be set up. With `first_failure`, a
-    sweep stops at its first failing case. `watch` asks which lines of some modules run under some entry points.
+    simpler checks on the fixed cases, "probe" only sees whether the sweep can be set up, and "context" measures its
+    decoder. With `first_failure`, a sweep stops at its first failing case. `watch` asks which lines of some modules
+    run under some entry points.
     """
 
     check: Check
     method: str
     path: str | None = None
     dtype: str | None = None
-    goal: Literal["sweep", "replay", "digest", "rivals", "probe"] = "sweep"
+    goal: Literal["sweep", "replay", "digest", "rivals", "probe", "context"] = "sweep"
     part: int = 0
     parts: int = 1
     examples: int = 0
@@ -90,6 +91,7 @@ class Done(msgspec.Struct, tag=True):
     digests: dict[str, str] | None = None
     lines: dict[str, set[int]] = {}
     rivals: list[str] = []
+    context: Context | None = None
 
 
 ToWorker = Hello | Task

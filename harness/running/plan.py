@@ -5,9 +5,9 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...reports.model import Options
+from ...reports.model import MAX_SNR_DB, Options
 from ...reports.verdicts import selects
-from ..checks import METHODS, PROFILES, Check, Method
+from ..checks import DECODING, METHODS, PROFILES, Check, Method
 from ..errors import SeamproofError
 from ..weights.choice import validate_weights
 from .messages import Task
@@ -35,6 +35,8 @@ def validate(options: Options) -> None:
         raise SeamproofError(f"--examples must be from 0 to {MAX_EXAMPLES:,}")
     if not 0 <= options.seed < 1 << 63:
         raise SeamproofError("--seed must be from 0 to 2**63 - 1")
+    if options.min_snr_db is not None and not 0 < options.min_snr_db <= MAX_SNR_DB:
+        raise SeamproofError(f"--min-snr must be above 0 and at most {MAX_SNR_DB} dB")
 
 
 def select(checks: Sequence[Check], options: Options) -> list[Check]:
@@ -52,7 +54,7 @@ def _method_tasks(check: Check, method: Method, options: Options) -> Iterator[Ta
         examples = options.examples
     parts = max(method.parts, math.ceil(examples / method.part_examples))
     dtypes: Sequence[str | None] = [None]
-    if method.name == "bitwise":
+    if method.name in DECODING:
         dtypes = list(dict.fromkeys(options.dtypes)) or (DTYPES if options.profile == "release" else DTYPES[:1])
     for dtype in dtypes:
         for path in method.paths:
@@ -78,11 +80,15 @@ def plan(checks: Sequence[Check], options: Options) -> list[Task]:
     for pattern in options.checks:
         if not any(selects(pattern, task.check.id) for task in tasks):
             raise SeamproofError(f"{pattern} has none of the methods {', '.join(wanted)}; see `seamproof list`")
+    if options.min_snr_db is not None and not any(task.method == "values" for task in tasks):
+        raise SeamproofError(
+            "--min-snr needs the method values, which measures seams; none of the chosen checks runs it"
+        )
     return tasks
 
 
 def digest_tasks(check: Check) -> list[Task]:
     """A check's digests come from its first method, whichever methods the run used."""
     method = check.methods[0]
-    dtype = DTYPES[0] if method.name == "bitwise" else None
+    dtype = DTYPES[0] if method.name in DECODING else None
     return [Task(check=check, method=method.name, path=path, dtype=dtype, goal="digest") for path in method.paths]

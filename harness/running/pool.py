@@ -8,6 +8,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from ...reports.model import Result
+from ..checks import DECODING
 from ..errors import SeamproofError
 from .messages import Alive, Done, Hello, Partial, Ready, Task
 from .process import Worker, WorkerLost
@@ -88,8 +89,8 @@ class Pool:
         Where loading takes longer than the cases do, a check's decoder is loaded by one worker only.
         """
         hands: dict[object, list[int]] = {}
-        for index, task in sorted(enumerate(tasks), key=lambda pair: pair[1].method != "bitwise"):
-            together = self._few_decodes and task.method == "bitwise" and not task.mutant
+        for index, task in sorted(enumerate(tasks), key=lambda pair: pair[1].method not in DECODING):
+            together = self._few_decodes and task.method in DECODING and not task.mutant
             hands.setdefault(task.check.id if together else index, []).append(index)
         return deque(hands.values())
 

@@ -58,6 +58,7 @@ class Tally(Generic[Case]):
         self._ways: dict[Kinds, _Way[Case]] = {}
         self._cases: Counter[tuple[int, int]] = Counter()
         self._failed: Counter[tuple[int, int]] = Counter()
+        self.seam: model.Seam | None = None
 
     @property
     def cases(self) -> int:
@@ -79,6 +80,7 @@ class Tally(Generic[Case]):
             cell = (_binned(x), _binned(y))
             self._cases[cell] += 1
             self._failed[cell] += bool(mismatches)
+            self.seam = model.worst_seam([self.seam, self._sweep.seam(case)])
         if mismatches:
             shipped = bool(self._sweep.shipped and self._sweep.shipped(case))
             rank = (*case.size, not shipped)

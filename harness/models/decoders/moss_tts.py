@@ -10,12 +10,12 @@ from ....fixtures import stage_regressions
 from ....oracles.crop_cases import Graphs
 from ....oracles.feeds import Cadence, Feed, FeedCase
 from ....oracles.stage_cases import StageCase
+from ...core.float64 import Float64
 from ...errors import Unsupported
 from ...loading.source import Source, member
 from ...rigs.blame import Given
 from ...rigs.crop import Engine, Mount
 from ...rigs.feeds import FedStage, feed_sweep
-from ...rigs.float64 import Float64
 from ...rigs.graphs import capturing_on
 from ...rigs.hollow import fresh_copy
 from ...rigs.stage import Stage, stage_sweep

@@ -12,9 +12,9 @@ from ....fixtures.codes import utterance
 from ....fixtures.seeded import seed_weights
 from ....fixtures.small import make_seedable
 from ....reports.model import Scalar
+from ...core.float64 import Float64
 from ...errors import SeamproofError, describe
 from ...rigs.blame import out_of_memory
-from ...rigs.float64 import Float64
 from ...rigs.sweep import Job
 from ...weights.decoder import Decoder, cast_parameters, state_hash
 

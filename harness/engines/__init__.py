@@ -1,0 +1,1 @@
+"""How to find, load and call the models of each engine."""

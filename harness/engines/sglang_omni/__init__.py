@@ -1,0 +1,1 @@
+"""sglang-omni: its streaming vocoders."""

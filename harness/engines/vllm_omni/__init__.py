@@ -1,0 +1,1 @@
+"""vllm-omni: its pipelines, deploy files, transfer adapter and stages."""
