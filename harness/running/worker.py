@@ -40,7 +40,8 @@ def _open_channel() -> tuple[Callable[[], ToWorker], Callable[[FromWorker], None
 
 def _builtin(task: Task) -> Any:
     module, function, *arguments = task.check.build.split(":")
-    build = getattr(importlib.import_module(f"..models.{module}", __package__), function)
+    place = module if module.startswith("engines.") else f"models.{module}"
+    build = getattr(importlib.import_module(f"..{place}", __package__), function)
     return lambda job: build(job, *arguments)
 
 
