@@ -30,6 +30,7 @@ from .running.plan import plan, validate
 from .running.run import Means, checks_of, run_target
 from .targets.resolve import resolve
 from .targets.target import Target
+from .weights.choice import split_model, weights_for_check
 
 __all__ = [
     "Call",
@@ -66,8 +67,14 @@ class CheckTest:
         # a check that was named lacks its main method, or a proof that was named is not decided.
         asked = method in self._options.methods
         demanded = check.id in self._options.checks and (asked or method == check.methods[0].name)
+        # The check's name may be dropped below, so the weights that it is owed go under its model's.
+        weights = self._options.weights
+        if weights_for_check(check, self._options).named:
+            general = [f"{check.model}={spec}" for spec in weights if split_model(spec)[0] is None and spec != "piper"]
+            weights = (*general, *weights)
         options = replace(
             self._options,
+            weights=weights,
             checks=(check.id,) if demanded else (),
             methods=(method,) if asked and method == "proof" else (),
         )

@@ -82,6 +82,14 @@ def diagnose(spans: Sequence[Span], owed: Interval, sample_rate: int) -> dict[Ki
     return faults
 
 
+def wrong_samples(spans: Sequence[Span], owed: Interval) -> int:
+    """The samples that are missing, and those that are delivered and not owed. A stretch out of order counts as one."""
+    own = [Interval(start, stop) for origin, start, stop in spans if origin == "own"]
+    missing = sum(gap.samples for gap in _gaps(own, owed))
+    surplus = sum(span.stop - span.start for span in spans) - (owed.samples - missing)
+    return missing + surplus + sum(later.start < earlier.start for earlier, later in pairwise(own))
+
+
 def heading(case: CropCase, index: int, row: int) -> str:
     """Which request this is, and under what set-up."""
     text = case.calls[index].describe(row)
@@ -130,4 +138,5 @@ def judge_spans(case: CropCase, index: int, row: int, spans: Sequence[Span], sam
         ),
         observed=(index, row, [tuple(span) for span in spans[:64]]),
         timeline=timeline(case, call, row, own),
+        wrong_by=wrong_samples(spans, owed),
     )

@@ -57,6 +57,14 @@ def number(
     return numbers
 
 
+def wrong_frames(got: Sequence[Frame], wanted: Sequence[Frame]) -> int:
+    """How many frames must be added, dropped or replaced to turn `got` into `wanted`."""
+    edits = SequenceMatcher(None, got, wanted, autojunk=False).get_opcodes()
+    return sum(
+        max(got_stop - got_start, stop - start) for tag, got_start, got_stop, start, stop in edits if tag != "equal"
+    )
+
+
 def judge_delivery(
     delivered: Sequence[Frame],
     real: Sequence[Frame],
@@ -105,6 +113,7 @@ def judge_delivery(
         ),
         observed=[repr(frame) if index is None else index for frame, index in zip(delivered, numbers, strict=True)],
         timeline=Timeline("frames", 1, tuple(band for band in bands if band.start < band.stop)),
+        wrong_by=wrong_frames(numbers, range(len(real))),
     )
 
 
@@ -114,4 +123,5 @@ def judge_finish(chunks: Sequence[Chunk], *, heading: Sequence[str]) -> Mismatch
     if marks == [len(chunks) - 1]:
         return None
     summary = f"{len(marks)} of {count(len(chunks), 'payload')} marked finished; only the last should be"
-    return Mismatch(("finish",), summary, tuple(heading), observed=(marks, len(chunks)))
+    wrong = len(set(marks) ^ {len(chunks) - 1})
+    return Mismatch(("finish",), summary, tuple(heading), observed=(marks, len(chunks)), wrong_by=wrong)

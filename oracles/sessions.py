@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .crop import Span, diagnose, own_intervals
-from .frames import Chunk, Frame, judge_delivery, judge_finish, number, ranges
+from .crop import Span, diagnose, own_intervals, wrong_samples
+from .frames import Chunk, Frame, judge_delivery, judge_finish, number, ranges, wrong_frames
 from .geometry import Geometry
 from .mismatch import Band, Mismatch, Timeline, count, in_order
 
@@ -82,9 +82,9 @@ def judge_chunks(
         if chunk.new and (chunk.left, chunk.right) != (left, right):
             got, wanted = (ranges(number(frames, real)) for frames in (chunk.left + chunk.right, left + right))
             detail = (*lines, f"got       {got}", f"expected  {wanted}")
-            yield Mismatch(
-                ("wrong-context",), f"the context of chunk {index} is not the true one", detail, (index, got)
-            )
+            summary = f"the context of chunk {index} is not the true one"
+            wrong = wrong_frames(chunk.left + chunk.right, left + right)
+            yield Mismatch(("wrong-context",), summary, detail, (index, got), wrong_by=wrong)
     others = {frame for other, frames in enumerate(spoken) if other != voice for frame in frames}
     yield judge_delivery(delivered, real, heading=lines, foreign=others)
     yield judge_finish(chunks, heading=lines)
@@ -106,4 +106,5 @@ def judge_audio(
         (*case.heading(voice), f"got       {got or 'nothing of its own'}", f"expected  {owed}"),
         observed=(voice, [tuple(span) for span in spans[:64]]),
         timeline=Timeline("samples", geometry.hop_samples, (*bands, *(Band("actual", *each) for each in own[:16]))),
+        wrong_by=wrong_samples(spans, owed),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .frames import Chunk, Frame, judge_delivery, judge_finish, number, ranges
+from .frames import Chunk, Frame, judge_delivery, judge_finish, number, ranges, wrong_frames
 from .mismatch import Kind, Mismatch, count, in_order
 from .tail_cases import CODEBOOKS, Speech, Streaming, TailCase
 
@@ -62,6 +62,7 @@ def _context_faults(
                 f"the {side} context of chunk {index} {cause}",
                 (*lines, f"got       {ranges(numbers)}", f"expected  {ranges(number(wanted, speech.real))}"),
                 observed=(index, side, got),
+                wrong_by=wrong_frames(got, wanted),
             )
 
 
@@ -102,7 +103,7 @@ def judge_tail(case: TailCase, voice: int, steps: Sequence[Step]) -> list[Mismat
     if case.streaming:
         found += _context_faults(speech, case.streaming, chunks, lines)
         found += (
-            Mismatch((kind,), summary, lines, observed=observed)
+            Mismatch((kind,), summary, lines, observed=observed, wrong_by=1)
             for kind, summary, observed in _schedule_faults(speech, case.streaming, steps)
         )
     return [mismatch for mismatch in found if mismatch]

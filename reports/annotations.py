@@ -16,13 +16,17 @@ def _command(level: str, title: str, lines: Sequence[str]) -> str:
 
 def workflow_annotations(run: Run) -> Iterator[str]:
     """An error for whatever fails the gate, and a warning for what is known but still wrong."""
-    inherited = {change.finding.id for change in changes(run) if change.status == "still open"}
-    for result, finding in run.distinct_findings().values():
-        level = "warning" if finding.accepted or finding.id in inherited else "error"
+    moved = {change.finding.id: change for change in changes(run)}
+    for result, first in run.distinct_findings().values():
+        change = moved.get(first.id)
+        finding = change.finding if change else first
+        level = "warning" if finding.accepted or (change and change.status == "still open") else "error"
         yield _command(level, f"{result.check}: {', '.join(finding.kinds)}", words.finding_lines(finding))
     problems = {(r.check, r.reason or ""): None for each in run.targets for r in each.results if r.unfinished}
     for check, reason in problems:
         yield _command("error", f"{check} could not be checked", [reason])
+    for fails, note in words.comparison_notes(run):
+        yield _command("error" if fails else "warning", "comparison", [note])
     for note in baseline_notes(run):
         yield _command("warning", "baseline", [note])
     verdict = outcome(run)

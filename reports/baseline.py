@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from .changes import changes
 from .files import read_text, read_toml, require_format, write_atomically
 from .model import FORMAT, Accepted, Finding, ReportError, Run, finding_id
 
@@ -33,9 +34,23 @@ def read_baseline(path: Path) -> list[Accepted]:
     return entries
 
 
+def _sweeps(run: Run, check: str, finding_id: str) -> dict[str, str]:
+    """For each set of cases that the check ran to its end, the finding's wrong outputs on it."""
+    return {
+        result.drawn: next((finding.outputs or "" for finding in result.findings if finding.id == finding_id), "")
+        for result in run.results
+        if result.check == check and result.drawn and result.decided and len(result.parts) == result.total_parts
+    }
+
+
+def _same_outputs(run: Run, entry: Accepted) -> bool:
+    return all(entry.sweeps.get(drawn, now) == now for drawn, now in _sweeps(run, entry.check, entry.id).items())
+
+
 def apply_baseline(run: Run, entries: Sequence[Accepted]) -> Run:
-    """Mark the findings whose id and wrong outputs are both the accepted ones."""
-    reasons = {(entry.id, entry.digest): entry.reason for entry in entries}
+    """Mark the findings whose id and wrong outputs are both the accepted ones, and that have not got worse."""
+    worse = {change.finding.id for change in changes(run) if change.status == "worse"}
+    reasons = {(e.id, e.digest): e.reason for e in entries if e.id not in worse and _same_outputs(run, e)}
 
     def mark(finding: Finding) -> Finding:
         return replace(finding, accepted=reasons.get((finding.id, finding.digest or "")))
@@ -77,14 +92,22 @@ def accept(run: Run, path: Path, *, reason: str, only: Collection[str] = ()) -> 
             continue
         if finding.digest is None:
             raise ReportError(f"finding {finding.id} has no digest; accept it from a finished `seamproof check`")
-        if finding.id in known and known[finding.id].digest == finding.digest:
+        sweeps, old = _sweeps(run, result.check, finding.id), known.get(finding.id)
+        if old and old.digest == finding.digest and _same_outputs(run, old) and sweeps.keys() <= old.sweeps.keys():
             continue
-        entry = Accepted(id=finding.id, check=result.check, kinds=finding.kinds, digest=finding.digest, reason=reason)
+        entry = Accepted(
+            id=finding.id, check=result.check, kinds=finding.kinds, digest=finding.digest, reason=reason, sweeps=sweeps
+        )
+        if old and old.digest == finding.digest and _same_outputs(run, old):
+            entry = replace(old, sweeps=old.sweeps | sweeps)
         changed.append(entry)
-        if finding.id in known:
-            next(table for table in tables if table["id"] == finding.id).update(digest=entry.digest, reason=reason)
+        # A table of its own would have to stay last in the entry, where people add lines.
+        fields = {**msgspec.to_builtins(entry), "sweeps": tomlkit.inline_table()}
+        fields["sweeps"].update(entry.sweeps)
+        if old:
+            next(table for table in tables if table["id"] == finding.id).update(fields)
         else:
-            tables.append(msgspec.to_builtins(entry))
+            tables.append(fields)
     if tables and not document.get("accepted"):
         document["accepted"] = tables
     write_atomically(path, tomlkit.dumps(document))

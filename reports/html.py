@@ -25,7 +25,7 @@ def _players(folder: Path, finding: Finding) -> Iterator[tuple[str, str]]:
 
 def _card(run: Run, finding_id: str, status: str, root: Path) -> dict[str, Any]:
     sightings = [(result, finding) for result, finding in run.findings() if finding.id == finding_id]
-    result, finding = sightings[0]
+    result, finding = next((pair for pair in sightings if "worse.json" in pair[1].files), sightings[0])
     card = {
         "status": status,
         "target": run.target.label,
@@ -34,8 +34,8 @@ def _card(run: Run, finding_id: str, status: str, root: Path) -> dict[str, Any]:
         "seen_by": [result.how for result, _ in sightings],
         "witnesses": [
             (witness, figures.timeline_views(witness.timeline) if witness.timeline else [])
-            for witness in (finding, finding.named)
-            if witness and (witness is finding or witness.case != finding.case)
+            for witness in (finding, finding.named, finding.worse if status == "worse" else None)
+            if witness and (witness is not finding.named or witness.case != finding.case)
         ],
     }
     for result, heard in sightings:
@@ -79,6 +79,6 @@ def render_html(run: Run, root: Path) -> str:
             for result in each.results
             if result.map and result.failed and len(result.map.cells) > 1
         ],
-        notes=baseline_notes(run),
+        notes=[*baseline_notes(run), *(note for _, note in words.comparison_notes(run))],
         provenance=provenance(run),
     )

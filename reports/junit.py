@@ -38,7 +38,11 @@ def render_junit(run: Run) -> str:
         suite = ElementTree.SubElement(root, "testsuite", name=words.plain(each.target.label))
         for result in each.results:
             _add_case(suite, result)
-        suite.set("tests", str(len(each.results)))
+        for fails, note in words.comparison_notes(each):
+            if fails:
+                case = ElementTree.SubElement(suite, "testcase", classname="comparison", name=words.plain(note))
+                ElementTree.SubElement(case, "failure", message=words.plain(note))
+        suite.set("tests", str(len(suite)))
         for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
     ElementTree.indent(root)

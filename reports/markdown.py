@@ -45,9 +45,9 @@ def history_table(run: Run) -> list[str]:
     return table(["Check", "Fault", "Id", *(each.target.label for each in run.targets)], rows)
 
 
-def _finding(status: str, check: str, finding: Finding) -> list[str]:
+def _finding(status: str, check: str, finding: Finding, lines: Sequence[str]) -> list[str]:
     title = f"{status}: {check}, {', '.join(finding.kinds)} ({finding.id})"
-    return [f"#### {escape(title)}", "", *fenced(words.finding_lines(finding))]
+    return [f"#### {escape(title)}", "", *fenced(lines)]
 
 
 def provenance(run: Run) -> list[str]:
@@ -70,15 +70,17 @@ def render_markdown(run: Run) -> str:
     if len(run.earlier) > 1:
         lines += history_table(run)
     for change in changes(run):
-        lines += _finding(change.status.capitalize(), change.check, change.finding)
+        lines += _finding(change.status.capitalize(), change.check, change.finding, words.change_lines(change))
     if not run.earlier:
         for result, finding in run.distinct_findings().values():
-            lines += _finding("Known" if finding.accepted else "Finding", result.check, finding)
+            status = "Known" if finding.accepted else "Finding"
+            lines += _finding(status, result.check, finding, words.finding_lines(finding))
     for result in run.results:
         if result.measurements:
             lines += [f"Measured by {escape(result.check)} {escape(result.how)}:", ""]
             lines += [*(f"- {escape(words.figure(each))}" for each in result.measurements), ""]
     notes = [f"{each.target.label}, {r.check}: {r.reason}" for each in run.targets for r in each.results if r.reason]
+    notes += (note for _, note in words.comparison_notes(run))
     if notes := [*dict.fromkeys(notes), *baseline_notes(run)]:
         lines += [*(f"- Note: {escape(note)}" for note in notes), ""]
     return "\n".join(

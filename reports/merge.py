@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from .baseline import apply_baseline
-from .model import Finding, ReportError, Result, Run, SweepMap, Verdict, worst_seam
+from .model import Finding, ReportError, Result, Run, SweepMap, Verdict, add_hashes, worst_seam
 from .verdicts import demand_named
 
 
@@ -19,6 +19,9 @@ def _simplest(findings: Sequence[Finding]) -> Finding:
         failed=sum(finding.failed for finding in findings),
         shipped=any(reach) if reach else None,
         named=min((f.named for f in findings if f.named), key=lambda named: named.rank, default=None),
+        outputs=add_hashes(finding.outputs for finding in findings),
+        worse=min((f.worse for f in findings if f.worse), key=lambda worse: worse.preference, default=None),
+        inherited=all(finding.inherited for finding in findings),
     )
 
 
@@ -46,6 +49,7 @@ def _join(parts: Sequence[Result]) -> Result:
     verdict = min((part.verdict for part in parts), key=worst_first.index)
     sweep_map = _overlay([part.map for part in parts if part.map])
     whole = sum(len(part.parts) for part in parts) == parts[0].total_parts
+    before, after = (worst_seam(p.common_seams[side] for p in parts if p.common_seams) for side in (0, 1))
     return replace(
         parts[0],
         verdict=verdict,
@@ -60,6 +64,8 @@ def _join(parts: Sequence[Result]) -> Result:
         named={name: passed for part in parts for name, passed in part.named.items()},
         measurements=[measurement for part in parts for measurement in part.measurements],
         seam=worst_seam(part.seam for part in parts),
+        common_seams=(before, after) if before and after else None,
+        drawn=add_hashes(part.drawn for part in parts),
         map=sweep_map if by_id or not whole else None,
         parts=sorted(index for part in parts for index in part.parts),
         seconds=round(sum(part.seconds for part in parts), 3),

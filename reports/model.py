@@ -9,6 +9,8 @@ import msgspec
 FORMAT = 1
 # JSON has no infinity, so this stands for no difference at all.
 MAX_SNR_DB = 200
+# What a result's `setup["weights"]` says when it ran on a checkpoint.
+REAL_WEIGHTS = ("pretrained", "folder")
 
 Verdict = Literal["pass", "fail", "skip", "error"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -47,12 +49,25 @@ class Witness(msgspec.Struct, kw_only=True):
     timeline: Timeline | None = None
 
 
+class Worse(Witness, kw_only=True):
+    """A case that the earlier target of a comparison got right, or less wrong."""
+
+    was_right: bool
+
+    @property
+    def preference(self) -> tuple[bool, list[int]]:
+        """The lowest makes the best example."""
+        return not self.was_right, self.rank
+
+
 class Finding(Witness, kw_only=True):
     """One way of failing, shown by its simplest case.
 
     `named` is the first named case that fails in this way. `shipped` says whether some failing case is one that the
     engine's shipped configuration produces. `digest` covers the wrong outputs on the check's pinned cases. `accepted`
-    is the baseline's reason. `files` maps the evidence in `folder` to its SHA-256.
+    is the baseline's reason. `files` maps the evidence in `folder` to its SHA-256. `outputs` covers the wrong outputs
+    on all the cases that its result counted. In a comparison, a finding is `inherited` where the earlier target
+    failed each of its cases in all these ways, and by no less.
     """
 
     id: FindingId
@@ -61,6 +76,9 @@ class Finding(Witness, kw_only=True):
     shipped: bool | None = None
     named: Witness | None = None
     digest: str | None = None
+    outputs: str | None = None
+    worse: Worse | None = None
+    inherited: bool = False
     accepted: str | None = None
     folder: str | None = None
     files: dict[FileName, str] = {}
@@ -135,7 +153,9 @@ class Result(msgspec.Struct, kw_only=True):
 
     `reason` says why the result is a skip or an error, or why a failing sweep did not run to its end. A sweep is cut
     into `total_parts` that do not depend on the number of jobs or shards; `parts` are those that this result holds.
-    `place` is where the first of them stands among all the run's parts, whichever shard ran it.
+    `place` is where the first of them stands among all the run's parts, whichever shard ran it. `drawn` tells
+    one set of cases from another. In a comparison, `common_seams` are the worst seams of the earlier target and of this
+    one, over the cases that both measured.
     """
 
     check: str
@@ -152,6 +172,8 @@ class Result(msgspec.Struct, kw_only=True):
     named: dict[str, bool] = {}
     measurements: list[Measurement] = []
     seam: Seam | None = None
+    common_seams: tuple[Seam, Seam] | None = None
+    drawn: str | None = None
     survivors: list[Survivor] = []
     map: SweepMap | None = None
     parts: list[int] = msgspec.field(default_factory=lambda: [0])
@@ -205,16 +227,19 @@ class Options(msgspec.Struct, kw_only=True, frozen=True):
     examples: int | None = None
     imports: Literal["auto", "native", "isolated"] = "auto"
     min_snr_db: float | None = None
+    allow_removed: tuple[str, ...] = ()
+    expect_fixed: tuple[str, ...] = ()
 
 
 class Accepted(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """A baseline's entry."""
+    """A baseline's entry. `sweeps` maps each set of cases that the accepted run drew to the wrong outputs on it."""
 
     id: FindingId
     check: str
     kinds: list[str]
     digest: str
     reason: str
+    sweeps: dict[str, str] = {}
 
 
 class Run(msgspec.Struct, kw_only=True):
@@ -251,8 +276,18 @@ class Run(msgspec.Struct, kw_only=True):
         return found
 
 
+class Sighting(msgspec.Struct, kw_only=True):
+    """The cases that showed a finding in one sweep."""
+
+    method: str
+    path: str | None = None
+    dtype: str | None = None
+    cases: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
+    setup: dict[str, Scalar] = {}
+
+
 class SavedCase(msgspec.Struct, kw_only=True):
-    """`findings/ID/case.json`: all that `replay` needs."""
+    """`findings/ID/case.json`: all that `replay` needs. `elsewhere` is the same finding on the other paths."""
 
     format: int = FORMAT
     id: FindingId
@@ -267,6 +302,13 @@ class SavedCase(msgspec.Struct, kw_only=True):
     options: Options = Options()
     setup: dict[str, Scalar] = {}
     files: dict[FileName, str] = {}
+    elsewhere: list[Sighting] = []
+
+
+def add_hashes(hashes: Iterable[str | None]) -> str | None:
+    """A hash of a set is the sum of its members', so it does not depend on how the set was cut into parts."""
+    known = [int(each, 16) for each in hashes if each]
+    return f"{sum(known) % (1 << 48):012x}" if known else None
 
 
 def finding_id(check: str, kinds: Iterable[str]) -> str:

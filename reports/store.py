@@ -2,22 +2,23 @@
 
 import fcntl
 import os
-import re
+import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from .files import read_json, sha256_of, to_json
-from .model import Finding, ReportError, Result, Run, SavedCase
+from .filing import CASE, file_findings, listed_files, with_findings
+from .model import ReportError, Run, SavedCase, Sighting
 
 RESULT = "result.json"
-_CASE = "case.json"
 # result.json comes last: a folder is a run once that file is there.
-_OWNED = ("findings", "earlier", "takes", "junit.xml", "summary.md", "report.html", RESULT)
+_PAGES = ("junit.xml", "summary.md", "report.html", RESULT)
 
 
 @contextmanager
@@ -51,70 +52,52 @@ def _verify(folder: Path, files: Mapping[str, str]) -> None:
             raise ReportError(f"{folder / name} does not match its recorded hash; it was changed after the run")
 
 
-def _with_findings(run: Run, findings: Mapping[int, Finding]) -> Run:
-    results = [replace(result, findings=[findings[id(f)] for f in result.findings]) for result in run.results]
-    return replace(run, results=results)
-
-
-def _file_findings(run: Run, root: Path, prefix: str) -> Run:
-    """Copy each finding's evidence to its place. The first method to find an id owns `findings/ID`."""
-    filed: dict[int, Finding] = {}
-    for result, finding in run.findings():
-        place = f"{prefix}findings/{finding.id}"
-        if (root / place).exists():
-            place += "/" + re.sub(r"[^a-z0-9]+", "-", result.how.lower())
-        (root / place).mkdir(parents=True)
-        files = {name: digest for name, digest in finding.files.items() if name != _CASE}
-        for name in files:
-            shutil.copyfile(Path(finding.folder or "", name), root / place / name)
-        if finding.case:
-            (root / place / _CASE).write_bytes(to_json(_saved_case(run, result, finding, files)).encode())
-            files[_CASE] = sha256_of(root / place / _CASE)
-        filed[id(finding)] = replace(finding, folder=place, files=files)
-    return _with_findings(run, filed)
-
-
-def _saved_case(run: Run, result: Result, finding: Finding, files: dict[str, str]) -> SavedCase:
-    return SavedCase(
-        id=finding.id,
-        check=result.check,
-        method=result.method,
-        kinds=finding.kinds,
-        summary=finding.summary,
-        case=finding.case,
-        target=run.target,
-        path=result.path,
-        dtype=result.dtype,
-        options=run.options,
-        setup=result.setup,
-        files=dict(files),
-    )
-
-
 class RunFolder:
     """A destination that is known to be writable before any checking starts.
 
-    Use it as a context manager. `scratch` is for evidence on its way in, and goes when the block ends.
+    Use it as a context manager. `scratch` is for evidence on its way in, and goes when the block ends. `inputs` are
+    files that the command reads; they stay even if the run that is replaced lists them.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, inputs: Iterable[Path] = ()) -> None:
+        self.path, self._inputs = path, {file.resolve() for file in inputs}
         with _writing(path):
             self._is_new = not path.exists()
             path.mkdir(parents=True, exist_ok=True)
             with _alone_in(path):
-                if (taken := [name for name in _OWNED if (path / name).exists()]) and not self._holds_a_run():
+                if (taken := [name for name in _PAGES if os.path.lexists(path / name)]) and not self._held_run():
                     raise ReportError(
                         f"{path} has a {taken[-1]} that is not part of a readable run; choose another --out"
                     )
             self.scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=path)).resolve()
 
-    def _holds_a_run(self) -> bool:
+    def _held_run(self) -> Run | None:
         try:
-            read_json(self.path / RESULT, Run, "a result")
+            return read_json(self.path / RESULT, Run, "a result")
         except ReportError:
+            return None
+
+    def _replaceable(self) -> list[str]:
+        """The held run's pages, and the evidence that it lists and that is still as it was written."""
+        if (held := self._held_run()) is None:
+            return []
+        root = self.path.resolve()
+        evidence = [
+            name
+            for name, digest in listed_files(held).items()
+            if (file := root / name).resolve() == file
+            and file not in self._inputs
+            and file.is_file()
+            and sha256_of(file) == digest
+        ]
+        return evidence + [name for name in _PAGES if (root / name).is_file()]
+
+    def _is_free(self, ours: Collection[str], name: str) -> bool:
+        """Whether a file can go there without replacing someone else's, or being written through a link."""
+        folders = [self.path / parent for parent in Path(name).parents[:-1]]
+        if any(folder.is_symlink() or (folder.exists() and not folder.is_dir()) for folder in folders):
             return False
-        return True
+        return name in ours or not os.path.lexists(self.path / name)
 
     def __enter__(self) -> "RunFolder":
         return self
@@ -132,20 +115,23 @@ class RunFolder:
                 (self.scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(folder / name, self.scratch / name)
 
-    def save(self, run: Run) -> Run:
+    def save(self, run: Run, *, partial: bool = False) -> Run:
         """Write the run and its reports. In `run`, a finding's folder is wherever its evidence lies now.
 
-        The run's own `files` are taken from `scratch`.
+        The run's own `files` are taken from `scratch`. A `partial` run replaces no other: it goes in a new folder
+        inside this one, which `path` then names.
         """
         from .html import render_html
         from .junit import render_junit
         from .markdown import render_markdown
 
-        draft, old = self.scratch / "new", self.scratch / "old"
-        with _writing(self.path):
+        draft = self.scratch / "new"
+        with _writing(self.path), _alone_in(self.path):
+            ours = self._replaceable()
+            if partial and ours:
+                self.path, ours = self._apart("interrupted"), []
             draft.mkdir()
-            earlier = [_file_findings(each, draft, f"earlier/{index}/") for index, each in enumerate(run.earlier, 1)]
-            run = replace(_file_findings(run, draft, ""), earlier=earlier)
+            run = file_findings(run, draft, lambda name: self._is_free(ours, name))
             if run.files:
                 (self.scratch / "takes").rename(draft / "takes")
             pages = {
@@ -156,16 +142,34 @@ class RunFolder:
             }
             for name, text in pages.items():
                 (draft / name).write_bytes(text.encode())
-            # Only renames are left, and they need no space.
-            with _alone_in(self.path):
-                old.mkdir()
-                for name in reversed(_OWNED):
-                    if os.path.lexists(self.path / name):
-                        (self.path / name).rename(old / name)
-                for name in _OWNED:
-                    if (draft / name).exists():
-                        (draft / name).rename(self.path / name)
+            names = [*listed_files(run), *_PAGES]
+            if taken := [self.path / name for name in names if not self._is_free(ours, name)]:
+                kept = draft.rename(self._apart("unplaced"))
+                raise ReportError(f"{taken[0]} is not part of the run there, so it stays; this run is saved in {kept}")
+            self._swap(ours, draft, names)
         return run
+
+    def _apart(self, why: str) -> Path:
+        return self.path / f"{why}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+    def _swap(self, old: Sequence[str], draft: Path, new: Sequence[str]) -> None:
+        """Only renames are left. Whatever stops them, Ctrl-C included, they are undone."""
+        moves = [(self.path / name, self.scratch / "old" / name) for name in reversed(old)]
+        moves += [(draft / name, self.path / name) for name in new]
+        with ExitStack() as undo:
+            for source, destination in moves:
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                undo.callback(_put_back, destination, source)
+                source.rename(destination)
+            undo.pop_all()
+        for folder in (parent for name in old for parent in Path(name).parents[:-1]):
+            with suppress(OSError):
+                (self.path / folder).rmdir()
+
+
+def _put_back(moved: Path, origin: Path) -> None:
+    if not os.path.lexists(origin):
+        moved.rename(origin)
 
 
 def load_run(path: Path) -> Run:
@@ -183,14 +187,22 @@ def load_run(path: Path) -> Run:
                 raise ReportError(f"{file} points to evidence outside its own folder; it is not as seamproof wrote it")
             _verify(folder / (finding.folder or ""), finding.files)
             attached[id(finding)] = replace(finding, folder=str(place))
-        return _with_findings(each, attached)
+        return with_findings(each, attached)
 
     return replace(attach(run), earlier=[attach(each) for each in run.earlier])
 
 
 def load_case(path: Path) -> SavedCase:
     """Read a saved finding. It replays without its evidence, but evidence that lies beside it must be intact."""
-    file = path / _CASE if path.is_dir() else path
+    file = path / CASE if path.is_dir() else path
     saved = read_json(file, SavedCase, "a saved case")
     _verify(file.parent, {name: digest for name, digest in saved.files.items() if (file.parent / name).exists()})
+    if file.name == CASE and file.parent.name == saved.id and not saved.elsewhere:
+        # Earlier releases left each further path's case only in a folder beside this one.
+        others = [read_json(other, SavedCase, "a saved case") for other in sorted(file.parent.glob(f"*/{CASE}"))]
+        saved.elsewhere = [
+            Sighting(method=other.method, path=other.path, dtype=other.dtype, cases=[other.case], setup=other.setup)
+            for other in others
+            if (other.id, other.method) == (saved.id, saved.method) and other.path != saved.path
+        ]
     return saved

@@ -20,6 +20,7 @@ _STYLES = {
     "fail": "red",
     "present": "red",
     "new": "red",
+    "worse": "red",
     "error": "magenta",
     "skip": "yellow",
     "known": "yellow",
@@ -105,9 +106,10 @@ def _print_comparison(console: Console, run: Run, folder: PurePath | None) -> No
         rows = [[check, ", ".join(f.kinds), *states] for check, f, states in words.history(run.targets)]
         print_table(console, [["check", "fault", *labels], *rows])
     for change in changes(run):
-        owner = run if change.status in ("new", "still open") else run.earlier[-1]
-        title = finding_title(owner, change.check, change.finding)
-        print_block(console, change.status.upper(), title, words.finding_lines(change.finding, folder))
+        title = finding_title(change.owner, change.check, change.finding)
+        print_block(console, change.status.upper(), title, words.change_lines(change, folder))
+    for fails, note in words.comparison_notes(run):
+        print_block(console, "FAIL" if fails else "NOTE", note, [])
 
 
 def print_run(console: Console, run: Run, folder: PurePath | None = None) -> None:

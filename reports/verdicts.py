@@ -1,24 +1,17 @@
-"""What a run amounts to: its changes between targets, its exit status and its closing line."""
+"""What a run amounts to: its exit status and its closing line."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from typing import Literal
 
 from msgspec.structs import replace
 
-from .model import Finding, Options, Result, Run
+from .changes import UNDECIDED, changes, fallen_seams, may_go, newly_unchecked, removed, selects, unmet_expectations
+from .model import REAL_WEIGHTS, Options, Result, Run
+
+__all__ = ["COULD_NOT_CHECK", "FINDING", "OK", "UNDECIDED", "changes", "demand_named", "outcome", "selects"]
 
 OK, FINDING, COULD_NOT_CHECK = 0, 1, 2
-UNDECIDED = "undecided: "
-
-Status = Literal["new", "fixed", "still open", "not rechecked"]
-
-
-def selects(pattern: str, check: str) -> bool:
-    """Whether `-c pattern` means `check`: by its id, its model or a glob."""
-    return fnmatchcase(check, pattern) or fnmatchcase(check.partition("/")[0], pattern)
 
 
 def demand_named(results: Sequence[Result], options: Options) -> list[Result]:
@@ -31,41 +24,8 @@ def demand_named(results: Sequence[Result], options: Options) -> list[Result]:
         for result in results
         if result.method in options.methods and (result.reason or "").startswith(UNDECIDED)
     }
+    unanswered -= {r.key for r in results if any(selects(pattern, r.check) for pattern in options.allow_removed)}
     return [replace(r, verdict="error") if r.verdict == "skip" and r.key in unanswered else r for r in results]
-
-
-@dataclass(frozen=True)
-class Change:
-    status: Status
-    check: str
-    finding: Finding
-
-
-def presence(run: Run, finding_id: str, seen_by: set[object]) -> Literal["present", "absent", "unknown"]:
-    """A finding is absent only where every sweep that showed it elsewhere (`seen_by`) ran to its end without it."""
-    if finding_id in run.distinct_findings():
-        return "present"
-    return "absent" if seen_by <= {result.key for result in run.results if result.decided} else "unknown"
-
-
-def sweeps_showing(runs: Sequence[Run], finding_id: str) -> set[object]:
-    return {result.key for run in runs for result, finding in run.findings() if finding.id == finding_id}
-
-
-def changes(run: Run) -> list[Change]:
-    """How the last target's findings differ from those of the one before it."""
-    if not run.earlier:
-        return []
-    previous = run.earlier[-1]
-    before, after = previous.distinct_findings(), run.distinct_findings()
-    found = []
-    for finding_id, (result, finding) in (before | after).items():
-        status: Status = "still open" if finding_id in before else "new"
-        if finding_id not in after:
-            gone = presence(run, finding_id, sweeps_showing([previous], finding_id)) == "absent"
-            status = "fixed" if gone else "not rechecked"
-        found.append(Change(status, result.check, finding))
-    return found
 
 
 @dataclass(frozen=True)
@@ -81,40 +41,66 @@ def _tally(run: Run) -> str:
     return ", ".join(f"{verdicts[verdict]} {word}" for verdict, word in words.items() if verdicts[verdict])  # type: ignore[index]
 
 
-def _findings(number: int) -> str:
-    return f"{number} finding{'' if number == 1 else 's'}"
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _compared(run: Run, incomplete: str | None) -> Outcome:
+def _compared(run: Run, incomplete: str | None) -> tuple[int, list[str | None]]:
     moved = changes(run)
     counts = Counter(change.status for change in moved)
-    text = f"{counts['fixed']} fixed, {counts['new']} new, {counts['still open']} still open"
-    text += f" from {run.earlier[-1].target.label} to {run.target.label}"
-    if any(change.status == "new" and not change.finding.accepted for change in moved):
-        return Outcome(FINDING, "FAIL", text)
-    if counts["not rechecked"]:
-        incomplete = f"{_findings(counts['not rechecked'])} could not be checked again, which is not a fix"
+    worse = f"{counts['worse']} worse, " if counts["worse"] else ""
+    text = f"{counts['fixed']} fixed, {counts['new']} new, {worse}{counts['still open']} still open"
+    told: list[str | None] = [f"{text} from {run.earlier[-1].target.label} to {run.target.label}"]
+    if fallen := fallen_seams(run):
+        told.append(f"{_count(len(fallen), 'seam')} fell")
+    if unchecked := newly_unchecked(run):
+        told.append(f"new and unchecked: {', '.join(unchecked)}")
+    if counts["worse"] or fallen or any(change.status == "new" and not change.finding.accepted for change in moved):
+        return FINDING, told
+    if gone := [check for check in removed(run) if not may_go(run, check)]:
+        names = ", ".join(gone) if len(gone) <= 3 else _count(len(gone), "check")
+        incomplete = f"{names} ran before and not now; if that is meant, pass --allow-removed"
+    elif counts["not rechecked"]:
+        incomplete = f"{_count(counts['not rechecked'], 'finding')} could not be checked again, which is not a fix"
     if incomplete:
-        return Outcome(COULD_NOT_CHECK, "ERROR", f"{text}; {incomplete}")
-    if run.expect_fix and not counts["fixed"] and not run.shard:
-        return Outcome(FINDING, "FAIL", f"{text}; --expect-fix wants something to go from red to green")
+        return COULD_NOT_CHECK, [*told, incomplete]
+    if unmet := unmet_expectations(run):
+        return FINDING, [*told, *unmet]
     left = len(run.distinct_findings())
-    return Outcome(OK, "OK", f"{text}; exit status 0 leaves {_findings(left)} open" if left else text)
+    return OK, [*told, f"exit status 0 leaves {_count(left, 'finding')} open" if left else None]
+
+
+def _alone(run: Run, incomplete: str | None) -> tuple[int, list[str | None]]:
+    told = [_tally(run), incomplete]
+    if open_ids := {finding.id for _, finding in run.findings() if not finding.accepted}:
+        return FINDING, [_count(len(open_ids), "finding"), *told]
+    if incomplete:
+        return COULD_NOT_CHECK, told
+    known = len(run.distinct_findings())
+    return OK, [*told, f"{_count(known, 'finding')} accepted by the baseline" if known else None]
+
+
+def _other_weights(run: Run) -> list[str]:
+    """Where real weights were asked for, what ran on others."""
+    asked = any(spec.rpartition("=")[2] != "seeded" for spec in run.options.weights)
+    if not asked and (run.options.weights or run.options.profile != "release"):
+        return []
+    used = {(r.check, str(r.setup["weights"])) for r in run.results if r.cases and "weights" in r.setup}
+    counts = Counter(weights for _, weights in used if not weights.startswith("none"))
+    if asked and used and not counts:
+        return ["no real decoder ran, so --weights had no effect"]
+    others = sorted(set(counts) - set(REAL_WEIGHTS))
+    return [f"{_count(counts[weights], 'check')} ran on {weights} weights" for weights in others]
 
 
 def outcome(run: Run) -> Outcome:
     """The exit status, with its reason. A finding outranks an error, and a skip is never a pass."""
     incomplete = None
+    # The last target has nothing to run where all that was chosen has been removed on purpose.
+    must_run = run.earlier if any(may_go(run, check) for check in removed(run)) else run.targets
     if any(result.unfinished for each in run.targets for result in each.results):
         incomplete = "not everything could be checked"
-    elif not all(any(result.decided for result in each.results) for each in run.targets):
+    elif not all(any(result.decided for result in each.results) for each in must_run):
         incomplete = "nothing ran"
-    if run.earlier:
-        return _compared(run, incomplete)
-    text = "; ".join(filter(None, [_tally(run), incomplete]))
-    if open_ids := {finding.id for _, finding in run.findings() if not finding.accepted}:
-        return Outcome(FINDING, "FAIL", f"{_findings(len(open_ids))}; {text}")
-    if incomplete:
-        return Outcome(COULD_NOT_CHECK, "ERROR", text)
-    known = len(run.distinct_findings())
-    return Outcome(OK, "OK", f"{text}; {_findings(known)} accepted by the baseline" if known else text)
+    status, told = _compared(run, incomplete) if run.earlier else _alone(run, incomplete)
+    return Outcome(status, ("OK", "FAIL", "ERROR")[status], "; ".join(filter(None, [*told, *_other_weights(run)])))

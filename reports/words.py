@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from .changes import Change, fallen_seams, may_go, newly_unchecked, presence, removed, sweeps_showing
 from .model import Finding, Measurement, Result, Run, Witness
-from .verdicts import presence, sweeps_showing
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -66,15 +66,19 @@ def witness_lines(witness: Witness) -> list[str]:
 
 
 def replay_command(finding: Finding, folder: PurePath | None = None) -> str | None:
-    if finding.folder is None or "case.json" not in finding.files:
+    name = "worse.json" if "worse.json" in finding.files else "case.json"
+    if finding.folder is None or name not in finding.files:
         return None
-    return f"seamproof replay {shlex.quote(str(PurePath(folder or '', finding.folder, 'case.json')))}"
+    return f"seamproof replay {shlex.quote(str(PurePath(folder or '', finding.folder, name)))}"
 
 
 def finding_lines(finding: Finding, folder: PurePath | None = None) -> list[str]:
     """What, where, by how much, and how to see it again."""
     lines = witness_lines(finding)
-    if finding.named and finding.named.case != finding.case:
+    if finding.worse and "worse.json" in finding.files:
+        before = "right" if finding.worse.was_right else "less wrong"
+        lines = [*witness_lines(finding.worse), f"the earlier target gets this case {before}"]
+    elif finding.named and finding.named.case != finding.case:
         lines += [f"also the named case {finding.named.name}:", *(f"  {line}" for line in witness_lines(finding.named))]
     if text := reach(finding):
         lines.append(text)
@@ -83,6 +87,28 @@ def finding_lines(finding: Finding, folder: PurePath | None = None) -> list[str]
     if command := replay_command(finding, folder):
         lines.append(f"replay: {command}")
     return [plain(line) for line in lines]
+
+
+def change_lines(change: Change, folder: PurePath | None = None) -> list[str]:
+    lines = finding_lines(change.finding, folder)
+    if change.half_fixed:
+        left = ", ".join(result.how for result, finding in change.owner.findings() if finding.id == change.finding.id)
+        lines.insert(0, plain(f"half fixed: it still fails in {left}"))
+    return lines
+
+
+def comparison_notes(run: Run) -> Iterator[tuple[bool, str]]:
+    """What changed besides the findings, each with whether it fails the gate."""
+    for result, old, new in fallen_seams(run):
+        yield True, f"{result.check} {result.how}: the worst seam fell from {old} to {new}"
+    reasons = {result.key: result.reason for result in run.results}
+    for check, gone in removed(run).items():
+        why = reasons.get(gone[0].key) or "the target does not declare it"
+        allowed = may_go(run, check)
+        remedy = "--allow-removed names it" if allowed else f"if that is meant, pass --allow-removed {check}"
+        yield not allowed, f"{check} no longer runs ({', '.join(result.how for result in gone)}): {why}; {remedy}"
+    for name in newly_unchecked(run):
+        yield False, f"{name} is new, and nothing checks it"
 
 
 def cell(result: Result | None) -> str:

@@ -1,7 +1,6 @@
 """The commands and their options. The work is in the modules beside this one."""
 
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from . import listening
+from . import listening, signals
 from . import options as o
 
 app = typer.Typer(
@@ -101,15 +100,26 @@ def compare(
     shard: o.Shard = None,
     baseline: o.Baseline = None,
     expect_fix: Annotated[bool, Option("--expect-fix", help="Fail unless something went from red to green.")] = False,
+    expect_fixed: o.ExpectFixed = None,
+    allow_removed: o.AllowRemoved = None,
     out: o.Out = None,
     json: o.Json = False,
 ) -> int:
-    """Sort findings into fixed, new and still open."""
+    """Sort findings into fixed, new, worse and still open."""
     from .checking import run_checks
 
     if len(targets) < 2:
         raise typer.BadParameter("compare needs at least two targets; for one, use `seamproof check`")
-    return run_checks(targets, context.params, shard=shard, out=out, as_json=json, expect_fix=expect_fix)
+    return run_checks(
+        targets,
+        context.params,
+        shard=shard,
+        out=out,
+        as_json=json,
+        expect_fix=expect_fix,
+        expect_fixed=expect_fixed or (),
+        allow_removed=allow_removed or (),
+    )
 
 
 @app.command("context")
@@ -214,7 +224,7 @@ app.command()(listening.audio)
 
 def main() -> None:
     """Exit status 1 means a finding and nothing else, so every other way of ending badly becomes 2."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signals.install()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

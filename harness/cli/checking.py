@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from ...reports.baseline import apply_baseline, read_baseline
 from ...reports.model import Options, Run
 from ..errors import SeamproofError
+from ..running.comparing import run_in_turn
 from ..running.plan import validate
-from ..running.run import Interrupted, Means, not_reached, run_target
+from ..running.run import Interrupted, Means, not_reached
 from ..settings import Settings, read_settings
 from ..targets.resolve import resolve
 from .output import run_folder, save, show, showing_progress
@@ -42,6 +43,8 @@ def run_checks(
     out: Path | None,
     as_json: bool,
     expect_fix: bool = False,
+    expect_fixed: Sequence[str] = (),
+    allow_removed: Sequence[str] = (),
 ) -> int:
     settings, share = _settings(given), _shard(shard)
     options = Options(
@@ -55,6 +58,8 @@ def run_checks(
         examples=settings.examples,
         imports=settings.imports,
         min_snr_db=settings.min_snr,
+        allow_removed=tuple(allow_removed),
+        expect_fixed=tuple(expect_fixed),
     )
     validate(options)
     accepted = read_baseline(Path(settings.baseline)) if settings.baseline else []
@@ -70,8 +75,8 @@ def run_checks(
                 progress=progress,
             )
             try:
-                for target in targets:
-                    runs.append(run_target(target, options, means))
+                for finished in run_in_turn(targets, options, means):
+                    runs.append(finished)
             except KeyboardInterrupt as stop:
                 if isinstance(stop, Interrupted):
                     runs.append(stop.run)

@@ -50,5 +50,15 @@ Timeout = Annotated[
 ]
 Shard = Annotated[str | None, Option("--shard", metavar="I/N", help="Run share I of N; `report` merges them.")]
 Baseline = Annotated[Path | None, Option("--baseline", metavar="FILE", help="Accepted findings, in TOML.")]
+ExpectFixed = Annotated[
+    list[str] | None,
+    Option(
+        "--expect-fixed", metavar="ID|CHECK", help="Fail unless this was red, and is gone on every path. Repeatable."
+    ),
+]
+AllowRemoved = Annotated[
+    list[str] | None,
+    Option("--allow-removed", metavar="CHECK|MODEL", help="This may have run before and not run now. Repeatable."),
+]
 Out = Annotated[Path | None, Option("--out", metavar="DIR", help="The run folder.  [default: new, in seamproof-runs]")]
 Json = Annotated[bool, Option("--json", help="Print the result document alone.")]

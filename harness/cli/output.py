@@ -1,5 +1,6 @@
 """What the commands print, and where they save."""
 
+import os
 import re
 import secrets
 import shlex
@@ -21,6 +22,7 @@ from ...reports.words import plain
 from ..errors import SeamproofError, describe, scrub
 from ..running.messages import Task
 from ..targets.resolve import storable
+from . import signals
 
 _RUNS = Path("seamproof-runs")
 
@@ -87,7 +89,9 @@ def run_folder(out: Path | None, name: str) -> RunFolder:
         with suppress(OSError):
             _RUNS.mkdir(exist_ok=True)
             (_RUNS / ".gitignore").write_text("*\n")
-    return RunFolder(out or _RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(2)}")
+    # Any file that the command line names may be an input, whichever command or option takes it.
+    inputs = [Path(text) for word in sys.argv[1:] for text in (word, word.partition("=")[2]) if os.path.isfile(text)]
+    return RunFolder(out or _RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(2)}", inputs)
 
 
 def storable_argument(argument: str) -> str:
@@ -99,14 +103,15 @@ def storable_argument(argument: str) -> str:
 
 
 def save(run: Run, folder: RunFolder) -> Run:
-    """Add the command, take this machine's paths out, and write the folder."""
+    """Add the command, take this machine's paths out, and write the folder. An interrupted run replaces no other."""
     command = shlex.join(["seamproof", *map(storable_argument, sys.argv[1:])])
 
     def stored(each: Run) -> Run:
         options = replace(each.options, weights=tuple(map(storable_argument, each.options.weights)))
         return replace(each, command=each.command or command, options=options)
 
-    return folder.save(replace(stored(run), earlier=[stored(each) for each in run.earlier]))
+    run = replace(stored(run), earlier=[stored(each) for each in run.earlier])
+    return folder.save(run, partial=signals.received.is_set())
 
 
 def show(run: Run, folder: Path | None, *, as_json: bool) -> int:

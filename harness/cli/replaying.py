@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ...reports.model import Options, SavedCase
+from ...reports.model import Options, SavedCase, Sighting
 from ...reports.store import load_case
 from ..checks import DECODING, Check
 from ..errors import SeamproofError
@@ -33,7 +33,7 @@ def _original(saved: SavedCase) -> Target:
     raise SeamproofError(f"the case came from {record.label}; name the target: seamproof replay CASE_FILE TARGET")
 
 
-def _weights(saved: SavedCase) -> tuple[str, ...]:
+def _weights(saved: Sighting) -> tuple[str, ...]:
     """The very weights of the finding: a repository is pinned to the revision that was used."""
     source, revision = saved.setup.get("weights_source"), saved.setup.get("weights_revision")
     if saved.method not in DECODING or source is None:
@@ -56,29 +56,34 @@ def run_replay(
 ) -> int:
     saved = load_case(case_file)
     target = _original(saved) if spec is None else resolve(spec)
+    first = Sighting(method=saved.method, path=saved.path, dtype=saved.dtype, cases=[saved.case], setup=saved.setup)
+    sightings = [first, *saved.elsewhere]
+    decoded = next((each for each in sightings if each.method in DECODING), first)
     chosen = {
         "profile": saved.options.profile,
         "checks": (saved.check,),
         "methods": (saved.method,),
-        "weights": tuple(weights or _weights(saved)),
+        "weights": tuple(weights or _weights(decoded)),
         "device": device or "auto",
         "imports": str(imports or "auto"),
         "min_snr_db": saved.options.min_snr_db,
     }
     options = msgspec.convert(chosen, Options)
 
-    def one_case(checks: Sequence[Check], options: Options) -> list[Task]:
+    def every_path(checks: Sequence[Check], options: Options) -> list[Task]:
         check = select(checks, options)[0]
         ways = [(method.name, path) for method in check.methods for path in method.paths]
-        if (saved.method, saved.path) not in ways or saved.dtype not in (None, *DTYPES):
+        if (saved.method, saved.path) not in ways or any(each.dtype not in (None, *DTYPES) for each in sightings):
             raise SeamproofError(f"{check.id} has no such method, path or dtype as this case needs; upgrade seamproof")
         return [
-            Task(check=check, method=saved.method, path=saved.path, dtype=saved.dtype, goal="replay", case=saved.case)
+            Task(check=check, method=each.method, path=each.path, dtype=each.dtype, goal="replay", cases=each.cases)
+            for each in sightings
+            if (each.method, each.path) in ways
         ]
 
     with run_folder(out, f"replay-{saved.id}") as folder:
-        means = Means(scratch=folder.scratch, timeout_seconds=timeout)
-        run = run_target(target, options, means, one_case, digests=False)
+        means = Means(scratch=folder.scratch, jobs=1, timeout_seconds=timeout)
+        run = run_target(target, options, means, every_path, digests=False)
         found_with, used = (setup.get("weights_sha256") for setup in (saved.setup, run.results[0].setup))
         if used and used != found_with:
             say("note: these weights are not the ones that the case was found with")

@@ -6,7 +6,7 @@ from pathlib import Path
 from ...reports.annotations import workflow_annotations
 from ...reports.baseline import accept, apply_baseline, read_baseline
 from ...reports.merge import merge_shards
-from ...reports.store import RunFolder, load_run
+from ...reports.store import load_run
 from ...reports.verdicts import OK, outcome
 from ...reports.words import plain
 from .output import run_folder, show
@@ -28,7 +28,7 @@ def run_report(
     if out is None and (sharded or baseline):
         destination = run_folder(None, run.target.label)
     else:
-        destination = RunFolder(out or saved)
+        destination = run_folder(out or saved, run.target.label)
     with destination:
         destination.bring(saved, run.files)
         return show(destination.save(run), destination.path, as_json=as_json)

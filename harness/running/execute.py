@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,9 @@ from typing import Any
 import msgspec
 import torch
 
-from ...reports.model import Context, Measurement, Options, Result, Scalar, finding_id
+from ...oracles.mismatch import Mismatch
+from ...oracles.severity import Severity, account
+from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Result, Scalar, finding_id
 from ..checks import DECODING
 from ..core.context import measure_context
 from ..devices import repeatable
@@ -21,7 +23,8 @@ from ..loading.source import Source
 from ..mutation.planting import planted, watching
 from ..rigs.blame import out_of_memory
 from ..rigs.sweep import Job, Sweep
-from ..weights.choice import weights_for
+from ..weights.choice import weights_for_check
+from .ledger import Comparison, Ledger
 from .messages import Alive, Done, FromWorker, Partial, Task
 from .tally import FirstFailure, Kinds, Tally
 
@@ -60,7 +63,7 @@ class Executor:
             method=task.method,
             path=task.path,
             profile=self._options.profile,
-            weights=weights_for(task.check.model, self._options.weights, self._options.profile),
+            weights=weights_for_check(task.check, self._options),
             device=self._device if task.method in DECODING else torch.device("cpu"),
             dtype=getattr(torch, task.dtype or "float32"),
             min_snr_db=self._options.min_snr_db,
@@ -87,6 +90,8 @@ class Executor:
                 lines,
                 attempt.rivals,
                 attempt.context,
+                attempt.comparison.suspects() if attempt.comparison else [],
+                attempt.accounts,
             )
         except standins.StandInUsed as error:
             # Whatever was found may have come from the stand-in, so none of it stands.
@@ -109,13 +114,16 @@ class _Attempt:
         self.digests: dict[str, str] | None = None
         self.rivals: list[str] = []
         self.context: Context | None = None
+        self.accounts: list[dict[str, Severity] | None] = []
+        self.comparison = Comparison(task.against, task) if task.against else None
 
     def _on_case(self, new_way: bool) -> None:
         if new_way:
             standins.raise_if_used()
-            if self._task.first_failure:
+            if not self._task.first_failure:
+                self._send(Partial(self.result(None, None)))
+            elif self.comparison.standing.worse if self.comparison else not self._task.ledger:
                 raise FirstFailure
-            self._send(Partial(self.result(None, None)))
         self._job.alive("")
 
     def _judge(self, case: Any, *, counted: bool = True) -> set[Kinds]:
@@ -126,7 +134,10 @@ class _Attempt:
 
     def run(self, sweep: Sweep[Any], seed: int) -> None:
         task = self._task
-        self._tally, self._sweep = Tally(sweep, self._on_case), sweep
+        ledger = Ledger(task.ledger, task) if task.ledger else None
+        self._tally, self._sweep = Tally(sweep, self._on_case, ledger, self.comparison), sweep
+        if task.method in DECODING and self._job.weights.named and sweep.setup.get("weights") not in REAL_WEIGHTS:
+            raise SeamproofError(f"{task.check.id} has no pretrained weights; pass --weights {task.check.model}=seeded")
         if task.goal == "probe":
             raise Unsupported("")
         if task.goal == "context":
@@ -139,18 +150,48 @@ class _Attempt:
             fixed = [*sweep.named.values(), *sweep.pinned()]
             self.rivals = [name for name, fails in sweep.rivals.items() if any(map(fails, fixed))]
             return
+        if task.goal == "weigh":
+            for _, mismatches in self._judge_borrowed(task.cases, sweep):
+                self.accounts.append(None if mismatches is None else dict(account(mismatches)))
+            return
         with suppress(FirstFailure):
             if task.goal == "replay":
-                self._judge(_read_case(task.case, sweep))
+                for document in ([] if task.case is None else [task.case]) + task.cases:
+                    self._judge(_read_case(document, sweep))
             elif sweep.exhaust:
                 sweep.exhaust(task.part, task.parts, self._tally)
             else:
                 self._search(sweep, seed)
-        self._counters = dict(sweep.counters)
+            self._counters = dict(sweep.counters)
+            self._retry_earlier_failures(sweep)
+        if ledger:
+            ledger.close(self._tally.simplest().values())
+        if self._counters is None:
+            self._counters = dict(sweep.counters)
         if not self._tally.failed and not sweep.control():
             raise SeamproofError("this set-up did not catch a planted fault, so its pass would mean nothing")
         if task.goal == "sweep" and task.part == 0 and not task.first_failure:
             self._measurements = list(sweep.measure())
+
+    def _judge_borrowed(
+        self, documents: Sequence[object], sweep: Sweep[Any]
+    ) -> Iterator[tuple[Any, Sequence[Mismatch] | None]]:
+        """Another target's cases. One that this target cannot run has no verdict."""
+        for document in documents:
+            try:
+                case = _read_case(document, sweep)
+                verdict = case, sweep.judge(case)
+            except SeamproofError:
+                verdict = None, None  # type: ignore[assignment]
+            yield verdict
+            self._job.alive("")
+
+    def _retry_earlier_failures(self, sweep: Sweep[Any]) -> None:
+        """A finding must not seem fixed because this target drew other cases."""
+        for case, mismatches in self._judge_borrowed(self.comparison.witnesses() if self.comparison else [], sweep):
+            if mismatches:
+                unseen = any(mismatch.kinds not in self._tally.simplest() for mismatch in mismatches)
+                self._tally.record(case, mismatches, counted=unseen)
 
     def _search(self, sweep: Sweep[Any], seed: int) -> None:
         from ...sweeps.search import descend, ignore_source_constants, search
@@ -168,9 +209,9 @@ class _Attempt:
                 on_shrunk=lambda case: sorted(self._judge(case, counted=False)),
                 seed=int.from_bytes(hashlib.sha256(f"{seed} {task.title} {task.part}".encode()).digest()[:8]),
                 examples=task.examples,
-                shrink_budget=sweep.shrink_budget,
+                shrink_budget=0 if task.first_failure else sweep.shrink_budget,
             )
-        if sweep.simpler:
+        if sweep.simpler and not task.first_failure:
             for kinds, case in self._tally.simplest().items():
                 descend(case, sweep.simpler, partial(self._fails_as, kinds), budget=4 * sweep.shrink_budget)
 
@@ -209,6 +250,9 @@ class _Attempt:
             named=self._named,
             measurements=self._measurements,
             seam=self._tally.seam,
+            common_seams=self.comparison.seams if self.comparison else None,
+            # Where a real decoder runs, rounding can decide a case, and a solver's cases are its own choice.
+            drawn=self._tally.drawn(task.title) if task.method in ("trace", "grid") else None,
             map=self._tally.sweep_map(),
             seconds=round(time.monotonic() - self._started, 3),
         )

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from ...reports.model import Context, Options, Result
+from ...oracles.severity import Severity
+from ...reports.model import Context, Options, Result, Witness
 from ..checks import Check
 from ..targets.target import Target
 
@@ -29,21 +30,26 @@ class Mutant(msgspec.Struct):
 class Task(msgspec.Struct, tag=True, kw_only=True):
     """One part of one sweep.
 
-    The goal "replay" judges `case` alone, "digest" hashes the wrong outputs on the pinned cases, "rivals" runs the
-    simpler checks on the fixed cases, "probe" only sees whether the sweep can be set up, and "context" measures its
-    decoder. With `first_failure`, a sweep stops at its first failing case. `watch` asks which lines of some modules
-    run under some entry points.
+    The goal "replay" judges `case` and `cases` alone, "weigh" says how wrong each of `cases` is, "digest" hashes the
+    wrong outputs on the pinned cases, "rivals" runs the simpler checks on the fixed cases, "probe" only sees whether
+    the sweep can be set up, and "context" measures its decoder. `watch` asks which lines of some modules run under
+    some entry points. A sweep writes its ledger in the folder `ledger`, and is held against the one in `against`.
+    With `first_failure`, it shrinks nothing and, unless it writes a ledger, stops at the first case that fails, or
+    that is worse than in `against`.
     """
 
     check: Check
     method: str
     path: str | None = None
     dtype: str | None = None
-    goal: Literal["sweep", "replay", "digest", "rivals", "probe", "context"] = "sweep"
+    goal: Literal["sweep", "replay", "weigh", "digest", "rivals", "probe", "context"] = "sweep"
     part: int = 0
     parts: int = 1
     examples: int = 0
     case: dict[str, Any] | None = None
+    cases: list[dict[str, Any]] = []
+    ledger: str | None = None
+    against: str | None = None
     first_failure: bool = False
     watch: dict[str, list[str]] = {}
     mutant: Mutant | None = None
@@ -86,12 +92,31 @@ class Partial(msgspec.Struct, tag=True):
     result: Result
 
 
+class Suspect(msgspec.Struct):
+    """A failing case that the earlier target's ledger lacks, with a witness for each way in which it fails."""
+
+    account: dict[str, Severity]
+    witnesses: dict[str, Witness]
+
+    @property
+    def case(self) -> dict[str, Any]:
+        return next(iter(self.witnesses.values())).case
+
+    @property
+    def rank(self) -> list[int]:
+        return next(iter(self.witnesses.values())).rank
+
+
 class Done(msgspec.Struct, tag=True):
+    """Among `accounts`, None is a case that the target cannot run."""
+
     result: Result
     digests: dict[str, str] | None = None
     lines: dict[str, set[int]] = {}
     rivals: list[str] = []
     context: Context | None = None
+    suspects: list[Suspect] = []
+    accounts: list[dict[str, Severity] | None] = []
 
 
 ToWorker = Hello | Task

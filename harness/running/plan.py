@@ -9,7 +9,7 @@ from ...reports.model import MAX_SNR_DB, Options
 from ...reports.verdicts import selects
 from ..checks import DECODING, METHODS, PROFILES, Check, Method
 from ..errors import SeamproofError
-from ..weights.choice import validate_weights
+from ..weights.choice import validate_weights, weights_for_check
 from .messages import Task
 
 DTYPES = ("float32", "bfloat16")
@@ -65,11 +65,24 @@ def _method_tasks(check: Check, method: Method, options: Options) -> Iterator[Ta
                 )
 
 
+def _require_decoders(chosen: Sequence[Check], options: Options) -> None:
+    """A check with no real decoder would pass without touching the weights that it was given."""
+    for check in chosen:
+        group = [check] if check.id in options.checks else [other for other in chosen if other.model == check.model]
+        decodes = any(method.name in DECODING for each in group for method in each.methods)
+        if weights_for_check(check, options).named and not decodes:
+            raise SeamproofError(
+                f"{check.id} runs no real decoder, so it has no pretrained weights; "
+                f"drop --weights, or add --weights {check.model}=seeded"
+            )
+
+
 def plan(checks: Sequence[Check], options: Options) -> list[Task]:
-    wanted = options.methods or PROFILES[options.profile]
+    wanted, chosen = options.methods or PROFILES[options.profile], select(checks, options)
+    _require_decoders(chosen, options)
     tasks = [
         task
-        for check in select(checks, options)
+        for check in chosen
         for method in check.methods
         if method.name in wanted
         for task in _method_tasks(check, method, options)

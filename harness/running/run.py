@@ -78,7 +78,9 @@ def run_target(
     planner: Callable[[Sequence[Check], Options], list[Task]] = plan,
     *,
     digests: bool = True,
+    review: Callable[[Sequence[Task], Sequence[Done]], None] | None = None,
 ) -> Run:
+    """`review` may amend the parts' results before they are joined."""
     validate(options)
     started = timestamp()
     index, count = means.shard or (1, 1)
@@ -93,6 +95,8 @@ def run_target(
         tasks = share(ready.checks) if tasks is None else tasks
         means.progress.start(target.label, len(tasks))
         answers = pool.run(tasks, means.progress)
+        if review and not pool.interrupted:
+            review(tasks, answers)
         results = join_parts(replace(done.result, place=index - 1 + n * count) for n, done in enumerate(answers))
         if digests:
             _add_digests(pool, list({task.check.id: task.check for task in tasks}.values()), results, answers)

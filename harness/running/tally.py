@@ -1,19 +1,21 @@
 """Counting a sweep's cases, and keeping the simplest case of each way of failing. Memory does not grow with cases."""
 
+import hashlib
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic
+from typing import Generic
 
 import msgspec
 
 from ...oracles.mismatch import Kind, Mismatch
 from ...reports import model
-from ..errors import scrub
 from ..rigs.sweep import Case, Sweep
 from .evidence import save_audio
+from .ledger import Comparison, Ledger
+from .standing import witness
 
 Kinds = tuple[Kind, ...]
 
@@ -30,6 +32,7 @@ class _Way(Generic[Case]):
     case: Case
     mismatch: Mismatch
     failed: int = 0
+    outputs: int = 0
     shipped: bool = False
     named: model.Witness | None = None
 
@@ -39,21 +42,18 @@ def _binned(value: int) -> int:
     return value if value <= _EXACT_UP_TO else 1 << (value - 1).bit_length()
 
 
-def _witness(case: object, mismatch: Mismatch, rank: Sequence[int]) -> dict[str, Any]:
-    return {
-        "summary": scrub(mismatch.summary),
-        "detail": list(mismatch.detail),
-        "case": msgspec.json.decode(msgspec.json.encode(case)),
-        "rank": [int(number) for number in rank],
-        "timeline": msgspec.convert(msgspec.to_builtins(mismatch.timeline), model.Timeline | None),
-    }
+def _hash(value: object) -> int:
+    return int.from_bytes(hashlib.blake2b(msgspec.json.encode(value), digest_size=6).digest())
 
 
 class Tally(Generic[Case]):
-    """`on_case` is called after every case, with whether that case showed a new way of failing."""
+    """`on_case` is called after every case, with whether that case showed a new way of failing, or of being worse."""
 
-    def __init__(self, sweep: Sweep[Case], on_case: Callable[[bool], None]) -> None:
-        self._sweep, self._on_case = sweep, on_case
+    def __init__(
+        self, sweep: Sweep[Case], on_case: Callable[[bool], None], ledger: Ledger | None, comparison: Comparison | None
+    ) -> None:
+        self._sweep, self._on_case, self._ledger, self._comparison = sweep, on_case, ledger, comparison
+        self._drawn = 0
         self._names = {case: (order, name) for order, (name, case) in reversed(list(enumerate(sweep.named.items())))}
         self._ways: dict[Kinds, _Way[Case]] = {}
         self._cases: Counter[tuple[int, int]] = Counter()
@@ -74,13 +74,15 @@ class Tally(Generic[Case]):
 
     def record(self, case: Case, mismatches: Sequence[Mismatch], *, counted: bool = True) -> None:
         """A case that is tried while shrinking is not `counted`: it would skew the share that fails."""
-        known = len(self._ways)
+        known, seam, telling = self._news(), self._sweep.seam(case) if counted else None, counted
         if counted:
             x, y = case.position
             cell = (_binned(x), _binned(y))
             self._cases[cell] += 1
             self._failed[cell] += bool(mismatches)
-            self.seam = model.worst_seam([self.seam, self._sweep.seam(case)])
+            self.seam = model.worst_seam([self.seam, seam])
+            if not self._sweep.exhaust:
+                self._drawn += _hash(case)
         if mismatches:
             shipped = bool(self._sweep.shipped and self._sweep.shipped(case))
             rank = (*case.size, not shipped)
@@ -88,11 +90,25 @@ class Tally(Generic[Case]):
                 way = self._ways.setdefault(kinds, _Way(rank, case, mismatch))
                 if rank < way.rank:
                     way.rank, way.case, way.mismatch = rank, case, mismatch
+                telling |= way.case is case
                 way.failed += counted
                 way.shipped |= shipped
                 if (named := self._names.get(case)) and (way.named is None or [named[0]] < way.named.rank):
-                    way.named = model.Witness(name=named[1], **_witness(case, mismatch, named[:1]))
-        self._on_case(len(self._ways) > known)
+                    way.named = model.Witness(name=named[1], **witness(case, mismatch, named[:1]))
+            for mismatch in mismatches if counted else ():
+                self._ways[mismatch.kinds].outputs += _hash((case, mismatch.observed))
+        if self._ledger:
+            self._ledger.note(case, mismatches, seam)
+        if self._comparison:
+            self._comparison.note(case, mismatches, seam, telling=telling)
+        self._on_case(self._news() > known)
+
+    def _news(self) -> int:
+        return len(self._ways) + (len(self._comparison.standing.worse) if self._comparison else 0)
+
+    def drawn(self, title: str) -> str | None:
+        """Equal for two sweeps of the same cases. An exhaustive one goes by their number."""
+        return model.add_hashes([f"{self._drawn + _hash((title, self.cases)):x}"])
 
     def simplest(self) -> dict[Kinds, Case]:
         return {kinds: way.case for kinds, way in self._ways.items()}
@@ -107,13 +123,17 @@ class Tally(Generic[Case]):
                 failed=way.failed,
                 shipped=way.shipped if self._sweep.shipped else None,
                 named=way.named,
+                outputs=model.add_hashes([f"{way.outputs:x}"]) if way.failed else None,
+                inherited=self._comparison is not None,
                 name=self._names.get(way.case, (0, None))[1],
-                **_witness(way.case, way.mismatch, way.rank),
+                **witness(way.case, way.mismatch, way.rank),
             )
             if scratch and way.mismatch.audio:
                 finding.folder = tempfile.mkdtemp(dir=scratch)
                 finding.files = save_audio(way.mismatch.audio, Path(finding.folder))
             findings.append(finding)
+        if self._comparison:
+            self._comparison.standing.mark(findings)
         return findings
 
     def sweep_map(self) -> model.SweepMap:

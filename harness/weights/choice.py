@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from ...reports.model import Options
+from ..checks import Check
 from ..errors import SeamproofError
 
 PIPER_REPOSITORY = "rhasspy/piper-voices"
@@ -16,7 +18,7 @@ _MODEL_PREFIX = re.compile(r"([a-z0-9][a-z0-9-]*)=(.*)", re.DOTALL)
 
 @dataclass(frozen=True)
 class WeightsChoice:
-    """`named` is true where the model was named, so that having no loader for it is an error and not a label."""
+    """`named` is true where the model or the check was named, so that having no loader is an error, not a label."""
 
     kind: Literal["seeded", "pretrained", "repository", "folder"]
     location: str = ""
@@ -55,3 +57,10 @@ def weights_for(model: str, specs: Sequence[str], profile: str) -> WeightsChoice
     chosen = {owner or ("qwen3-omni" if text == "piper" else None): text for owner, text in map(split_model, specs)}
     text = chosen.get(model, chosen.get(None, "pretrained" if profile == "release" else "seeded"))
     return _parse(text, named=model in chosen)
+
+
+def weights_for_check(check: Check, options: Options) -> WeightsChoice:
+    """Weights that `--weights` gives are owed to a check that `-c` names by its id or its model."""
+    choice = weights_for(check.model, options.weights, options.profile)
+    given = weights_for(check.model, options.weights, "quick").kind != "seeded"
+    return replace(choice, named=True) if given and {check.id, check.model} & set(options.checks) else choice

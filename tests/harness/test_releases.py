@@ -93,7 +93,7 @@ def test_a_saved_finding_replays_red_and_then_green(red, folder, run, tmp_path, 
     found = red.result(check=CROP, method=method, path="eager")["findings"][0]
     shutil.copy(folder / "red" / found["folder"] / "case.json", tmp_path)
     again = run("replay", "case.json", "--json")
-    assert (again.status, again.result()["findings"][0]["id"]) == (1, found["id"])
+    assert (again.status, again.result(path="eager")["findings"][0]["id"]) == (1, found["id"])
     assert run("replay", "case.json", GREEN).status == 0
 
 

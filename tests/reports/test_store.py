@@ -1,6 +1,7 @@
 import errno
 import io
 import json
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -95,6 +96,57 @@ def test_a_new_run_replaces_the_old_one_and_nothing_else(saved):
     save(a_run(result()), saved)
     assert not (saved / "findings").exists()
     assert (saved / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("again", [lambda saved: a_run(result()), load_run], ids=["another run", "the same run"])
+def test_only_what_the_manifest_lists_is_removed(saved, again):
+    names = ("findings/NOTES.md", f"findings/{finding().id}/mine.wav", "takes/a.wav", "earlier/1/notes")
+    for file in (saved / name for name in names):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("mine")
+    save(again(saved), saved)
+    assert [(saved / name).read_text() for name in names] == ["mine"] * 4
+    load_run(saved)
+
+
+def test_a_run_stored_by_the_first_release_is_replaced_file_by_file(tmp_path):
+    stored = shutil.copytree(ROOT / "tests" / "reports" / "format-1" / "feeds", tmp_path / "run")
+    (stored / "findings" / "05e904" / "NOTES.md").write_text("mine")
+    save(a_run(result()), stored)
+    assert [file.name for file in (stored / "findings").rglob("*")] == ["05e904", "NOTES.md"]
+
+
+def test_a_listed_file_stays_if_it_was_edited_or_is_an_input(saved):
+    edited, read = (saved / "findings" / finding().id / name for name in ("case.json", "tensors.safetensors"))
+    edited.write_text("mine")
+    with RunFolder(saved, [read]) as folder:
+        folder.save(a_run(result("fail", finding())))
+    assert (edited.read_text(), read.read_bytes()) == ("mine", b"bits")
+    assert [load_case(Path(found.folder)).id for _, found in load_run(saved).findings()] == [finding().id]
+
+
+def test_nothing_is_removed_or_written_through_a_link(saved, tmp_path):
+    (saved / "findings").rename(tmp_path / "elsewhere")
+    (saved / "findings").symlink_to(tmp_path / "elsewhere")
+    before = contents(tmp_path / "elsewhere")
+    with pytest.raises(ReportError, match="so it stays; this run is saved in"):
+        save(a_run(result("fail", finding())), saved)
+    assert contents(tmp_path / "elsewhere") == before
+    assert load_run(next(saved.glob("unplaced-*"))).distinct_findings()
+
+
+def test_ctrl_c_while_files_are_swapped_leaves_the_earlier_run_whole(saved, monkeypatch):
+    before, rename = contents(saved), Path.rename
+
+    def interrupt(path, target):
+        if path.parts[-2:] == ("new", "report.html"):
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        save(a_run(result("fail", finding())), saved)
+    assert contents(saved) == before
 
 
 def test_folders_that_cannot_take_a_run_are_refused_at_once(tmp_path):

@@ -1,7 +1,9 @@
 import pytest
 
+from seamproof.reports.annotations import workflow_annotations
+from seamproof.reports.baseline import apply_baseline
 from seamproof.reports.merge import join_parts, merge_shards
-from seamproof.reports.model import Options, ReportError
+from seamproof.reports.model import Accepted, Options, ReportError, Seam, Worse
 from seamproof.reports.verdicts import changes, demand_named, outcome
 from seamproof.reports.words import history
 from support import CROP, TAIL, a_run, finding, result
@@ -107,3 +109,98 @@ def test_merged_results_stand_in_the_order_of_a_single_run():
     first = a_run(result(place=0), result(check=TAIL, place=2), shard=(1, 2))
     second = a_run(result(method="grid", place=1), shard=(2, 2))
     assert [each.place for each in merge_shards([second, first]).results] == [0, 1, 2]
+
+
+def compared(before, after, **options):
+    expect_fix = options.pop("expect_fix", False)
+    return a_run(*after, earlier=[a_run(*before)], options=Options(**options), expect_fix=expect_fix)
+
+
+GOT_WORSE = finding(worse=Worse(was_right=True, summary="more is missing", case={"frames": 2}))
+
+
+def test_a_finding_that_got_worse_fails_in_any_method_and_no_baseline_accepts_it():
+    run = compared([result("fail", LOST)], [result("fail", LOST), result("fail", GOT_WORSE, method="grid")])
+    run = apply_baseline(run, [Accepted(id=LOST.id, check=CROP, kinds=LOST.kinds, digest="d1", reason="known")])
+    assert ([change.status for change in changes(run)], outcome(run).status) == (["worse"], 1)
+    assert not any(found.accepted for _, found in run.findings())
+    assert next(workflow_annotations(run)).startswith("::error")
+
+
+def test_what_is_left_of_a_fault_is_not_new_and_not_fixed():
+    both, rest = finding(["lost", "padding"]), finding(["lost"], inherited=True)
+    sides = [result("fail", both)], [result("fail", rest)]
+    assert outcome(compared(*sides)).status == 0
+    assert outcome(compared(*sides, expect_fix=True)).status == 1
+    assert outcome(compared(*sides, expect_fixed=(both.id,))).status == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        (result(seam=Seam(40)), result(seam=Seam(38.9)), 1),
+        (result(seam=Seam(40)), result(seam=Seam(39.1)), 0),
+        (result(seam=Seam(130, True)), result(seam=Seam(110, True)), 0),
+        (result(seam=Seam(130, True)), result(seam=Seam(60)), 1),
+        (result("fail", LOST, seam=Seam(40)), result(seam=Seam(20), common_seams=(Seam(40), Seam(40))), 0),
+        (result("fail", LOST, seam=Seam(-3)), result(seam=Seam(20), common_seams=(Seam(40), Seam(20))), 1),
+    ],
+)
+def test_a_seam_that_falls_fails(before, after, status):
+    assert outcome(compared([before], [after])).status == status
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "allowed", "status"),
+    [
+        ([result(), OTHER], [result("skip"), OTHER], (), 2),
+        ([result(), OTHER], [OTHER], (), 2),
+        ([result(), result(path="graph")], [result(), result("skip", path="graph")], (), 2),
+        ([result(), OTHER], [result("skip"), OTHER], (TAIL,), 2),
+        ([result(), OTHER], [result("error"), OTHER], (CROP,), 2),
+        ([result(), OTHER], [result("skip"), OTHER], (CROP,), 0),
+        ([result("fail", LOST)], [result("skip")], ("qwen3-omni",), 0),
+        ([result("skip")], [result("skip")], (CROP,), 2),
+        ([result("skip"), OTHER], [result(), OTHER], (), 0),
+        ([result(), OTHER], [result("skip", reason="undecided: a time-out"), OTHER], (), 0),
+    ],
+)
+def test_a_check_that_no_longer_runs(before, after, allowed, status):
+    assert outcome(compared(before, after, allow_removed=allowed)).status == status
+
+
+@pytest.mark.parametrize(
+    ("after", "name", "status"),
+    [
+        (result(), LOST.id, 0),
+        (result(), CROP, 0),
+        (result("fail", PADDING), LOST.id, 0),
+        (result("fail", PADDING), CROP, 1),
+        (result("fail", PADDING), PADDING.id, 1),
+        (result(), TAIL, 1),
+        (result(), "abcdef", 1),
+        (result("skip"), LOST.id, 2),
+    ],
+)
+def test_expect_fixed(after, name, status):
+    run = compared([result("fail", LOST, PADDING), OTHER], [after, OTHER], expect_fixed=(name,))
+    assert outcome(run).status == status
+
+
+@pytest.mark.parametrize(
+    ("options", "used", "said"),
+    [
+        (Options(weights=("pretrained",)), "seeded", "1 passed; 1 check ran on seeded weights"),
+        (Options(profile="release"), "seeded", "1 passed; 1 check ran on seeded weights"),
+        (Options(weights=("some/repo",)), "the adapter's own", "1 passed; 1 check ran on the adapter's own weights"),
+        (
+            Options(weights=("pretrained",)),
+            "none (tracer)",
+            "1 passed; no real decoder ran, so --weights had no effect",
+        ),
+        (Options(weights=("pretrained",)), "pretrained", "1 passed"),
+        (Options(), "seeded", "1 passed"),
+    ],
+)
+def test_the_closing_line_says_what_did_not_get_the_weights(options, used, said):
+    assert outcome(a_run(result(setup={"weights": used}), options=options)).text == said

@@ -1,0 +1,82 @@
+"""Running targets one after another, with the last held against the one before it on the same cases."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from ...reports.model import Options, Run
+from ...reports.verdicts import selects
+from ..checks import Check
+from ..targets.target import Target
+from .messages import Done, Task
+from .plan import plan, unknown
+from .pool import Quiet
+from .run import Means, checks_of, run_target
+from .standing import Standing
+
+
+def validate_removals(earlier: Target, options: Options) -> None:
+    checks = checks_of(earlier) if options.allow_removed else []
+    for pattern in options.allow_removed:
+        if not any(selects(pattern, check.id) for check in checks):
+            names = [name for check in checks for name in (check.id, check.model)]
+            raise unknown("check", pattern, names, "--allow-removed takes a check or a model from `seamproof list`")
+
+
+def _ask_earlier(earlier: Target, before: Run, means: Means, tasks: Sequence[Task], answers: Sequence[Done]) -> None:
+    """Run the earlier target on the failing cases that its ledger lacks, and mark the findings in `answers`."""
+    # A check that did not finish there has no verdict to be held against, and the run says so already.
+    broken = {result.check for result in before.results if result.unfinished}
+    doubted = [(task, answer) for task, answer in zip(tasks, answers, strict=True) if answer.suspects]
+    replies: dict[int, Done] = {}
+    if doubted:
+        with means.pool(earlier, before.options, 1) as pool:
+            declared = {check.id: check for check in pool.ready().checks or checks_of(earlier)}
+            questions = {
+                index: replace(
+                    task,
+                    check=declared[task.check.id],
+                    goal="weigh",
+                    cases=[suspect.case for suspect in answer.suspects],
+                    against=None,
+                )
+                for index, (task, answer) in enumerate(doubted)
+                if task.check.id not in broken and _has(declared.get(task.check.id), task)
+            }
+            replies = dict(zip(questions, pool.run(list(questions.values()), Quiet()), strict=True))
+    for index, (_, answer) in enumerate(doubted):
+        standing, reply = Standing(), replies.get(index)
+        accounts = dict(enumerate(reply.accounts if reply else ()))
+        if reply and reply.result.verdict == "error":
+            answer.result.reason = f"its failing cases could not be run on {earlier.label}: {reply.result.reason}"
+        for number, suspect in enumerate(answer.suspects):
+            if (account := accounts.get(number)) is None:
+                standing.novel.update(suspect.account)
+            else:
+                standing.weigh(suspect.account, account, suspect.rank, suspect.witnesses.__getitem__)
+        standing.mark(answer.result.findings)
+
+
+def _has(check: Check | None, task: Task) -> bool:
+    return check is not None and any(each.name == task.method and task.path in each.paths for each in check.methods)
+
+
+def run_in_turn(targets: Sequence[Target], options: Options, means: Means) -> Iterator[Run]:
+    """Each target's run, as it ends."""
+    *others, last = targets
+    if not others:
+        yield run_target(last, options, means)
+        return
+    validate_removals(others[-1], options)
+    for target in others[:-1]:
+        yield run_target(target, options, means)
+    ledgers = tempfile.mkdtemp(dir=means.scratch)
+
+    def planned(checks: Sequence[Check], options: Options, **roles: str) -> list[Task]:
+        return [replace(task, **roles) for task in plan(checks, options)]
+
+    yield (before := run_target(others[-1], options, means, partial(planned, ledger=ledgers)))
+    review = partial(_ask_earlier, others[-1], before, means)
+    yield run_target(last, options, means, partial(planned, against=ledgers), review=review)
