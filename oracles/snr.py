@@ -25,13 +25,11 @@ def decibels(signal_power: float, error_power: float) -> float:
     return 10 * math.log10(ratio) if (ratio := signal_power / error_power) > 0 else -math.inf
 
 
-def loudest(power: Block, window: int) -> tuple[float, int]:
-    """The highest mean of `power` over `window` samples, or over all if there are fewer, and where it begins."""
+def window_means(power: Block, window: int) -> Block:
+    """The mean of `power` over each stretch of `window` samples, or over all of them if there are fewer."""
     window = min(window, len(power))
     running = np.concatenate([[0.0], np.cumsum(power)])
-    sums = running[window:] - running[: len(running) - window]
-    start = int(sums.argmax())
-    return float(sums[start]) / max(1, window), start
+    return np.asarray((running[window:] - running[: len(running) - window]) / max(1, window))
 
 
 def worst_seam(expected: Samples, actual: Samples, sample_rate: int) -> Worst:
@@ -45,6 +43,6 @@ def worst_seam(expected: Samples, actual: Samples, sample_rate: int) -> Worst:
             return Worst(-math.inf, first + int(finite.argmin()))
         energy += float(np.square(wanted[at - first :]).mean(axis=1).sum())
         for channel in np.square(got - wanted).T:
-            power, start = loudest(channel, window)
-            worst = max(worst, (power, first + start))
+            means = window_means(channel, window)
+            worst = max(worst, (float(means.max()), first + int(means.argmax())))
     return Worst(decibels(energy / max(1, length), worst[0]), worst[1])

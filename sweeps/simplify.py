@@ -22,7 +22,7 @@ def _with(items: tuple[Item, ...], index: int, item: Item) -> tuple[Item, ...]:
     return (*items[:index], item, *items[index + 1 :])
 
 
-def _steps(room: int) -> Iterator[int]:
+def amounts(room: int) -> Iterator[int]:
     """How much to take off: everything, then half as much, down to one."""
     while room > 0:
         yield room
@@ -38,13 +38,13 @@ def _narrowed(request: Request, by: int) -> Request:
 def _simpler_calls(call: Call) -> Iterator[Call]:
     requests = call.requests
     yield from (replace(call, requests=fewer) for fewer in _without_one(requests) if fewer)
-    for by in _steps(min(request.frames for request in requests) - 1):
+    for by in amounts(min(request.frames for request in requests) - 1):
         yield replace(call, requests=tuple(_narrowed(request, by) for request in requests))
     mixed = len({request.frames for request in requests}) > 1
     for index, request in enumerate(requests):
-        narrower = [_narrowed(request, by) for by in _steps(request.frames - 1) if mixed]
+        narrower = [_narrowed(request, by) for by in amounts(request.frames - 1) if mixed]
         context = request.context_frames or 0
-        for smaller in (*narrower, *(Request(request.frames, context - by) for by in _steps(context))):
+        for smaller in (*narrower, *(Request(request.frames, context - by) for by in amounts(context))):
             yield replace(call, requests=_with(requests, index, smaller))
 
 
@@ -57,7 +57,7 @@ def simpler_crops(case: CropCase) -> Iterator[CropCase]:
 def _simpler_utterances(utterance: Utterance) -> Iterator[Utterance]:
     frames, marks = utterance.frames, utterance.marks
     yield from (replace(utterance, marks=fewer) for fewer in _without_one(marks))
-    for by in _steps(frames):
+    for by in amounts(frames):
         yield Utterance(frames - by, tuple(replace(mark, frame=mark.frame - by) for mark in marks if mark.frame >= by))
         yield Utterance(frames - by, tuple(mark for mark in marks if mark.frame < frames - by))
 
@@ -67,7 +67,7 @@ def simpler_tails(case: TailCase) -> Iterator[TailCase]:
     for index, utterance in enumerate(case.utterances):
         yield from (replace(case, utterances=_with(case.utterances, index, u)) for u in _simpler_utterances(utterance))
     if s := case.streaming:
-        settings = [replace(s, chunk_frames=s.chunk_frames - by) for by in _steps(s.chunk_frames - 1)]
-        settings += [replace(s, left_frames=s.left_frames - by) for by in _steps(s.left_frames)]
-        settings += [replace(s, holdback_frames=s.holdback_frames - by) for by in _steps(s.holdback_frames)]
+        settings = [replace(s, chunk_frames=s.chunk_frames - by) for by in amounts(s.chunk_frames - 1)]
+        settings += [replace(s, left_frames=s.left_frames - by) for by in amounts(s.left_frames)]
+        settings += [replace(s, holdback_frames=s.holdback_frames - by) for by in amounts(s.holdback_frames)]
         yield from (replace(case, streaming=each) for each in settings)

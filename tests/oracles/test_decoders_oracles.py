@@ -20,9 +20,9 @@ def test_the_envelope_follows_the_precision(dtype):
 def test_the_envelope_catches_one_wrong_sample_and_a_slight_error_in_all():
     envelope = Envelope.measure(EXACT.float(), EXACT)
     one = EXACT.clone()
-    one[7] += 9 * envelope.peak_rounding
+    one[7] += 9 * envelope.rounding.peak
     assert "by up to" in envelope.breach(one)
-    assert "by an RMS of" in envelope.breach(EXACT + 5 * envelope.rms_rounding)
+    assert "by an RMS of" in envelope.breach(EXACT + 5 * envelope.rounding.rms)
 
 
 def test_the_envelope_refuses_nan_and_other_lengths():
