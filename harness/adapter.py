@@ -5,19 +5,26 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from numbers import Integral, Real
 from typing import Any
 
 import torch
 
 from ..fixtures import named
 from ..fixtures.codes import utterance
-from ..fixtures.seeded import seed_weights
-from ..fixtures.tracer import voices
-from ..oracles.crop_cases import CropCase, Domain, Graphs
+from ..fixtures.tracer import Tracer, voices
+from ..oracles.crop_cases import Call, CropCase, Domain, Graphs, Request
 from ..oracles.frames import Chunk
 from ..oracles.geometry import Geometry
+from ..oracles.schedule import MAX_FRAMES, MAX_SLOTS
 from ..oracles.sessions import Chunking
+from ..reports.model import MAX_SNR_DB
 from .checks import Check, Method
+from .core.modules import Engine, build_module, module_subject
+from .core.stream import Piece
+from .core.tracing import MovesOnly
+from .core.truth import Codec
+from .core.values import values_sweep
 from .errors import SeamproofError
 from .rigs.crop import Mount, Subject
 from .rigs.crop_bitwise import bitwise_sweep
@@ -27,7 +34,7 @@ from .rigs.crop_trace import trace_sweep
 from .rigs.sessions import Push, producer_sweep, streaming_sweep
 from .rigs.sweep import Job, Sweep
 from .rigs.tap import Decode
-from .weights.decoder import Decoder, cast_parameters, state_hash
+from .weights.decoder import Decoder
 
 __all__ = [
     "AdapterCheck",
@@ -35,36 +42,18 @@ __all__ = [
     "Chunking",
     "Codec",
     "Decode",
+    "Piece",
     "Push",
     "crop_check",
     "decoder_check",
     "producer_check",
+    "seam_check",
     "streaming_check",
 ]
 
 _TRACE = Method("trace", (150, 1000, 4000))
 _BITWISE = Method("bitwise", (8, 50, 500), part_examples=100)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Codec:
-    """A decoder that turns `[batch, codebooks, frames]` into `[batch, 1, frames * hop_samples - trim_samples]`."""
-
-    codebooks: int
-    codebook_size: int
-    hop_samples: int
-    trim_samples: int = 0
-    sample_rate: int = 24_000
-
-    def __post_init__(self) -> None:
-        if not (1 <= self.codebooks <= 64 and 2 <= self.codebook_size <= 1 << 20 and self.sample_rate > 0):
-            raise ValueError("a codec has 1 to 64 codebooks of 2 to 2**20 codes, and a positive sample rate")
-        if self._geometry.hop_samples > 4096 or self.trim_samples > 12 * self.hop_samples:
-            raise ValueError("the hop can be at most 4,096 samples, and the trim at most 12 hops")
-
-    @property
-    def _geometry(self) -> Geometry:
-        return Geometry(self.hop_samples, self.trim_samples)
+_VALUES = Method("values", (20, 120, 1000), part_examples=60)
 
 
 @dataclass(frozen=True)
@@ -82,21 +71,14 @@ def _declare(name: str, about: str, methods: Sequence[Method], build: Callable[[
 
 
 def _real_decoder(build: Callable[[], torch.nn.Module], codec: Codec, seeded: bool, job: Job) -> Decoder:
-    if job.weights.named:
-        raise SeamproofError("an adapter's decoder loads its own weights; leave --weights out for it")
     codes = cache(partial(utterance, codebooks=codec.codebooks, codebook_size=codec.codebook_size))
-    torch.manual_seed(0)
-    model = build().eval()
-    if seeded:
-        seed_weights(model, lambda: model(codes(0)[None, :, :16]))
-    digest = state_hash(model.state_dict())
-    cast_parameters(model.to(job.device), job.dtype)
+    model, record = build_module(build, job, (lambda model: model(codes(0)[None, :, :16])) if seeded else None)
     decoder = Decoder(
         decode=model,
         codes=codes,
         sample_rate=codec.sample_rate,
         device=job.device,
-        record={"weights": "seeded" if seeded else "the adapter's own", "weights_sha256": digest},
+        record=record,
         in_float64=lambda: copy.deepcopy(model).double(),
     )
     if (own := decoder.geometry) != codec._geometry:
@@ -129,13 +111,22 @@ def _crop_sweep(
         domain=Domain(missing_metadata=False),
         other_geometries=False,
     )
+    known = voices(codec.codebooks, codec.codebook_size)
+
+    def outputs(decode: Decode, case: CropCase) -> list[torch.Tensor]:
+        engine = bare.mount(Mount(decode, case.geometry, None, torch.device("cpu")))()
+        batches = ((call, [known.codes[n, :, : r.frames] for n, r in enumerate(call.requests)]) for call in case.calls)
+        return [audio.clone() for call, windows in batches for audio in engine(windows, call)]
+
+    moves = MovesOnly(Tracer(known, codec._geometry), outputs)
+    plain = CropCase(codec._geometry, (Call((Request(20, 14), Request(30, 0))),))
+    moves.require_moved(plain)
+    if decoder and job.method == "bitwise":
+        return bitwise_sweep(subject, decoder(job), job)
+    moves.require_called(plain)
     if job.method == "grid":
-        return grid_sweep(subject, bare)
-    if job.method == "proof":
-        return crop_proof(subject, bare, job)
-    return (
-        bitwise_sweep(subject, decoder(job), job) if decoder and job.method == "bitwise" else trace_sweep(subject, job)
-    )
+        return moves.guarding(grid_sweep(subject, bare))
+    return moves.guarding(crop_proof(subject, bare, job) if job.method == "proof" else trace_sweep(subject, job))
 
 
 def crop_check(
@@ -185,3 +176,61 @@ def streaming_check(name: str, start: Callable[[Decode, Chunking], Push[torch.Te
         return streaming_sweep(start, voices(codec.codebooks, codec.codebook_size), codec._geometry, codec.sample_rate)
 
     return _declare(name, "frames streamed into audio", [_TRACE], build)
+
+
+def _require_whole_number(name: str, value: object, lowest: int, highest: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not lowest <= int(value) <= highest:
+        raise ValueError(f"{name} must be a whole number from {lowest:,} to {highest:,}, not {value!r}")
+
+
+def seam_check(
+    name: str,
+    start: Callable[[Any], Any],
+    codec: Codec,
+    *,
+    decoder: Callable[[], torch.nn.Module],
+    whole: Callable[[Any, torch.Tensor, torch.Tensor | None], Any] | None = None,
+    seeded: bool = False,
+    max_requests: int = 8,
+    max_frames: int = 1024,
+    references: bool = False,
+    end_code: int | None = None,
+    min_snr_db: float | None = None,
+) -> AdapterCheck:
+    """Check that each request's streamed audio equals the one-shot decode of its own frames.
+
+    `decoder()` builds the module, and `start(module)` a fresh engine. Its `step(pieces)` takes a list of `Piece` and
+    returns `{request_id: audio}` for the requests that have new audio; `abort(request_id)` is optional. Audio is a
+    tensor or an array, float or 16-bit.
+
+    `whole(module, codes, reference)` is the truth, lengths included. By default it is the module's decode of reference
+    and codes, without the reference's samples. At most `max_requests` are live at once, of up to `max_frames` each.
+    With `references`, some requests carry a voice reference. With `end_code`, some end with a frame of that code, which
+    is not audio. With `min_snr_db`, the engine approximates on purpose, and a seam may be that far from `whole`.
+    """
+    if not (callable(start) and callable(decoder) and (whole is None or callable(whole))):
+        raise TypeError("start, decoder and whole must be functions or classes")
+    if isinstance(decoder, torch.nn.Module):
+        raise TypeError("decoder must build the module, not be it; pass its class, or a function that returns it")
+    if not isinstance(codec, Codec):
+        raise TypeError(f"codec must be a Codec, not {type(codec).__name__}")
+    _require_whole_number("max_requests", max_requests, 1, MAX_SLOTS)
+    _require_whole_number("max_frames", max_frames, 1, MAX_FRAMES)
+    if end_code is not None:
+        _require_whole_number("end_code", end_code, -(1 << 31), 1 << 31)
+    if min_snr_db is not None and not (isinstance(min_snr_db, Real) and 0 < min_snr_db <= MAX_SNR_DB):
+        raise ValueError(f"min_snr_db must be above 0 and at most {MAX_SNR_DB}, not {min_snr_db!r}")
+    engine = Engine(
+        start=start,
+        codec=codec,
+        decoder=decoder,
+        whole=whole,
+        seeded=seeded,
+        max_requests=int(max_requests),
+        max_frames=int(max_frames),
+        references=bool(references),
+        end_code=None if end_code is None else int(end_code),
+        approximate_db=None if min_snr_db is None else float(min_snr_db),
+    )
+    about = "streamed audio against the one-shot decode"
+    return _declare(name, about, [_VALUES], lambda job: values_sweep(module_subject(engine, job), job))

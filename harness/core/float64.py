@@ -1,19 +1,47 @@
-"""Running a model in float64 although its code asks for float32 here and there."""
+"""Running a model in float64, although its weights are narrower and its code asks for float32 here and there."""
 
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
+
+_NARROW = (torch.float32, torch.bfloat16, torch.float16)
+_WIDER = {**dict.fromkeys(_NARROW, torch.float64), torch.complex64: torch.complex128}
+
+
+def _wider_dtype(value: object) -> object:
+    return _WIDER.get(value, value) if isinstance(value, torch.dtype) else value
 
 
 def _wider(value: object) -> object:
-    return torch.float64 if value is torch.float32 else value
+    if isinstance(value, torch.Tensor) and value.dtype in _WIDER:
+        return value.to(_WIDER[value.dtype])
+    return _wider_dtype(value)
 
 
-class Float64(TorchFunctionMode):
-    """While it is entered, whatever asks for float32 gets float64."""
+class Float64(TorchDispatchMode):
+    """While it is entered, every operation computes in float64, inside TorchScript too. No weight is changed."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.float:
-            return args[0].double()
-        return func(*map(_wider, args), **{name: _wider(value) for name, value in (kwargs or {}).items()})
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise the first operation imports torch.compile, which takes seconds.
+        return False
+
+    def __enter__(self) -> "Float64":
+        self._default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)  # type: ignore[no-untyped-call]
+        torch.set_default_dtype(self._default)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.ops.aten.view.dtype or func._schema.is_mutable:
+            # A write must reach the very tensor that it was meant for, and reading bits as a dtype computes nothing.
+            return func(*args, **kwargs)
+        widen = _wider_dtype if func.is_view else _wider
+        return func(*tree_map(widen, args), **tree_map(widen, kwargs))

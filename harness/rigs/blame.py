@@ -1,6 +1,8 @@
 """Deciding whether an exception is the target's fault or a limit of the harness."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import torch
@@ -27,6 +29,28 @@ def out_of_memory(error: BaseException) -> SeamproofError | None:
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
         return SeamproofError("the device ran out of memory; free some, or lower --jobs")
     return None
+
+
+@contextmanager
+def setting_up(failure: str) -> Iterator[None]:
+    """What goes wrong before any case is played is an error and no finding. `failure` says what could not be done."""
+    try:
+        yield
+    except SeamproofError:
+        raise
+    except Exception as error:
+        raise out_of_memory(error) or SeamproofError(f"{failure}: {describe(error)}") from None
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Engines log every exception that they swallow, and a sweep may cause thousands."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def raised(error: Exception, heading: Sequence[str]) -> Mismatch:

@@ -1,6 +1,6 @@
 """The `trace` method for producers and streaming decoders that an adapter describes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from ...oracles.geometry import Geometry
 from ...oracles.mismatch import Mismatch
 from ...oracles.sessions import Chunking, SessionCase, Speaker, judge_audio, judge_chunks
 from ...sweeps.sessions import pinned_cases, session_cases
+from ..core.tracing import MovesOnly
 from ..errors import SeamproofError
 from .blame import raised
 from .crop_trace import TRACER_SETUP
@@ -26,6 +27,15 @@ Push = Callable[[str, torch.Tensor | None, bool], Iterable[Output]]
 _Judge = Callable[[SessionCase, int, Sequence[Any]], Iterable[Mismatch | None]]
 
 
+def _play(push: Push[Any], case: SessionCase, known: Voices, planted: bool = False) -> Iterator[tuple[int, list[Any]]]:
+    """Each step's request, first with nothing as the step begins, and then with its outputs."""
+    for voice, frame, finished in case.steps():
+        yield voice, []
+        # The planted fault of the control: one frame is given twice, in the place of the next.
+        codes = None if frame is None else known.codes[voice, :, frame - (planted and frame == 2)].clone()
+        yield voice, list(push(f"request-{voice}", codes, finished))
+
+
 def _sweep(
     start: Callable[[Chunking], Push[Any]], judge_one: _Judge, known: Voices, min_left: int
 ) -> Sweep[SessionCase]:
@@ -33,11 +43,8 @@ def _sweep(
         outputs: list[list[Any]] = [[] for _ in case.speakers]
         voice = 0
         try:
-            push = start(case.chunking)
-            for voice, frame, finished in case.steps():
-                # The planted fault of the control: one frame is given twice, in the place of the next.
-                codes = None if frame is None else known.codes[voice, :, frame - (planted and frame == 2)].clone()
-                outputs[voice] += push(f"request-{voice}", codes, finished)
+            for voice, new in _play(start(case.chunking), case, known, planted):
+                outputs[voice] += new
         except Exception as error:
             return [raised(error, case.heading(voice))]
         return [found for voice, own in enumerate(outputs) for found in judge_one(case, voice, own) if found]
@@ -83,4 +90,15 @@ def streaming_sweep(
 
     # With less context than the trim, no code could deliver every sample.
     min_left = -(-geometry.trim_samples // geometry.hop_samples)
-    return _sweep(partial(start, Tracer(known, geometry, anchored=False)), judge_one, known, min_left)
+    tracer = Tracer(known, geometry, anchored=False)
+
+    def outputs(decode: Decode, case: SessionCase) -> list[torch.Tensor]:
+        steps = _play(start(decode, case.chunking), case, known)
+        return [torch.asarray(audio, copy=True) for _, new in steps for audio in new]
+
+    moves, plain = MovesOnly(tracer, outputs), SessionCase(Chunking(4, 2 + min_left), (Speaker(60),))
+    moves.require_called(plain)
+    sweep = moves.guarding(_sweep(partial(start, tracer), judge_one, known, min_left))
+    # Code that computes may fail a short case in a way that is its own, before any case shows the computing.
+    sweep.judge(plain)
+    return sweep

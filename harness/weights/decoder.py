@@ -92,8 +92,8 @@ class Decoder:
         valid = self.geometry.samples(self.probe_frames - 2)
         return bit_difference(self._other_ending[:valid], self._probe[:valid]) is None
 
-    def vet(self) -> dict[str, Scalar]:
-        """Refuse a decoder on which a wrong crop could pass. Returns its record, with what was measured."""
+    def require_alive(self) -> float:
+        """Refuse a decoder on which a fault could pass. Returns the RMS of its output."""
         audio = self._probe.double()
         if not audio.numel() or not audio.isfinite().all():
             raise SeamproofError("the decoder's output is empty or not finite; check --weights and --dtype")
@@ -110,11 +110,16 @@ class Decoder:
             raise SeamproofError("the decoder's output does not depend on its codes, so a fault could pass")
         if bit_difference(self._run(self.codes(0)[:, : self.probe_frames]), self._probe):
             raise SeamproofError("the decoder gives different bits for the same input, so nothing can be compared")
+        return float(f"{rms:.3g}")
+
+    def vet(self) -> dict[str, Scalar]:
+        """The record of a decoder that is alive, with what was measured."""
+        rms = self.require_alive()
         return {
             **self.record,
             "device": self.device.type,
             "hop_samples": self.geometry.hop_samples,
             "trim_samples": self.geometry.trim_samples,
             "causal": self.causal,
-            "output_rms": float(f"{rms:.3g}"),
+            "output_rms": rms,
         }

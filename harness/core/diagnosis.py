@@ -1,0 +1,182 @@
+"""Finding out why audio is wrong, from second runs with one thing changed. With no evidence, no cause is named."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import torch
+from torch.nn.functional import pad
+
+from ...oracles.envelope import as_floats, rms
+from ...oracles.mismatch import Kind, count, in_order
+from ...oracles.schedule import Request, Schedule
+from ...oracles.seams import SeamMismatch, judge_request
+from ...oracles.transcript import Transcript
+from .player import Player
+from .stream import Said
+
+Cause = tuple[tuple[Kind, ...], str]
+"""The kinds that take the place of those that alignment gave, if any, and the evidence in words."""
+
+_BUCKETS = (2, 4, 8, 16, 32, 64)
+# A costly decoder is not run again and again on more frames than this, only to add a sentence.
+_SHORT_FRAMES = 64
+
+
+def moved(one: torch.Tensor, other: torch.Tensor, *, by: float = 1e-5) -> bool:
+    """Whether two runs of the same shapes differ by a share `by` of the peak, which float32 rounding does not reach."""
+    first, second = as_floats(one.nan_to_num(0, 0, 0)), as_floats(other.nan_to_num(0, 0, 0))
+    return len(first) != len(second) or bool((abs(first - second) > by * abs(first).max(initial=0)).any())
+
+
+class Diagnosis:
+    def __init__(self, player: Player) -> None:
+        self._player, self._truth = player, player.truth
+        self._alone = lru_cache(maxsize=32)(self._play_and_explain)
+
+    def _play(self, schedule: Schedule, request: int) -> tuple[Transcript, SeamMismatch | None]:
+        transcript = self._player.play(schedule)
+        owed = self._player.owed(schedule.requests[request], transcript.audio(request))
+        return transcript, judge_request(transcript, request, owed)
+
+    def _is_right(self, schedule: Schedule, request: int) -> bool:
+        transcript, wrong = self._play(schedule, request)
+        return not (wrong or transcript.incidents)
+
+    def _other(self, said: Said) -> Said:
+        reference = None if said.reference is None else self._truth.other_codes(said.reference)
+        return Said(self._truth.other_codes(said.codes), reference, said.marker)
+
+    def hearers(self, transcript: Transcript, changed: Collection[int]) -> list[int]:
+        """The other requests whose audio moves when the requests of `changed` say something else."""
+        schedule = transcript.schedule
+        said = [self._other(each) if n in changed else each for n, each in enumerate(self._player.said(schedule))]
+        again = self._player.play(schedule, said)
+        kept = (n for n in range(len(said)) if n not in changed and not again.incidents)
+        if found := [n for n in kept if moved(transcript.audio(n), again.audio(n))]:
+            # An engine that does not repeat itself moves whatever the others say.
+            again = self._player.play(schedule)
+        return [n for n in found if not moved(transcript.audio(n), again.audio(n))]
+
+    def leak(self, transcript: Transcript, request: int) -> Cause:
+        """For a request that is known to hear others."""
+        earlier = transcript.schedule.gone_before(request)
+        if earlier and request in self.hearers(transcript, earlier):
+            return ("foreign", "state-left"), "it changes with what a request said that had left before it came"
+        return ("foreign",), "it changes with what other requests say"
+
+    def _from_company(self, transcript: Transcript, request: int) -> Cause:
+        schedule = transcript.schedule
+        if request in self.hearers(transcript, set(range(len(schedule.requests))) - {request}):
+            return self.leak(transcript, request)
+        if earlier := schedule.gone_before(request):
+            kept = sorted([*earlier, request])
+            if not self._is_right(schedule.only(*kept), kept.index(request)):
+                return ("state-left",), "it is right on a fresh engine, and wrong after other requests have left"
+        return (), "it is right when it is served alone"
+
+    def _paddings(self, request: Request, excess_samples: int) -> Iterator[tuple[str, list[int]]]:
+        """Ways of padding, in words, and the frames that each puts after every piece."""
+        pieces = list(filter(None, request.pieces))
+        if excess_samples > 0:
+            extra = -(-excess_samples // self._truth.hop_samples)
+            yield f"{count(extra, 'frame')} of code 0 at the end", [0] * len(pieces[1:]) + [extra]
+        for bucket in _BUCKETS:
+            yield f"each piece padded with code 0 to a multiple of {bucket} frames", [-n % bucket for n in pieces]
+
+    def _from_padding(self, transcript: Transcript, wrong: SeamMismatch) -> Cause | None:
+        """Whether the first wrong samples are those of a one-shot decode with padding put in."""
+        request, hop, got = transcript.schedule.requests[0], self._truth.hop_samples, transcript.audio(0)
+        said, owed = self._truth.said(request), self._player.owed(request, got)
+        stop = min(len(got), (wrong.first // hop + 1) * hop)
+        pieces = said.codes.split(list(filter(None, request.pieces)), dim=1)
+        for words, extras in self._paddings(request, len(got) - len(owed.envelope.exact)):
+            padded = [pad(piece, (0, extra)) for piece, extra in zip(pieces, extras, strict=True)]
+            real = torch.cat([torch.arange(p.shape[1]) < p.shape[1] - n for p, n in zip(padded, extras, strict=True)])
+            audio = self._truth.decode(torch.cat(padded, dim=1), said.reference)
+            cropped = audio[pad(real.repeat_interleave(hop), (0, len(audio) - len(real) * hop))]
+            for heard in (audio, cropped):
+                if wrong.first < stop <= len(heard) and not owed.envelope.around(heard[:stop]).breach(got[:stop]):
+                    return ("padding",), f"it is the decode with {words}"
+        return None
+
+    def _from_context(self, transcript: Transcript, wrong: SeamMismatch) -> Cause | None:
+        """Whether the engine is deaf to earlier frames, by as much as would account for its error."""
+        schedule, hop = transcript.schedule, self._truth.hop_samples
+        said, got = self._truth.said(schedule.requests[0]), transcript.audio(0)
+        lead = 0 if said.reference is None else said.reference.shape[1]
+        codes = said.codes if said.reference is None else torch.cat([said.reference, said.codes], 1)
+        ends = transcript.chunk_ends(0)
+        chunk = bisect_right(ends, wrong.first)
+        place, step = slice(wrong.first, min(ends[chunk], wrong.first + hop)), transcript.chunks[0][chunk].step
+
+        def with_other_past(frames: int) -> Said:
+            changed = torch.cat([self._truth.other_codes(codes)[:, :frames], codes[:, frames:]], 1)
+            return Said(changed[:, lead:], changed[:, :lead] if lead else None, said.marker)
+
+        def hears(frames: int) -> bool:
+            again = self._player.play(schedule, [with_other_past(frames)], last_step=step)
+            return moved(got[place], again.audio(0)[place], by=0)
+
+        past = lead + wrong.first // hop
+        if not past or hears(1):
+            return None
+        deaf = 1 + bisect_left(range(2, past + 1), True, key=hears)
+        other = with_other_past(deaf)
+        expected = self._truth.envelope(schedule.requests[0]).exact
+        right, heard, changed = (as_floats(a[place]) for a in (expected, got, self._truth.decode(*other[:2])))
+        if rms(changed - right) < rms(heard - right) / 8:
+            return None
+        reach = f"only {count(past - deaf, 'frame')} back" if past > deaf else "no earlier frame"
+        return ("wrong-context",), f"there the engine reads {reach}, and the one-shot decode reads further"
+
+    def _explain_alone(self, transcript: Transcript, wrong: SeamMismatch) -> Cause:
+        schedule = transcript.schedule
+        (request,) = schedule.requests
+        if request.end_marker and self._is_right(schedule.swapping(0, replace(request, end_marker=False)), 0):
+            return ("invalid-frame",), "it is right when the request ends with no end marker"
+        if wrong.kinds != ("wrong-value",) or not transcript.audio(0).isfinite().all():
+            return (), ""
+        fits = len(transcript.audio(0)) <= len(self._truth.envelope(request).exact)
+        if fits and (cause := self._from_context(transcript, wrong)):
+            return cause
+        if self._player.subject.costly and request.span_frames > _SHORT_FRAMES:
+            return (), ""
+        if cause := self._from_padding(transcript, wrong):
+            return cause
+        whole = schedule.swapping(0, replace(request, pieces=(sum(request.pieces),)))
+        if whole != schedule and self._is_right(whole, 0):
+            return (), "it is right when the frames come in one piece"
+        return (), ""
+
+    def _play_and_explain(self, schedule: Schedule) -> tuple[SeamMismatch, Cause] | None:
+        transcript, wrong = self._play(schedule, 0)
+        return (wrong, self._explain_alone(transcript, wrong)) if wrong else None
+
+    def _cause(self, transcript: Transcript, wrong: SeamMismatch) -> Cause:
+        alone, lengths_agree = transcript.schedule.only(wrong.request), wrong.kinds in (("wrong-value",), ("shifted",))
+        (request,) = alone.requests
+        tries = [request]
+        if self._player.subject.costly and request.span_frames > _SHORT_FRAMES and lengths_agree:
+            # What comes after the first wrong chunk adds nothing but time.
+            tries.insert(0, request.first(wrong.through_frames))
+        elif lengths_agree:
+            # An abort hides a wrong length, and equal frames can make any wrong audio look shifted.
+            ending = "with" if request.ending == "abort" else request.ending
+            tries.insert(0, replace(request, content="random", ending=ending))
+        for each in dict.fromkeys(tries):
+            if (simpler := alone.swapping(0, each)) == transcript.schedule:
+                return self._explain_alone(transcript, wrong)
+            if again := self._alone(simpler):
+                mismatch, (kinds, words) = again
+                return kinds or mismatch.kinds, words if each.words == request.words else ""
+        return self._from_company(transcript, wrong.request)
+
+    def explain(self, transcript: Transcript, wrong: SeamMismatch) -> SeamMismatch:
+        return with_cause(wrong, self._cause(transcript, wrong))
+
+
+def with_cause(wrong: SeamMismatch, cause: Cause) -> SeamMismatch:
+    kinds, words = cause
+    return replace(wrong, kinds=in_order(kinds or wrong.kinds), summary="; ".join(filter(None, [wrong.summary, words])))

@@ -1,0 +1,92 @@
+"""Playing schedules on fresh instances of one engine, and saying what each request is owed."""
+
+import gc
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from ...oracles.envelope import Envelope
+from ...oracles.schedule import Domain, Request, Schedule, Settings
+from ...oracles.seams import Owed
+from ...oracles.transcript import Transcript
+from ...reports.model import Scalar
+from ..rigs.blame import setting_up
+from ..rigs.sweep import Job
+from .stream import Said, Stream, drive
+from .truth import PROBE_FRAMES, Truth
+
+# An error of a thousand times what rounding explains on a short utterance is a fault on any utterance.
+# Rotary positions make rounding grow with the length, so past a thousand frames the factor is the length.
+_BEYOND_DOUBT = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """An engine with a real decoder, as the method `values` needs it.
+
+    `start` makes a fresh instance, with some settings other than the shipped ones. `record` says in the result which
+    weights ran. `costly` is true of a decoder that takes milliseconds a frame. `approximate_db` is how low a seam may
+    go in an engine that approximates on purpose. `shipped` says whether a shipped config produces a schedule.
+    """
+
+    start: Callable[[Settings], Stream]
+    truth: Truth
+    domain: Domain
+    record: dict[str, Scalar]
+    costly: bool
+    approximate_db: float | None = None
+    shipped: Callable[[Schedule], bool] | None = None
+    counters: Counter[str] = field(default_factory=Counter)
+
+
+class Player:
+    def __init__(self, subject: Subject, job: Job) -> None:
+        self.subject, self.truth, self._job = subject, subject.truth, job
+
+    def said(self, schedule: Schedule) -> list[Said]:
+        return list(map(self.truth.said, schedule.requests))
+
+    def play(self, schedule: Schedule, said: Sequence[Said] = (), *, last_step: int | None = None) -> Transcript:
+        """With `said`, the requests say that and not what the schedule names."""
+        self.subject.counters["schedules_played"] += 1
+        # An engine that draws noise must draw the same in every run, or a second run would show nothing.
+        torch.default_generator.manual_seed(0)
+        if self._job.device.type == "cuda":
+            torch.cuda.manual_seed(0)
+        # The last engine's caches are held by cycles, and a worker's collector seldom runs by itself.
+        gc.collect(1)
+        with torch.inference_mode():
+            with setting_up("the engine does not start"):
+                stream = self.subject.start(schedule.settings)
+            said = said or self.said(schedule)
+            return drive(stream, schedule, said, device=self._job.device, last_step=last_step, alive=self._job.alive)
+
+    def owed(self, request: Request, got: torch.Tensor) -> Owed:
+        """Rounding grows along an utterance, so it is measured as far as `got` needs it to be."""
+        truth, frames, measured = self.truth, sum(request.pieces), 0
+        envelope = truth.envelope(request)
+        got = got[: len(envelope.exact)]
+
+        def breach(within: Envelope, samples: int) -> int | None:
+            return within[: len(got[:samples])].first_breach(got[:samples])
+
+        widest = replace(envelope, rounding=envelope.rounding.times(max(_BEYOND_DOUBT, frames)))
+        while (first := breach(envelope, len(got))) is not None and breach(widest, len(got)) is None:
+            # Whole powers of two, so that the requests tried while shrinking share one measurement.
+            needed = max(2 * PROBE_FRAMES, 2 * measured, 1 << (first // truth.hop_samples).bit_length())
+            measured = frames if frames <= 2 * PROBE_FRAMES else min(needed, self.subject.domain.max_frames)
+            envelope = truth.envelope(request, measured)
+            if measured >= frames or breach(envelope, measured * truth.hop_samples) is not None:
+                break
+        return Owed(
+            envelope=envelope,
+            sample_rate=truth.sample_rate,
+            hop_samples=truth.hop_samples,
+            approximate_db=self.subject.approximate_db,
+            required_db=self._job.min_snr_db,
+        )
+
+    def owed_by_all(self, transcript: Transcript) -> list[Owed]:
+        return [self.owed(request, transcript.audio(n)) for n, request in enumerate(transcript.schedule.requests)]

@@ -1,0 +1,182 @@
+"""What a stream is owed: the one-shot decode of its own frames, and how far rounding moves that."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...fixtures.codes import UTTERANCE_FRAMES
+from ...fixtures.words import SPEECH_CODEBOOK_SIZE, SPEECH_CODEBOOKS, SPEECH_HOP_SAMPLES, spoken
+from ...oracles.envelope import Envelope, Rounding, as_floats
+from ...oracles.geometry import Geometry
+from ...oracles.schedule import Request, Words
+from ..errors import SeamproofError, describe
+from ..rigs.blame import out_of_memory
+from ..rigs.sweep import Job
+from ..weights.decoder import Decoder
+from .float64 import Float64
+from .stream import Misbehaviour, Said, read_audio
+
+Whole = Callable[[torch.Tensor, torch.Tensor | None], Any]
+"""`[codebooks, frames]` and a reference → all of the audio that is owed."""
+
+PROBE_FRAMES = 16
+# Multiply-adds a frame. Past this a frame takes milliseconds, and the sweep has to be sparing with them.
+_COSTLY_WORK = 4_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Codec:
+    """A decoder that turns `[batch, codebooks, frames]` into `[batch, 1, frames * hop_samples - trim_samples]`."""
+
+    codebooks: int
+    codebook_size: int
+    hop_samples: int
+    trim_samples: int = 0
+    sample_rate: int = 24_000
+
+    def __post_init__(self) -> None:
+        if not (1 <= self.codebooks <= 64 and 2 <= self.codebook_size <= 1 << 20 and self.sample_rate > 0):
+            raise ValueError("a codec has 1 to 64 codebooks of 2 to 2**20 codes, and a positive sample rate")
+        if self._geometry.hop_samples > 4096 or self.trim_samples > 12 * self.hop_samples:
+            raise ValueError("the hop can be at most 4,096 samples, and the trim at most 12 hops")
+
+    @property
+    def _geometry(self) -> Geometry:
+        return Geometry(self.hop_samples, self.trim_samples)
+
+
+def holds_speech(codec: Codec) -> bool:
+    """Whether the codec has Mimi's shape, so that Mimi's codes of speech can be given to it."""
+    alike = (codec.codebook_size, codec.hop_samples) == (SPEECH_CODEBOOK_SIZE, SPEECH_HOP_SAMPLES)
+    return alike and codec.codebooks <= SPEECH_CODEBOOKS
+
+
+@contextmanager
+def _watching_layers(watch: Callable[[nn.Module, Any, Any], None]) -> Iterator[None]:
+    with nn.modules.module.register_module_forward_hook(watch):
+        yield
+
+
+class Truth:
+    """Decodes each request's frames in one shot, once. Real codes never equal `end_code`."""
+
+    def __init__(self, whole: Whole, codec: Codec, end_code: int | None, job: Job) -> None:
+        self._whole, self._codec, self._end_code, self._job = whole, codec, end_code, job
+        self.counters: Counter[str] = Counter()
+        self._decoded = lru_cache(maxsize=256)(self._decode_words)
+        self._rounding = lru_cache(maxsize=256)(self._measure_rounding)
+
+    def codes(self, words: Words) -> torch.Tensor:
+        codes = spoken(words, self._codec.codebooks, self._codec.codebook_size)
+        if self._end_code is not None:
+            codes[codes == self._end_code] = self._end_code - 1 if self._end_code else 1
+        return codes
+
+    def other_codes(self, codes: torch.Tensor) -> torch.Tensor:
+        """Real codes of the same shape, which differ from `codes` wherever a draw can."""
+        one, other = (self.codes(Words(codes.shape[1], voice=voice)) for voice in (1000, 1001))
+        return torch.where(one == codes, other, one)
+
+    def said(self, request: Request) -> Said:
+        marker = torch.full((self._codec.codebooks, 1), self._end_code or 0) if request.end_marker else None
+        return Said(self.codes(request.words), request.reference and self.codes(request.reference), marker)
+
+    def decode(self, codes: torch.Tensor, reference: torch.Tensor | None = None) -> torch.Tensor:
+        # A long decode is progress for as long as it reaches layers that it has not run, which a hang cannot do.
+        seen: set[int] = set()
+
+        def progress(layer: nn.Module, *_: object) -> None:
+            if id(layer) not in seen:
+                seen.add(id(layer))
+                self._job.alive("")
+
+        device = self._job.device
+        self.counters["reference_frames"] += codes.shape[1]
+        try:
+            with torch.inference_mode(), _watching_layers(progress):
+                given = None if reference is None else reference.to(device, copy=True)
+                audio = read_audio(self._whole(codes.to(device, copy=True), given))
+        except SeamproofError:
+            raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, Misbehaviour) else describe(error)
+            message = f"the one-shot decode of {codes.shape[1]:,} frames failed: {cause}; mend the decoder or `whole`"
+            raise out_of_memory(error) or SeamproofError(message) from None
+        if not audio.isfinite().all():
+            raise SeamproofError("the one-shot decode is not finite; check the weights and --dtype")
+        return audio
+
+    def _decode_words(self, words: Words, reference: Words | None) -> torch.Tensor:
+        return self.decode(self.codes(words), reference and self.codes(reference))
+
+    def _in_float64(self, codes: torch.Tensor, reference: torch.Tensor | None = None) -> torch.Tensor:
+        try:
+            with Float64():
+                return self.decode(codes, reference)
+        except SeamproofError as error:
+            raise SeamproofError(f"rounding cannot be measured, because in float64 {error}") from None
+
+    def _measure_rounding(self, words: Words, reference: Words | None) -> Rounding:
+        working = self._decoded(words, reference)
+        exact = self._in_float64(self.codes(words), reference and self.codes(reference))
+        if len(exact) != len(working):
+            raise SeamproofError(
+                "rounding cannot be measured, because the one-shot decode has another length in float64"
+            )
+        return Rounding.measure(working, exact)
+
+    def envelope(self, request: Request, measured_frames: int = 0) -> Envelope:
+        """Rounding is measured on a short utterance, and on the first `measured_frames` of this one if asked.
+
+        A decode in float64 costs several ordinary ones, so it is asked for only where the short one's is exceeded.
+        """
+        rounding = self._rounding(Words(PROBE_FRAMES), None)
+        if measured_frames:
+            own = replace(request.words, frames=measured_frames)
+            rounding |= self._rounding(own, request.reference)
+        return Envelope(self._decoded(request.words, request.reference), rounding)
+
+    @cached_property
+    def hop_samples(self) -> int:
+        """Of the audio that is owed, which may be resampled."""
+        longer, shorter = (len(self._decoded(Words(frames), None)) for frames in (2 * PROBE_FRAMES, PROBE_FRAMES))
+        return max(1, round((longer - shorter) / PROBE_FRAMES))
+
+    @property
+    def sample_rate(self) -> int:
+        return round(self._codec.sample_rate * self.hop_samples / self._codec.hop_samples)
+
+    def is_costly(self, module: nn.Module) -> bool:
+        """Counted and not timed, so that every machine plays the same schedules."""
+        work = 0
+
+        def add(layer: nn.Module, inputs: Any, output: Any) -> None:
+            nonlocal work
+            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+                work += output.numel() * layer.weight[0].numel()
+            elif isinstance(layer, nn.ConvTranspose1d) and inputs:
+                work += inputs[0].numel() * layer.weight[0].numel()
+
+        with _watching_layers(add):
+            self.decode(self.codes(Words(PROBE_FRAMES)))
+        layers = (layer for layer in module.modules() if not isinstance(layer, nn.Embedding))
+        weights = sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
+        return max(work // PROBE_FRAMES, weights) > _COSTLY_WORK
+
+    def as_decoder(self) -> Decoder:
+        def floats(audio: torch.Tensor) -> torch.Tensor:
+            return (audio if audio.is_floating_point() else torch.from_numpy(as_floats(audio)).float())[None, None]
+
+        return Decoder(
+            decode=lambda codes: floats(self.decode(codes[0])),
+            codes=lambda voice: self.codes(Words(UTTERANCE_FRAMES, voice=voice)),
+            sample_rate=self.sample_rate,
+            device=self._job.device,
+            in_float64=lambda: lambda codes: floats(self._in_float64(codes[0])),
+        )

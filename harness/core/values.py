@@ -1,0 +1,165 @@
+"""The method `values`: a real decoder behind a stream, against what each request is owed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from ...oracles.envelope import RMS_FACTOR, as_floats, rms
+from ...oracles.mismatch import Mismatch
+from ...oracles.schedule import MAX_SLOTS, Request, Schedule
+from ...oracles.seams import SeamMismatch, closeness, judge, judge_request
+from ...oracles.snr import decibels
+from ...oracles.transcript import Chunk, Transcript
+from ...reports.model import Seam, storable_db, worst_seam
+from ..errors import SeamproofError, Unsupported
+from ..rigs.sweep import Job, Sweep
+from .diagnosis import Diagnosis, moved, with_cause
+from .player import Player, Subject
+
+AXES = ("requests", "longest request, frames")
+
+# By profile, for a cheap decoder and a costly one: the longest of the requests of every length, the longest generated
+# request, and the frames that shrinking may play.
+_EFFORT = {
+    "quick": ((64, 60, 20_000), (0, 12, 400)),
+    "ci": ((128, 150, 60_000), (16, 30, 1_500)),
+    "release": ((256, 300, 200_000), (64, 150, 10_000)),
+}
+# A costly decoder is played a part of the generated schedules, which repeat this many utterances.
+_COSTLY_VOICES = {"quick": 6, "ci": 24, "release": 48}
+
+
+class Values:
+    def __init__(self, subject: Subject, job: Job) -> None:
+        self._player = Player(subject, job)
+        self._subject, self._diagnosis = subject, Diagnosis(self._player)
+        # Where the allowance is wide, a companion could leak in beneath it.
+        self._poisons = subject.approximate_db is not None or job.dtype != torch.float32
+        self._shrink_frames = _EFFORT[job.profile][subject.costly][2]
+        self._cuts: dict[Schedule, list[tuple[int, int]]] = {}
+        self.seam: Seam | None = None
+
+    def _leaks(self, transcript: Transcript) -> Iterator[Mismatch]:
+        schedule = transcript.schedule
+        newest = max(range(len(schedule.requests)), key=lambda request: schedule.lives()[request].start)
+        for changed in (set(range(len(schedule.requests))) - {newest}, {newest}):
+            for request in self._diagnosis.hearers(transcript, changed)[:1]:
+                summary = "the audio is as close to the one-shot decode as it must be"
+                heard = SeamMismatch(
+                    ("foreign",), summary, schedule.heading(request), (request, "leak"), request=request
+                )
+                yield with_cause(heard, self._diagnosis.leak(transcript, request))
+                return
+
+    def judge(self, schedule: Schedule) -> list[Mismatch]:
+        if (fitted := self._subject.domain.fit(schedule)) != schedule:
+            other = "its requests" if fitted.requests != schedule.requests else "its slots, ids or settings"
+            raise Unsupported(f"this engine cannot be given the case, because of {other}")
+        transcript = self._player.play(schedule)
+        owed = self._player.owed_by_all(transcript)
+        measured = (
+            closeness(audio, own)
+            for request, own in enumerate(owed)
+            if len(audio := transcript.audio(request))
+            and (len(audio) == len(own.envelope.exact) or request not in transcript.ended)
+        )
+        self.seam = worst_seam(Seam(storable_db(each.snr_db), each.within_rounding) for each in measured)
+        ways: dict[object, list[Mismatch]] = {}
+        for mismatch in judge(transcript, owed):
+            ways.setdefault(mismatch.kinds, []).append(mismatch)
+        found = []
+        for first, *others in ways.values():
+            # Requests that are wrong in one way are explained once, and all count towards how wrong the case is.
+            if isinstance(first, SeamMismatch):
+                self._cuts.setdefault(schedule, []).append((first.request, first.through_frames))
+                first = first if transcript.incidents else self._diagnosis.explain(transcript, first)
+            observed, size = ([getattr(each, name) for each in (first, *others)] for name in ("observed", "wrong_by"))
+            found.append(replace(first, observed=observed, wrong_by=sum(filter(None, size)) or None))
+        if self._poisons and not found and len(schedule.requests) > 1:
+            found += self._leaks(transcript)
+        return found
+
+    def simpler(self, schedule: Schedule) -> Iterator[Schedule]:
+        """First the wrong request, alone and ending where it goes wrong. The budget counts frames."""
+        from ...sweeps.schedules import simpler_schedules
+
+        cuts = []
+        for index, frames in self._cuts.get(schedule, []):
+            cut = schedule.swapping(index, schedule.requests[index].first(frames))
+            cuts += [each for each in (cut.only(index), cut) if each.size < schedule.size]
+        for candidate in (*cuts, *simpler_schedules(schedule)):
+            if candidate.frames <= self._shrink_frames:
+                self._shrink_frames -= candidate.frames
+                yield candidate
+
+    def control(self) -> list[Mismatch]:
+        """The engine is given one wrong frame. That must show in the frame's own audio, and in what follows it.
+
+        The second is the ceiling on rounding: if a wrong past can hide in it, so can a past that was lost.
+        """
+        truth, schedule = self._player.truth, self._subject.domain.fit(Schedule((Request((4, 4, 4)),)))
+        (request,) = schedule.requests
+        said, frame = truth.said(request), sum(request.pieces) // 3
+        codes = said.codes.clone()
+        codes[:, frame] = truth.other_codes(codes)[:, frame]
+        transcript = self._player.play(schedule, [said._replace(codes=codes)])
+        got = transcript.audio(0)
+        owed = replace(self._player.owed(request, got), required_db=None)
+        expected, after = owed.envelope.exact, (frame + 1) * truth.hop_samples
+        caught = judge(transcript, [owed])
+        if owed.approximate_db is not None:
+            if not caught:
+                raise SeamproofError(f"min_snr_db={owed.approximate_db:g} lets a wrong frame pass; ask for more")
+            return caught
+        if caught and len(got) == len(expected) and moved(expected[after:], got[after:], by=1e-3):
+            later = replace(transcript, chunks=[[Chunk(0, expected[:after]), Chunk(0, got[after:])]])
+            caught = list(filter(None, [judge_request(later, 0, owed)]))
+        if not caught:
+            snr_db = decibels(rms(as_floats(expected)) ** 2, (RMS_FACTOR * owed.envelope.rounding.burst) ** 2)
+            raise SeamproofError(
+                f"rounding explains an SNR as low as {snr_db:.0f} dB, and a planted fault passes in that, so a pass "
+                "would mean nothing; use --dtype float32"
+            )
+        return caught
+
+
+def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
+    from ...sweeps.schedules import QUICK_FRAMES, every_length, long_schedules, pinned_schedules, schedules
+
+    decoder, domain, costly = subject.truth.as_decoder(), subject.domain, subject.costly
+    level = decoder.require_alive()
+    values, (lengths, generated_frames, _) = Values(subject, job), _EFFORT[job.profile][costly]
+    longest = min(domain.max_frames, QUICK_FRAMES) if job.profile == "quick" else domain.max_frames
+    thorough = not costly or job.profile == "release"
+    subject.truth.counters = subject.counters
+    return Sweep(
+        case_type=Schedule,
+        judge=values.judge,
+        control=values.control,
+        axes=AXES,
+        named={**every_length(domain, lengths), **long_schedules(domain, longest, variations=thorough)},
+        pinned=partial(pinned_schedules, domain),
+        strategy=schedules(
+            domain,
+            max_frames=generated_frames,
+            max_requests=min(12, 2 + domain.max_requests) if thorough else 3,
+            voices=_COSTLY_VOICES[job.profile] if costly else MAX_SLOTS,
+        ),
+        shrink_budget=20 if thorough else 4,
+        simpler=values.simpler,
+        shipped=subject.shipped,
+        seam=lambda schedule: values.seam,
+        decoder=decoder,
+        setup={
+            "graphs": "none",
+            **subject.record,
+            "device": job.device.type,
+            "sample_rate": decoder.sample_rate,
+            "output_rms": level,
+            "longest_request_frames": longest,
+            **({} if subject.approximate_db is None else {"min_snr_db": subject.approximate_db}),
+        },
+        counters=subject.counters,
+    )
