@@ -1,5 +1,5 @@
 """The built-in checks."""
 
-from . import decoders, founding, streams
+from . import decoders, founding, seams, streams
 
-CHECKS = (*founding.CHECKS, *decoders.CHECKS, *streams.CHECKS)
+CHECKS = (*founding.CHECKS, *decoders.CHECKS, *streams.CHECKS, *seams.CHECKS)

@@ -2,6 +2,7 @@
 
 import logging
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, TypedDict
 
 import torch
@@ -43,6 +44,7 @@ def _no() -> bool:
 
 
 _OTHER_HARDWARE = dict.fromkeys(["is_npu", "is_rocm", "is_xpu", "is_musa", "is_tpu"], _no)
+_REGISTRY = "vllm.model_executor.models.registry"
 _PROMPT_MODULES = ("vllm.inputs", "vllm.inputs.data", "vllm.inputs.engine", "vllm.inputs.llm")
 _PROMPT_TYPES = ("TextPrompt", "TokensPrompt", "EmbedsPrompt", "TokenInputs", "TokensInput")
 
@@ -57,6 +59,12 @@ WORKING: dict[str, object] = {
     ),
     "vllm_omni.platforms.current_omni_platform": Partial("vllm.platforms.current_platform", **_OTHER_HARDWARE),
     **{f"{module}.{name}": Prompt for module in _PROMPT_MODULES for name in _PROMPT_TYPES},
+    f"{_REGISTRY}._VLLM_MODELS": {},
+    f"{_REGISTRY}._LazyRegisteredModel": SimpleNamespace,
+    f"{_REGISTRY}._ModelRegistry": lambda models: SimpleNamespace(models=models),
+    "vllm.v1.metrics.stats.PrefillStats": SimpleNamespace,
+    # No model runner is there to set a forward context.
+    "vllm.forward_context.is_forward_context_available": lambda: False,
 }
 
 # Stood in for even when they are there. The engine's platform layer only detects hardware through vLLM.

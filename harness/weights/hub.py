@@ -3,7 +3,8 @@
 import itertools
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -24,6 +25,14 @@ class Unreachable(SeamproofError):
 
 def is_commit(revision: str) -> bool:
     return bool(_COMMIT.fullmatch(revision))
+
+
+def fetch_files(repository: str, revision: str, names: Sequence[str], note: Callable[[str], None]) -> Path:
+    """The snapshot folder that holds these files, in huggingface_hub's standard cache. Its name is the commit."""
+    from huggingface_hub import snapshot_download
+
+    note(f"fetching {repository}")
+    return Path(snapshot_download(repository, revision=revision, allow_patterns=list(names)))
 
 
 class Repository:

@@ -1,0 +1,79 @@
+"""The receiving half of the target's transfer adapter, behind the target's own serialiser."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...core.stream import Misbehaviour
+from ...loading.source import Source, member
+from ...rigs.blame import Given, setting_up
+from ...rigs.stream_adapter import Adapters
+
+_SERIALISATION = "distributed.omni_connectors.utils.serialization"
+
+
+class Receiver:
+    """`put` is the connector's other end. Each request is a stage's own, which the adapter fills in."""
+
+    def __init__(self, source: Source, adapters: Adapters, stage: int, max_running: int) -> None:
+        self._adapters, self._wire = adapters, member(source.module(_SERIALISATION), "OmniSerializer")
+        self._mailbox: dict[str, bytes] = {}
+        self._requests: dict[str, Given] = {}
+        self._errors: list[Exception] = []
+        connector = Given(stage_id=stage, config={}, get=self._get, reap_consumed=lambda: None)
+        model = Given(recording_connector=connector, stage_id=stage, worker_type="generation", async_chunk=True)
+        with setting_up("the transfer adapter could not be set up"):
+            adapter = adapters.idle(Given(model_config=model, scheduler_config=Given(max_num_seqs=max_running)))
+        self._adapter, poll = adapter, member(adapter, "_poll_single_request")
+        for name in ("load_async", "cleanup_receiver", "_finished_load_reqs"):
+            member(adapter, name)
+
+        def watched(entry: Any) -> Any:
+            """The adapter swallows exceptions into its log, so they are noted on their way there."""
+            try:
+                return poll(entry)
+            except Exception as error:
+                self._errors.append(error)
+                raise
+
+        adapter._poll_single_request = watched
+
+    def put(self, key: str, payload: Any) -> None:
+        self._mailbox[key] = self._wire.serialize(payload)
+
+    def _get(self, from_stage: str, to_stage: str, key: str, metadata: object = None) -> tuple[Any, int] | None:
+        data = self._mailbox.pop(key, None)
+        return None if data is None else (self._wire.deserialize(data), len(data))
+
+    def admit(self, engine_id: str, request_id: str, *, resumable: bool) -> None:
+        self._requests[engine_id] = request = Given(
+            request_id=engine_id,
+            external_req_id=request_id,
+            resumable=resumable,
+            prompt_token_ids=[],
+            additional_information=None,
+        )
+        self._adapter.load_async(request)
+
+    def batches(self) -> Iterator[list[Given]]:
+        """The requests whose next chunk has come, again and again until nothing is left in the connector."""
+        adapter = self._adapter
+        while waiting := len(self._mailbox):
+            # The real loop then makes one pass over its requests, and never waits.
+            passes = iter([False])
+            adapter.stop_event = Given(is_set=lambda passes=passes: next(passes, True))
+            self._adapters.real.recv_loop(adapter)
+            if self._errors:
+                raise self._errors[0]
+            if len(self._mailbox) == waiting:
+                raise Misbehaviour("lost", "key", f"no receiver looks for the payload {next(iter(self._mailbox))}")
+            if ready := [request for name, request in self._requests.items() if name in adapter._finished_load_reqs]:
+                yield ready
+            for request in ready:
+                adapter._finished_load_reqs.discard(request.request_id)
+                adapter.load_async(request)
+
+    def release(self, engine_id: str) -> None:
+        request = self._requests.pop(engine_id)
+        self._adapter.cleanup_receiver(engine_id)
+        for key in [key for key in self._mailbox if key.startswith(f"{request.external_req_id}_")]:
+            del self._mailbox[key]

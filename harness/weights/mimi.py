@@ -1,0 +1,156 @@
+"""Mimi: its weights, seeded or pretrained, and transformers' one-shot decode of them, which every engine is owed."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import nn
+
+from ...fixtures.seeded import seed_weights
+from ...fixtures.small import make_seedable
+from ...fixtures.words import spoken
+from ...oracles.schedule import Words
+from ...reports.model import Scalar
+from ..core.truth import Codec, Truth
+from ..errors import SeamproofError, describe
+from ..rigs.sweep import Job
+from .decoder import require_layout, state_hash
+from .hub import fetch_files
+
+REPOSITORY, REVISION = "kyutai/mimi", "89091b3e466eb6a9d11e537bf26b144f194978f7"
+CODEC = Codec(codebooks=8, codebook_size=2048, hop_samples=1920)
+# Four minutes of audio. The reference's attention mask grows with the square of the length.
+MAX_FRAMES = 3000
+
+# Only widths differ from the real codec: its kernels, strides, eight layers and window of 250 positions stay.
+SMALL: dict[str, int] = {
+    "hidden_size": 32,
+    "upsample_groups": 32,
+    "num_filters": 4,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "intermediate_size": 64,
+    "codebook_dim": 16,
+    "vector_quantization_hidden_dimension": 16,
+    "num_quantizers": 8,
+}
+
+_FILES = ("config.json", "model.safetensors")
+_PARTS = ("encoder", "encoder_transformer", "downsample", "upsample", "decoder_transformer", "decoder", "quantizer")
+_DECODING = ("upsample.", "decoder_transformer.", "decoder.", "quantizer.")
+# The convolutions after the transformer read fewer than 10 of its positions back.
+_SLICE_POSITIONS, _OVERLAP_POSITIONS = 128, 16
+
+
+def flat_layout(model: Any) -> nn.Module:
+    """The very layers of a `MimiModel`, under the names that its checkpoint has.
+
+    Those are its own names until transformers 5.27, which nests them under `encoder` and `decoder`.
+    """
+    layers = {name.rpartition(".")[2].removesuffix("_seanet"): layer for name, layer in model.named_modules()}
+    flat = nn.Module()
+    for name in _PARTS:
+        flat.add_module(name, layers[name])
+    flat.config = model.config
+    return flat
+
+
+def build_mimi(config: Any) -> Any:
+    """transformers' model for a config or its settings, with weights that are yet to be set."""
+    from transformers import MimiConfig, MimiModel
+    from transformers.initialization import no_init_weights
+
+    with no_init_weights():
+        return MimiModel(MimiConfig(**config) if isinstance(config, Mapping) else config).eval().requires_grad_(False)
+
+
+@dataclass(frozen=True)
+class MimiWeights:
+    """`settings` are transformers' config, and `tensors` have the names of its checkpoint."""
+
+    settings: Mapping[str, Any]
+    tensors: Mapping[str, torch.Tensor]
+    record: dict[str, Scalar]
+
+    @property
+    def small(self) -> bool:
+        return self.settings is SMALL
+
+
+def _seeded() -> MimiWeights:
+    model = build_mimi(SMALL)
+    flat = flat_layout(model)
+    make_seedable(flat, "embed_sum")
+    for layer in flat.modules():
+        # seed_weights tells a gain by its starting value, and nothing has set one.
+        if isinstance(layer, nn.LayerNorm):
+            layer.reset_parameters()
+    codes = spoken(Words(16), CODEC.codebooks, CODEC.codebook_size)
+    return MimiWeights(SMALL, seed_weights(flat, lambda: model.decode(codes[None])[0]), {"weights": "seeded"})
+
+
+def _stored(job: Job) -> MimiWeights:
+    choice = job.weights
+    if choice.kind == "folder":
+        folder = Path(choice.location)
+        record: dict[str, Scalar] = {"weights": "folder", "weights_source": folder.name}
+    else:
+        name = choice.location or REPOSITORY
+        folder = fetch_files(name, choice.revision or (REVISION if name == REPOSITORY else "main"), _FILES, job.alive)
+        record = {"weights": "pretrained", "weights_source": name, "weights_revision": folder.name}
+    try:
+        settings, tensors = json.loads((folder / _FILES[0]).read_bytes()), load_file(folder / _FILES[1])
+    except (OSError, ValueError, SafetensorError) as error:
+        raise SeamproofError(
+            f"Mimi's weights do not load: {describe(error)}; they are {' and '.join(_FILES)}"
+        ) from None
+    if not isinstance(settings, dict) or settings.get("model_type") != "mimi":
+        raise SeamproofError(f"{record['weights_source']} is not Mimi; give --weights MODEL=… for its own model")
+    return MimiWeights(settings, tensors, record)
+
+
+def mimi_weights(job: Job) -> MimiWeights:
+    weights = _seeded() if job.weights.kind == "seeded" else _stored(job)
+    weights.record["weights_sha256"] = state_hash(weights.tensors)
+    job.alive("")
+    return weights
+
+
+def _in_slices(convolutions: nn.Module, alive: Callable[[str], None]) -> None:
+    """Run the convolutions on overlapping slices of a long utterance, which changes nothing but rounding.
+
+    Their activations take half a megabyte a frame each, so four minutes at once would take over 4 GB.
+    """
+    at_once, samples = convolutions.forward, CODEC.hop_samples // 2
+
+    def forward(hidden: torch.Tensor) -> torch.Tensor:
+        audio = []
+        for start in range(0, hidden.shape[-1], _SLICE_POSITIONS):
+            alive("")
+            overlap = min(start, _OVERLAP_POSITIONS)
+            audio.append(at_once(hidden[..., start - overlap : start + _SLICE_POSITIONS])[..., overlap * samples :])
+        return torch.cat(audio, dim=-1)
+
+    convolutions.forward = forward
+
+
+def mimi_truth(weights: MimiWeights, job: Job) -> Truth:
+    model = build_mimi(weights.settings)
+    flat = flat_layout(model)
+    require_layout(weights.tensors, flat.state_dict())
+    # Rotary frequencies are no part of the checkpoint, and so stay in float32.
+    state = {
+        name: tensor.to(job.device, job.dtype) if name.startswith(_DECODING) else tensor
+        for name, tensor in weights.tensors.items()
+    }
+    flat.load_state_dict(state, assign=True)
+    for part in _DECODING:
+        flat.get_submodule(part.rstrip(".")).to(job.device)
+    _in_slices(flat.get_submodule("decoder"), job.alive)
+    return Truth(lambda codes, reference: model.decode(codes[None])[0], CODEC, None, job)
