@@ -75,28 +75,24 @@ def pinned_schedules(domain: Domain) -> list[Schedule]:
     return list(dict.fromkeys(map(domain.fit, [*_fixed(domain.max_requests), *references, _long(QUICK_FRAMES)])))
 
 
-def every_length(domain: Domain, longest: int) -> dict[str, Schedule]:
+def every_length(domain: Domain, longest: int) -> Iterator[Schedule]:
     """An engine gathers frames into chunks of a size of its own, and a request can end anywhere in one."""
-    named = {}
     for first in range(1, min(longest, domain.max_frames) + 1, 8):
         for ending in _ENDINGS[:2]:
             lengths = range(first, min(first + 7, longest) + 1)
             requests = (Request(_cut(n, (1 + n // 3, 1)), voice=n % 8, ending=ending) for n in lengths)
-            name = f"lengths-{first}-to-{lengths[-1]}-finish-{ending}-the-last"
-            named[name] = domain.fit(Schedule(tuple(requests), 8))
-    return named
+            yield domain.fit(Schedule(tuple(requests), 8))
 
 
-def long_schedules(domain: Domain, frames: int, *, variations: bool) -> dict[str, Schedule]:
+def long_schedules(domain: Domain, frames: int, *, variations: bool) -> list[Schedule]:
     """`frames` is the longest request. The variations matter to a cache, whose faults depend on the piece sizes."""
-    named = {"longest-request": _long(frames)} if frames > QUICK_FRAMES else {}
+    found = [_long(frames)] if frames > QUICK_FRAMES else []
     if variations:
         frames = min(frames, QUICK_FRAMES)
-        named["long-frame-by-frame"] = Schedule((Request((1,) * frames),))
-        named["long-in-one-piece"] = Schedule((Request((frames,)), Request((3, 4), voice=1)))
+        found += [Schedule((Request((1,) * frames),)), Schedule((Request((frames,)), Request((3, 4), voice=1)))]
         pair = (Request(_cut(frames, (7,))), Request(_cut(frames, (25, 0, 4)), voice=1, joins_at=9, ending="abort"))
-        named["long-beside-long"] = Schedule((*pair, Request((3, 4), voice=2)), 2, reuses_ids=True)
-    return {name: domain.fit(schedule) for name, schedule in named.items()}
+        found.append(Schedule((*pair, Request((3, 4), voice=2)), 2, reuses_ids=True))
+    return list(map(domain.fit, found))
 
 
 @st.composite

@@ -139,8 +139,8 @@ def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
         judge=values.judge,
         control=values.control,
         axes=AXES,
-        named={**every_length(domain, lengths), **long_schedules(domain, longest, variations=thorough)},
         pinned=partial(pinned_schedules, domain),
+        also=lambda: [*every_length(domain, lengths), *long_schedules(domain, longest, variations=thorough)],
         strategy=schedules(
             domain,
             max_frames=generated_frames,

@@ -61,11 +61,12 @@ class Sweep(Generic[Case]):
     """Cases, and a judge that runs the target on one.
 
     `control` runs the same set-up with a planted fault; unless it returns a mismatch, a pass does not count.
-    `named` and `pinned` cases run first, then the cases of `strategy`. Hypothesis shrinks those that fail, and
-    `simpler` gives neighbours to go on with. An exhaustive method gives `exhaust` instead, which runs part i of n;
-    its `named` cases only lend their names. `shipped` says whether the engine's shipped configuration produces a
-    case. `rivals` are simpler checks, for `mutate` to compare with. `seam` is the worst seam of the case that was
-    judged last, and `decoder` the real decoder, if there is one. `setup` and `counters` are read at the end.
+    `named` and `pinned` cases run first, then those of `also`, which have no name and enter no baseline's digest, and
+    then the cases of `strategy`. Hypothesis shrinks those that fail, and `simpler` gives neighbours to go on with.
+    An exhaustive method gives `exhaust` instead, which runs part i of n; its `named` cases only lend their names.
+    `shipped` says whether the engine's shipped configuration produces a case. `rivals` are simpler checks, for
+    `mutate` to compare with. `seam` is the worst seam of the case that was judged last, and `decoder` the real decoder,
+    if there is one. `setup` and `counters` are read at the end.
     """
 
     case_type: type[Case]
@@ -74,6 +75,7 @@ class Sweep(Generic[Case]):
     axes: tuple[str, str]
     named: Mapping[str, Case] = field(default_factory=dict)
     pinned: Callable[[], Iterable[Case]] = tuple
+    also: Callable[[], Iterable[Case]] = tuple
     strategy: "SearchStrategy[Case] | None" = None
     shrink_budget: int = 400
     simpler: Callable[[Case], Iterable[Case]] | None = None

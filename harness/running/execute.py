@@ -201,6 +201,8 @@ class _Attempt:
             for name, case in sweep.named.items():
                 self._named[name] = not self._judge(case)
             self._judge_pinned(sweep)
+            for case in sweep.also():
+                self._judge(case)
         if sweep.strategy is not None:
             ignore_source_constants()
             search(

@@ -63,8 +63,8 @@ def assert_plays(domain, schedule):
 
 @pytest.mark.parametrize("domain", DOMAINS)
 def test_fixed_schedules(domain):
-    named = {**every_length(domain, 20), **long_schedules(domain, domain.max_frames, variations=True)}
-    fixed = [*pinned_schedules(domain), *named.values()]
+    long = long_schedules(domain, domain.max_frames, variations=True)
+    fixed = [*pinned_schedules(domain), *every_length(domain, 20), *long]
     for schedule in fixed:
         assert_plays(domain, schedule)
     assert max(schedule.position[1] for schedule in fixed) == domain.max_frames
