@@ -3,6 +3,7 @@ CONSTRAINTS ?= constraints.txt
 EXTRAS ?= all
 BIN := $(CURDIR)/.venv/bin
 FOLDERS := oracles sweeps fixtures reports harness
+SITE_PACKAGES := import sysconfig; print(sysconfig.get_path("platlib"))
 
 # With WHEELS=folder, pip uses that folder and no index, both to install and to fetch releases.
 ifdef WHEELS
@@ -16,7 +17,11 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/python || $(PYTHON) -m venv $(VENV_FLAGS) .venv
-	.venv/bin/python -m pip install --quiet $(CONSTRAINTS:%=--constraint %) --editable '.[$(EXTRAS)]'
+# --system-site-packages gives the base interpreter's packages. Where PYTHON is itself a venv, its own are meant.
+ifneq ($(filter --system-site-packages,$(VENV_FLAGS)),)
+	$(PYTHON) -c '$(SITE_PACKAGES)' > "$$(.venv/bin/python -c '$(SITE_PACKAGES)')/parent.pth"
+endif
+	.venv/bin/python -m pip install --quiet $(CONSTRAINTS:%=--constraint %) --editable '.$(EXTRAS:%=[%])'
 	touch $@
 
 demo: install
@@ -40,6 +45,4 @@ evidence: install
 	.venv/bin/python scripts/evidence.py founding-faults releases mutants
 
 gpu-evidence: install
-	.venv/bin/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("error: torch finds no CUDA GPU")'
-	.venv/bin/pytest -m cuda -n 4 tests/harness/test_cuda.py
-	.venv/bin/python scripts/evidence.py gpu --weights "$(WEIGHTS)"
+	.venv/bin/python scripts/gpu_evidence.py --weights "$(WEIGHTS)" $(FLAGS) $(PARTS)

@@ -30,6 +30,8 @@ def repeatable(device: torch.device) -> Iterator[dict[str, Scalar]]:
     with ExitStack() as restore:
         restore.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(THREADS)
+        # TorchScript fuses a scripted function after its first calls, and the fused kernel rounds in another way.
+        restore.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
         flags: dict[str, Scalar] = {"threads": torch.get_num_threads()}
         if device.type == "cuda":
             matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn

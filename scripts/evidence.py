@@ -1,4 +1,4 @@
-"""Regenerate the pages in reports/published/: `make evidence` and `make gpu-evidence`.
+"""Regenerate the pages in reports/published/: `make evidence`.
 
 Each page holds the tables of real runs and the commands that made them. None holds upstream's code.
 """
@@ -111,33 +111,10 @@ def mutants(options):
     return lines
 
 
-def gpu(options):
-    """Full-size decoders. Weights come from `WEIGHTS/MODEL/` where that folder exists, and are seeded where not."""
-    folders = [Path(options.weights, model) for model in ("qwen3-omni", "higgs-audio-v3") if options.weights]
-    if options.weights and not any(folder.is_dir() for folder in folders):
-        raise SystemExit(f"{options.weights} holds neither qwen3-omni/ nor higgs-audio-v3/")
-    weights = ["seeded", *(f"{folder.name}={folder.resolve()}" for folder in folders if folder.is_dir())]
-    settings = [
-        "-m",
-        "bitwise",
-        "--profile",
-        options.profile,
-        "--device",
-        options.device,
-        "--examples",
-        str(options.examples),
-    ]
-    settings += [word for choice in weights for word in ("--weights", choice)]
-    done = run("compare", RED, GREEN, *CROP, *GRAPH, *TAIL, *settings)
-    hardware = done.environment.get("gpu", "no GPU")
-    return section(f"bitwise on {hardware}", done, *markdown.results_table(done), *mixed_batches(done))
-
-
 PAGES = {
     "founding-faults": ("Red and green: the two founding faults", founding_faults, "make evidence"),
     "releases": ("Every release", releases, "make evidence"),
     "mutants": ("What the gate catches", mutants, "make evidence"),
-    "gpu": ("On a GPU", gpu, "make gpu-evidence"),
 }
 
 
@@ -145,10 +122,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="+", choices=PAGES)
     parser.add_argument("--into", type=Path, default=PUBLISHED)
-    parser.add_argument("--weights", default="", help="for the gpu page: a folder with a checkpoint for each model")
-    parser.add_argument("--device", default="cuda", help="for the gpu page")
-    parser.add_argument("--profile", default="release", help="for the gpu page")
-    parser.add_argument("--examples", type=int, default=40, help="for the gpu page")
     options = parser.parse_args()
     options.into.mkdir(parents=True, exist_ok=True)
     for name in options.pages:

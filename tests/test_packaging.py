@@ -13,12 +13,35 @@ def shell(*command, cwd=None):
     return subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.fixture
+def project(tmp_path):
+    leftovers = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "seamproof-runs")
+    return shutil.copytree(ROOT, tmp_path / "project", ignore=leftovers)
+
+
+def test_the_gpu_recipe_runs_from_a_venv_with_no_index_and_outlives_a_part_that_errs(tmp_path, project):
+    shell(sys.executable, "-m", "pip", "download", "--no-deps", "--dest", tmp_path / "wheels", "setuptools")
+    variables = {
+        "PYTHON": sys.executable,
+        "VENV_FLAGS": "--system-site-packages --without-pip",
+        "CONSTRAINTS": "",
+        "EXTRAS": "",
+        "WHEELS": tmp_path / "wheels",
+        "SEAMPROOF_CACHE": tmp_path / "cache",
+        "PARTS": "moshi-mimi tests",
+        "FLAGS": "--device cpu --into pages --cores 1",
+    }
+    command = ["make", "gpu-evidence", *(f"{name}={value}" for name, value in variables.items())]
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True)
+    assert done.returncode
+    assert "no package index offers moshi" in done.stdout, done.stderr
+    (page,) = (project / "pages").iterdir()
+    assert (page.name, "on no GPU" in page.read_text()) == ("tests.md", True)
+    assert "tests: published after" in done.stdout
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_runs_outside_the_checkout(tmp_path, source):
-    project = tmp_path / "project"
-    shutil.copytree(
-        ROOT, project, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "seamproof-runs")
-    )
+def test_it_runs_outside_the_checkout(tmp_path, project, source):
     if source == "wheel":
         shell(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, project)
         (requirement,) = tmp_path.glob("*.whl")

@@ -1,10 +1,12 @@
 """The graph API that the target's wrappers see: real on CUDA, emulated elsewhere, and watched in both cases."""
 
+import gc
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -21,6 +23,8 @@ _on_cuda = False
 _pretending = False
 _replays = 0
 _being_captured: "Graph | None" = None
+# For each memory pool that was asked for: the one that was given, and the graphs in it.
+_pools: dict[Any, tuple[Any, "WeakSet[Graph]"]] = {}
 
 
 class Graph:
@@ -42,11 +46,31 @@ class Graph:
         return getattr(self.inner, name)
 
 
+def _live_pool(asked: Any, graph: Graph) -> Any:
+    """A pool dies with its last graph. A server's graphs never die, but here each sweep's do, so it gets another."""
+    given, graphs = _pools.get(asked, (asked, None))
+    if not graphs:
+        given, graphs = _pools[asked] = (asked if graphs is None else torch.cuda.graph_pool_handle(), WeakSet())
+    graphs.add(graph)
+    return given
+
+
+@contextmanager
+def _capture_on_cuda(graph: Graph, pool: Any = None, *arguments: Any, **options: Any) -> Iterator[None]:
+    """Destroying a graph invalidates a capture that is under way, so garbage waits until this one has ended."""
+    with ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        stack.enter_context(_real_capture(graph.inner, pool and _live_pool(pool, graph), *arguments, **options))
+        yield
+
+
 @contextmanager
 def _capture(graph: Graph, *arguments: Any, **options: Any) -> Iterator[None]:
     global _being_captured
     emulated = isinstance(graph.inner, Recording)
-    with graph.inner.capturing() if emulated else _real_capture(graph.inner, *arguments, **options):
+    with graph.inner.capturing() if emulated else _capture_on_cuda(graph, *arguments, **options):
         _being_captured = graph
         try:
             yield

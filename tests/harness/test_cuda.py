@@ -1,6 +1,11 @@
 """Graph semantics, emulated and real. Each test that both can run is run on both, so they must agree."""
 
+import gc
 import sys
+import weakref
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -18,11 +23,11 @@ def device(request):
     return torch.device(request.param)
 
 
-def capture(device, function):
+def capture(device, function, **options):
     function()
     with graphs.capturing_on(device):
         graph = graphs.Graph()
-    with torch.no_grad(), graphs._capture(graph):
+    with torch.no_grad(), graphs._capture(graph, **options):
         output = function()
     return graph, output
 
@@ -45,6 +50,84 @@ def test_a_replay_runs_no_python(device):
     gain[0] = 5
     graph.replay()
     assert output.tolist() == [2]
+
+
+class SimulatedGraph:
+    """The two rules of CUDA graphs that the emulation lacks. It runs nothing."""
+
+    capturing = None
+
+    def __del__(self):
+        if SimulatedGraph.capturing:
+            SimulatedGraph.capturing.valid = False
+
+    def replay(self):
+        assert self.valid
+
+
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.cuda)])
+def on_gpu(request, monkeypatch):
+    """A function to capture."""
+    if request.param == "real":
+        return torch.ones(4, device="cuda").sin
+    pools, handles = {}, count(1)
+
+    @contextmanager
+    def simulated_capture(graph, pool=None):
+        assert pool is None or pools.get(pool, True), "the pool's graphs have all died"
+        pools.setdefault(pool, weakref.WeakSet()).add(graph)
+        graph.valid, graph.pool, SimulatedGraph.capturing = True, lambda: pool, graph
+        yield
+        SimulatedGraph.capturing = None
+
+    monkeypatch.setattr(graphs, "_RealGraph", SimulatedGraph)
+    monkeypatch.setattr(graphs, "_real_capture", simulated_capture)
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: (request.node.name, next(handles)))
+    return lambda: None
+
+
+def test_an_old_graph_is_not_collected_during_a_capture(on_gpu):
+    garbage = [[capture(torch.device("cuda"), on_gpu)]]
+    garbage[0].append(garbage[0])
+    old, calls = weakref.ref(garbage[0][0][0]), count()
+
+    def littering():
+        if next(calls):
+            garbage.clear()
+            # Enough new objects for a collection of the two younger generations.
+            garbage.extend([] for _ in range(30 * gc.get_threshold()[0]))
+            assert old()
+        return on_gpu()
+
+    graph, _ = capture(torch.device("cuda"), littering)
+    graph.replay()
+    assert gc.isenabled()
+
+
+def test_a_pool_is_shared_while_its_graphs_live_and_can_be_asked_for_afterwards(on_gpu):
+    pool = torch.cuda.graph_pool_handle()
+    # An output that outlives its graph keeps the dead pool from being forgotten.
+    first, _output = capture(torch.device("cuda"), on_gpu, pool=pool)
+    del first
+    second, third = (capture(torch.device("cuda"), on_gpu, pool=pool)[0] for _ in range(2))
+    third.replay()
+    assert second.pool() == third.pool()
+
+
+def test_a_scripted_function_keeps_its_bits_from_call_to_call(device, request):
+    if device.type == "cpu":
+        # A GPU fuses by default. These make a CPU do the same.
+        for setter, getter, value in (
+            (torch._C._jit_override_can_fuse_on_cpu, torch._C._jit_can_fuse_on_cpu, True),
+            (torch._C._jit_set_te_must_use_llvm_cpu, torch._C._jit_get_te_must_use_llvm_cpu, False),
+        ):
+            request.addfinalizer(partial(setter, getter()))
+            setter(value)
+    snake = torch.jit.CompilationUnit("def snake(x):\n    return x + torch.sin(3 * x).pow(2) / 3\n").snake
+    samples = torch.linspace(-4, 4, 4000, device=device)
+    with repeatable(device):
+        first, *later = (snake(samples) for _ in range(4))
+    assert all(torch.equal(first, each) for each in later)
 
 
 def test_the_emulation_refuses_to_read_a_value_during_capture():
