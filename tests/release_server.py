@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from speech_server import HIGGS, QWEN, Cut, serving, speak
 
+from seamproof.harness.engines.vllm_omni.deploy import read_deploys
 from seamproof.harness.loading.source import Source
 from seamproof.harness.models import higgs_audio_v3_calls, qwen3_omni_calls
 from seamproof.harness.rigs.blame import Given
@@ -53,10 +54,10 @@ class Speaking:
 class Pipeline:
     """Steps every request's talker in turn, then decodes each one's oldest waiting window in one batch."""
 
-    def __init__(self, source, producer, deploy_file):
+    def __init__(self, source, producer, deploy):
         self._produce = source.module(f"model_executor.stage_input_processors.{producer}").talker2code2wav_async_chunk
         self._manager = Given(
-            connector=Given(config={"extra": source.deploy_settings(deploy_file)[0]}),
+            connector=Given(config={"extra": dict(read_deploys(source, deploy)[0].settings)}),
             code_prompt_token_ids=defaultdict(list),
             put_req_chunk=defaultdict(int),
         )
@@ -107,7 +108,7 @@ class Qwen(Pipeline):
         geometry = qwen3_omni_calls.GEOMETRY
         mount = Mount(lambda codes: hum(codes, geometry), geometry, None, torch.device("cpu"))
         self._engine = qwen3_omni_calls.load(source).mount_packer(mount)()
-        super().__init__(source, "qwen3_omni", "qwen3_omni_moe.yaml")
+        super().__init__(source, "qwen3_omni", "qwen3_omni_moe")
 
     def rows(self, random, frames):
         return random.integers(1, 2048, (frames, 16)).tolist()
@@ -126,7 +127,7 @@ class Higgs(Pipeline):
         module = source.module(f"{higgs_audio_v3_calls.FOLDER}.higgs_audio_v3_code2wav")
         self._stage = module.HiggsAudioV3Code2Wav(Given(sample_rate=24_000, num_codebooks=8, num_real_codes=1024))
         self._stage.decode_codes = lambda codes: hum(codes, Geometry(960))
-        super().__init__(source, "higgs_audio_v3", "higgs_multimodal_qwen3.yaml")
+        super().__init__(source, "higgs_audio_v3", "higgs_multimodal_qwen3")
 
     def rows(self, random, frames):
         return random.integers(1, 1024, (frames + 7, 8)).tolist()

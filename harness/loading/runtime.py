@@ -1,11 +1,13 @@
-"""The few pieces of vLLM that must really work when vLLM is absent."""
+"""The few pieces of vLLM and of what comes with it that must really work when they are absent."""
 
 import logging
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypedDict
 
 import torch
+import yaml
 
 from .requests import ConstantList, RequestStatus
 from .standins import Partial
@@ -43,6 +45,13 @@ def _no() -> bool:
     return False
 
 
+def _load_yaml(path: str | Path) -> Any:
+    document = yaml.safe_load(Path(path).read_bytes()) or {}
+    if "${" in repr(document):
+        raise ValueError("it interpolates a value; install omegaconf")
+    return document
+
+
 _OTHER_HARDWARE = dict.fromkeys(["is_npu", "is_rocm", "is_xpu", "is_musa", "is_tpu"], _no)
 _REGISTRY = "vllm.model_executor.models.registry"
 _PROMPT_MODULES = ("vllm.inputs", "vllm.inputs.data", "vllm.inputs.engine", "vllm.inputs.llm")
@@ -63,6 +72,7 @@ WORKING: dict[str, object] = {
     f"{_REGISTRY}._LazyRegisteredModel": SimpleNamespace,
     f"{_REGISTRY}._ModelRegistry": lambda models: SimpleNamespace(models=models),
     "vllm.v1.metrics.stats.PrefillStats": SimpleNamespace,
+    "omegaconf.OmegaConf": Partial("omegaconf.OmegaConf", load=_load_yaml, to_container=lambda plain, resolve: plain),
     # No model runner is there to set a forward context.
     "vllm.forward_context.is_forward_context_available": lambda: False,
 }

@@ -11,8 +11,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import yaml
-
 from ...fixtures.faults import FAULTS
 from ..errors import SeamproofError, Unsupported, describe
 from ..targets.target import Target
@@ -95,17 +93,6 @@ class Source:
             isolable = isinstance(error, ImportError) and self.imports == "native" and self.target.engine == "vllm-omni"
             remedy = "install what it asks for, or try --imports isolated" if isolable else "fix that and run again"
             raise SeamproofError(f"{file} does not load: {describe(error)}; {remedy}") from None
-
-    def deploy_settings(self, pattern: str) -> list[dict[str, Any]]:
-        """The connector settings of each shipped deploy file whose name matches."""
-        settings = []
-        for file in sorted((self.folder / "deploy").glob(pattern)):
-            try:
-                connectors = (yaml.safe_load(file.read_bytes()) or {}).get("connectors") or {}
-                settings += [dict(connector["extra"]) for connector in connectors.values() if connector.get("extra")]
-            except (yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
-                raise SeamproofError(f"deploy/{file.name} does not load: {describe(error)}") from None
-        return settings
 
 
 def member(owner: object, name: str) -> Any:

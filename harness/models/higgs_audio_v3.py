@@ -1,9 +1,11 @@
 """The Higgs Audio v3 checks."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, product
+from typing import Final
 
 from ...fixtures.named import tail_endings
 from ...oracles.frames import Frame
@@ -12,6 +14,7 @@ from ...oracles.tail import Step, chunks_of, heading, judge_tail
 from ...oracles.tail_cases import Streaming, TailCase, Utterance
 from ...sweeps.grids import ending, tail_grid
 from ...sweeps.simplify import simpler_tails
+from ..engines.vllm_omni.deploy import Deploy, Unstated, read_deploys, shipped_by
 from ..loading.source import Source
 from ..rigs.blame import raised
 from ..rigs.crop_trace import TRACER_SETUP
@@ -19,30 +22,45 @@ from ..rigs.sweep import Job, Recorder, Sweep
 from .higgs_audio_v3_calls import Delivery, Malformed, Producer
 
 AXES = ("complete frames", "frames after them")
+DEPLOYS = "higgs_multimodal_qwen3.*"
+
+_INITIAL = "initial_codec_chunk_frames"
+_TALKER_TAILS = ("none", "one", "two")
+_FINISHES: Final = ("with-last-row", "after-last-row")
 
 Inspect = Callable[[TailCase, int, Sequence[Step], list[Mismatch]], list[Mismatch]]
 
 
-def _shipped(source: Source) -> Callable[[TailCase], bool]:
-    """The talker ends in one of a few ways, and the deploy files fix the chunk settings."""
-    deployed = {
-        (
-            each.get("codec_chunk_frames", 25),
-            each.get("codec_left_context_frames", 25),
-            each.get("codec_right_holdback_frames", 4),
-            each.get("initial_codec_chunk_frames") or 0,
-        )
-        for each in source.deploy_settings("higgs_multimodal_qwen3*.yaml") or [{}]
-    }
+def _settings(deploy: Deploy) -> Streaming:
+    names = ("codec_chunk_frames", "codec_left_context_frames", "codec_right_holdback_frames")
+    chunk, left, held = map(deploy.number, names)
+    return Streaming(chunk, left, held, deploy.number(_INITIAL) if _INITIAL in deploy.settings else 0)
 
-    def shipped(case: TailCase) -> bool:
-        s = case.streaming
-        return (s is None or (s.chunk_frames, s.left_frames, s.holdback_frames, s.initial_frames) in deployed) and all(
-            not utterance.missing_rows and any(utterance == ending(len(speech.real), t) for t in ("none", "one", "two"))
-            for utterance, speech in zip(case.utterances, case.speeches, strict=True)
-        )
 
-    return shipped
+def _makes(deploy: Deploy, case: TailCase) -> bool:
+    """The talker ends in one of a few ways, and the deploy file fixes the entry point and the chunk settings."""
+    spoken = all(
+        any(utterance == ending(len(speech.real), tail) for tail in _TALKER_TAILS)
+        for utterance, speech in zip(case.utterances, case.speeches, strict=True)
+    )
+    if not spoken or deploy.async_chunk != (case.streaming is not None):
+        return False
+    if (asked := case.streaming) is None:
+        return True
+    return _settings(deploy) == Streaming(
+        asked.chunk_frames, asked.left_frames, asked.holdback_frames, asked.initial_frames
+    )
+
+
+def _deployed_cases(source: Source) -> Iterator[TailCase]:
+    """Each ending at each place in the first chunks. Without these, a finding's reach would depend on the draw."""
+    deployed = []
+    for deploy in read_deploys(source, DEPLOYS):
+        with suppress(Unstated):
+            deployed.append(_settings(deploy))
+    for settings, tail, finish in product(dict.fromkeys(deployed), _TALKER_TAILS, _FINISHES):
+        for frames in range(settings.initial_frames + settings.chunk_frames + settings.holdback_frames + 2):
+            yield TailCase("chunk", (ending(frames, tail),), replace(settings, finish=finish))
 
 
 def _swap_first_frames(delivery: Delivery) -> None:
@@ -128,7 +146,7 @@ def tail(job: Job) -> Sweep[TailCase]:
         named=tail_endings(entries, 144, Streaming(initial_frames=1)),
         shrink_budget=60 if job.profile == "quick" else 400,
         simpler=simpler_tails,
-        shipped=_shipped(job.source),
+        shipped=shipped_by(job.source, DEPLOYS, _makes),
         setup={**TRACER_SETUP, "graphs": "none", "entry_points": ", ".join(entries)},
     )
     if job.method == "grid":
@@ -143,7 +161,13 @@ def tail(job: Job) -> Sweep[TailCase]:
 
     cases = partial(tail_cases, entries=entries, max_rows_per_step=producer.max_rows_per_step)
     if job.method == "trace":
-        return replace(sweep, pinned=partial(pinned_cases, entries), strategy=cases(), rivals=_rivals(producer))
+        return replace(
+            sweep,
+            pinned=partial(pinned_cases, entries),
+            also=partial(_deployed_cases, job.source),
+            strategy=cases(),
+            rivals=_rivals(producer),
+        )
 
     from .higgs_audio_v3_codec import Listener
 

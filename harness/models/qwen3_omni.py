@@ -8,7 +8,8 @@ from itertools import islice
 from ...fixtures import named
 from ...oracles.crop_cases import CropCase, Domain, Graphs
 from ...oracles.geometry import Geometry
-from ..loading.source import Source, member
+from ..engines.vllm_omni.deploy import Deploy, shipped_by
+from ..loading.source import member
 from ..rigs.crop import Engine, Mount, Subject
 from ..rigs.crop_grid import BareCrop, grid_sweep
 from ..rigs.crop_proof import crop_proof, wrapper_proof
@@ -19,24 +20,36 @@ from .qwen3_omni_calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, l
 qwen_subject = partial(
     Subject, codebooks=CODEBOOKS, codebook_size=CODEBOOK_SIZE, geometry=GEOMETRY, sample_rate=SAMPLE_RATE
 )
+DEPLOYS = "qwen3_omni_(moe|duplex)(?!_thinking).*"
 
 
-def _shipped(source: Source) -> Callable[[CropCase], bool]:
+def _runs(deploy: Deploy, case: CropCase) -> bool:
+    return (
+        case.geometry == GEOMETRY
+        and not (case.graphs and deploy.decoder.enforce_eager)
+        # Serving captures graphs for a batch of one only.
+        and not any(case.graphs and len(call.requests) > 1 and case.graphs.holds(call) for call in case.calls)
+        and all(deploy.decodes_together(len(call.requests)) for call in case.calls)
+    )
+
+
+def _streams(deploy: Deploy, case: CropCase) -> bool:
     """Serving sends whole metadata and at least one new frame, in windows that the deploy file bounds."""
-    settings = next(iter(source.deploy_settings("qwen3_omni_moe.yaml")), {})
-    chunk, left = settings.get("codec_chunk_frames", 25), settings.get("codec_left_context_frames", 25)
-
-    def shipped(case: CropCase) -> bool:
-        return case.geometry == GEOMETRY and all(
+    return (
+        deploy.async_chunk
+        and all(
             call.described
-            and not (case.graphs and len(call.requests) > 1 and case.graphs.holds(call))
-            and (request.context_frames or 0) <= left
-            and 1 <= request.frames - (request.context_frames or 0) <= chunk
+            and (request.context_frames or 0) <= deploy.number("codec_left_context_frames")
+            and 1 <= request.frames - (request.context_frames or 0) <= deploy.number("codec_chunk_frames")
             for call in case.calls
             for request in call.requests
         )
+        and _runs(deploy, case)
+    )
 
-    return shipped
+
+def _decodes_whole(deploy: Deploy, case: CropCase) -> bool:
+    return not deploy.async_chunk and _runs(deploy, case)
 
 
 def _crop_cases(job: Job, geometry: Geometry, graphs: Graphs | None) -> Mapping[str, CropCase]:
@@ -70,7 +83,8 @@ def _sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
 
 def crop(job: Job) -> Sweep[CropCase]:
     qwen = load(job.source)
-    subject = qwen_subject(mount=qwen.mount_packer, named=partial(_crop_cases, job), shipped=_shipped(job.source))
+    shipped = shipped_by(job.source, DEPLOYS, _streams)
+    subject = qwen_subject(mount=qwen.mount_packer, named=partial(_crop_cases, job), shipped=shipped)
     qwen.crop_method(called_directly=job.method in ("grid", "proof"))
     bare = BareCrop(qwen.bind_crop, qwen.has_graphs)
     if job.method == "grid":
@@ -83,7 +97,9 @@ def crop(job: Job) -> Sweep[CropCase]:
 
 def offline(job: Job) -> Sweep[CropCase]:
     if job.source.target.engine == "transformers":
-        return trace_sweep(_offline_subject(job, transformers_mount(job.source), batches_mix_widths=False), job)
+        subject = _offline_subject(job, transformers_mount(job.source), batches_mix_widths=False)
+        # transformers has no deploy files, and no other way to decode.
+        return trace_sweep(replace(subject, shipped=lambda case: case.geometry == GEOMETRY), job)
     qwen = load(job.source)
     member(qwen.decoder_class, "chunked_decode")
     qwen.packer_class()
@@ -96,7 +112,7 @@ def _offline_subject(job: Job, mount: Callable[[Mount], Callable[[], Engine]], *
     return qwen_subject(
         mount=mount,
         named=cases,
-        shipped=lambda case: case.geometry == GEOMETRY,
+        shipped=shipped_by(job.source, DEPLOYS, _decodes_whole),
         domain=Domain(contexts=False, mixed_widths=batches_mix_widths, missing_metadata=False),
         anchored=False,
     )
@@ -106,7 +122,7 @@ def graph(job: Job) -> Sweep[CropCase]:
     subject = qwen_subject(
         mount=load(job.source).mount_wrapper,
         named=partial(_graph_cases, job),
-        shipped=lambda case: case.geometry == GEOMETRY and all(len(call.requests) == 1 for call in case.calls),
+        shipped=shipped_by(job.source, DEPLOYS, _runs),
         domain=Domain(contexts=False, mixed_widths=False, missing_metadata=False),
     )
     return _sweep(subject, job)

@@ -54,7 +54,7 @@ class Subject:
     sample_rate: int
     mount: Callable[[Mount], Callable[[], Engine]]
     named: Callable[[Geometry, Graphs | None], Mapping[str, CropCase]]
-    shipped: Callable[[CropCase], bool] | None = None
+    shipped: Callable[[CropCase], bool | None] | None = None
     domain: Domain = field(default_factory=Domain)
     anchored: bool = True
     batched_graphs: bool = True

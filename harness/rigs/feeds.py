@@ -61,7 +61,7 @@ class FedStage:
     cadences: Sequence[Cadence]
     memory_frames: int
     forgetful: Callable[[Feed, torch.Tensor], torch.Tensor] | None
-    shipped: Callable[[FeedCase], bool]
+    shipped: Callable[[FeedCase], bool | None]
     references: range = range(0)
     graph_batches: Sequence[int] = ()
     named: Mapping[str, FeedCase] = field(default_factory=dict)

@@ -44,7 +44,7 @@ class Stage:
     sample_rate: int
     mount: Callable[[Mount, str], Callable[[], Engine]]
     decoder: Callable[[], Decoder]
-    shipped: Callable[[StageCase], bool]
+    shipped: Callable[[StageCase], bool | None]
     variants: Sequence[str] = ("default",)
     named: Mapping[str, Sequence[Sequence[Window]]] = field(default_factory=dict)
     graphs: Graphs | None = None

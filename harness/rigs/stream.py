@@ -15,6 +15,7 @@ from ...oracles.geometry import Interval
 from ...oracles.mismatch import Mismatch
 from ...oracles.stream import Owed, by_segment, inherited, judge_audio, judge_frames, judge_marks
 from ...oracles.stream_cases import Settings, StreamCase, Talk
+from ..engines.vllm_omni.deploy import read_deploys
 from ..errors import SeamproofError, Unsupported
 from ..loading.source import Source
 from .blame import raised
@@ -23,7 +24,7 @@ from .crop_trace import TRACER_SETUP
 from .stream_adapter import Adapters
 from .stream_audio import Place, Player, play_together
 from .stream_payloads import Unreadable
-from .stream_producer import PROCESSORS, Producer, domain_of, find_function, read_deploys, text_of
+from .stream_producer import PROCESSORS, Producer, domain_of, find_function, text_of
 from .stream_schedule import Outcome, Schedule
 from .stream_talker import Script, as_frames, write_script
 from .sweep import Job, Sweep
@@ -52,8 +53,9 @@ class StreamRig:
         self.function = find_function(declared, source)
         self._producer = producer = declared.adapt(declared, source)
         self._adapters = Adapters(source, f"{PROCESSORS}.{producer.module}", self.function)
-        self._deploys = read_deploys(producer, source)
-        self.domain = domain_of(producer, self._deploys)
+        deploys = read_deploys(source, producer.deploys)
+        self._streaming = {deploy.name for deploy in deploys if deploy.async_chunk}
+        self.domain = domain_of(producer, deploys)
         self.player = producer.player(source) if producer.player else None
         self.counters: Counter[str] = Counter()
         self._require_keys(text_of(source, f"{PROCESSORS}.{producer.module}"))
@@ -66,16 +68,18 @@ class StreamRig:
                 raise SeamproofError(f"{self._producer.module} does not read the talker's {key}; update seamproof")
 
     def _plain_case(self) -> StreamCase:
-        return StreamCase((Talk((12,), next(iter(self.domain.endings))),), next(iter(self._deploys)))
+        return StreamCase((Talk((12,), next(iter(self.domain.endings))),), next(iter(self.domain.deploys)))
 
     def _scripts(self, case: StreamCase) -> list[Script]:
         serials = accumulate((sum(talk.segments) for talk in case.requests), initial=0)
         places = enumerate(zip(case.requests, serials, strict=False))
         return [write_script(self._producer.talker, talk, voice, serial) for voice, (talk, serial) in places]
 
-    def shipped(self, case: StreamCase) -> bool:
+    def shipped(self, case: StreamCase) -> bool | None:
         """The front ends make every id unique, so only a direct user of the engine can reuse one."""
-        return case.as_deployed and self._deploys[case.deploy].streams and not any(t.reuses_id for t in case.talks)
+        if not case.as_deployed or any(talk.reuses_id for talk in case.talks):
+            return False
+        return None if case.deploy is None else case.deploy in self._streaming
 
     def _owed(self, outcome: Outcome, voice: int, segment: int, settings: Settings, everyone: set[Frame]) -> Owed:
         producer, script = self._producer, outcome.script
@@ -101,9 +105,8 @@ class StreamRig:
         )
 
     def _run(self, case: StreamCase, scripts: Sequence[Script], player: Player | None, *, fresh_ids: bool) -> Found:
-        deploy = self._deploys[case.deploy]
-        settings = {**deploy.settings, **dict(case.overrides)}
-        limits = {"max_running": case.max_running or deploy.max_running}
+        settings = {**self.domain.deploys[case.deploy], **dict(case.overrides)}
+        limits = {"max_running": case.max_running or self.domain.max_running[case.deploy]}
         schedule = Schedule(
             self._producer, self._adapters, case, scripts, settings=settings, fresh_ids=fresh_ids, **limits
         )

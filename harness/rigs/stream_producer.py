@@ -1,16 +1,13 @@
-"""How a streaming producer is declared, and finding it and its deploy files in a target."""
+"""How a streaming producer is declared, and finding it in a target."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-
-import yaml
 
 from ...oracles.frames import Frame
-from ...oracles.stream_cases import Domain, Settings, Value
-from ..errors import SeamproofError, Unsupported, describe
+from ...oracles.stream_cases import MAX_REQUESTS, Domain, Settings, Value
+from ..engines.vllm_omni.deploy import Deploy, StageSettings
+from ..errors import SeamproofError, Unsupported
 from ..loading.source import Source
 from .stream_audio import Player
 from .stream_payloads import Reader
@@ -18,8 +15,6 @@ from .stream_talker import Codes, Talker
 
 PROCESSORS = "model_executor.stage_input_processors"
 MODELS = "model_executor.models"
-
-_DEFAULT_RUNNING = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +49,6 @@ class Producer:
     player: Callable[[Source], Player] | None = None
 
 
-@dataclass(frozen=True)
-class Deploy:
-    settings: Settings = field(default_factory=dict)
-    max_running: int = _DEFAULT_RUNNING
-    streams: bool = True
-
-
 def text_of(source: Source, module: str) -> str:
     """A module's source, for what cannot be loaded without a whole engine."""
     if not source.file(module).is_file():
@@ -81,46 +69,15 @@ def find_function(producer: Producer, source: Source) -> str:
     raise SeamproofError(f"{producer.module} has no {producer.functions[0]}; update seamproof if it was renamed")
 
 
-def _layers(file: Path, depth: int = 0) -> list[dict[str, Any]]:
-    document = yaml.safe_load(file.read_bytes()) or {}
-    base = document.get("base_config")
-    if base and depth > 8:
-        raise ValueError("base_config goes round in a circle")
-    return [*(_layers(file.parent / base, depth + 1) if base else ()), document]
-
-
-def _read_deploy(file: Path, stage: int) -> Deploy:
-    settings: dict[str, Value] = {}
-    max_running, streams = _DEFAULT_RUNNING, True
-    for layer in _layers(file):
-        streams = bool(layer.get("async_chunk", streams))
-        for connector in (layer.get("connectors") or {}).values():
-            for name, value in (connector.get("extra") or {}).items():
-                if value is not None:
-                    settings[name] = tuple(value) if isinstance(value, list) else value
-        for each in layer.get("stages") or ():
-            if each.get("stage_id") == stage:
-                max_running = int(each.get("max_num_seqs") or max_running)
-    return Deploy(settings, max_running, streams)
-
-
-def read_deploys(producer: Producer, source: Source) -> dict[str | None, Deploy]:
-    """The producer's deploy files by name, the plainest that streams first. With none, its own defaults apply."""
-    deploys: dict[str | None, Deploy] = {}
-    for file in sorted((source.folder / "deploy").glob("*.yaml")):
-        if re.fullmatch(producer.deploys, file.stem):
-            try:
-                deploys[file.name] = _read_deploy(file, producer.stage)
-            except (OSError, yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
-                raise SeamproofError(f"deploy/{file.name} does not load: {describe(error)}") from None
-    return dict(sorted(deploys.items(), key=lambda item: (not item[1].streams, len(item[0] or "")))) or {None: Deploy()}
-
-
-def domain_of(producer: Producer, deploys: Mapping[str | None, Deploy]) -> Domain:
+def domain_of(producer: Producer, deploys: Sequence[Deploy]) -> Domain:
+    """With no deploy file, the producer's own defaults apply. Where none limits the scheduler, every request runs."""
+    settings: dict[str | None, Settings] = {deploy.name: deploy.settings for deploy in deploys} or {None: {}}
+    stages: dict[str | None, StageSettings] = {deploy.name: deploy.stage(producer.stage) for deploy in deploys}
+    stages = stages or {None: StageSettings()}
     talker = producer.talker
     return Domain(
-        deploys={name: deploy.settings for name, deploy in deploys.items()},
-        max_running={name: deploy.max_running for name, deploy in deploys.items()},
+        deploys=settings,
+        max_running={name: stage.max_num_seqs or MAX_REQUESTS for name, stage in stages.items()},
         endings={name: talker.least_frames(name) for name in talker.endings},
         options=producer.options,
         request_options=producer.request_options,

@@ -80,7 +80,7 @@ class Sweep(Generic[Case]):
     shrink_budget: int = 400
     simpler: Callable[[Case], Iterable[Case]] | None = None
     exhaust: Callable[[int, int, Recorder[Case]], None] | None = None
-    shipped: Callable[[Case], bool] | None = None
+    shipped: Callable[[Case], bool | None] | None = None
     measure: Callable[[], Iterable[Measurement]] = tuple
     rivals: Mapping[str, Callable[[Case], bool]] = field(default_factory=dict)
     seam: Callable[[Case], Seam | None] = lambda case: None

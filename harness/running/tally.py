@@ -33,7 +33,7 @@ class _Way(Generic[Case]):
     mismatch: Mismatch
     failed: int = 0
     outputs: int = 0
-    shipped: bool = False
+    shipped: bool | None = False
     named: model.Witness | None = None
 
 
@@ -84,7 +84,7 @@ class Tally(Generic[Case]):
             if not self._sweep.exhaust:
                 self._drawn += _hash(case)
         if mismatches:
-            shipped = bool(self._sweep.shipped and self._sweep.shipped(case))
+            shipped = self._sweep.shipped(case) if self._sweep.shipped else None
             rank = (*case.size, not shipped)
             for kinds, mismatch in {mismatch.kinds: mismatch for mismatch in reversed(mismatches)}.items():
                 way = self._ways.setdefault(kinds, _Way(rank, case, mismatch))
@@ -92,7 +92,7 @@ class Tally(Generic[Case]):
                     way.rank, way.case, way.mismatch = rank, case, mismatch
                 telling |= way.case is case
                 way.failed += counted
-                way.shipped |= shipped
+                way.shipped = way.shipped or (way.shipped if shipped is False else shipped)
                 if (named := self._names.get(case)) and (way.named is None or [named[0]] < way.named.rank):
                     way.named = model.Witness(name=named[1], **witness(case, mismatch, named[:1]))
             for mismatch in mismatches if counted else ():
@@ -121,7 +121,7 @@ class Tally(Generic[Case]):
                 id=model.finding_id(check, kinds),
                 kinds=list(kinds),
                 failed=way.failed,
-                shipped=way.shipped if self._sweep.shipped else None,
+                shipped=way.shipped,
                 named=way.named,
                 outputs=model.add_hashes([f"{way.outputs:x}"]) if way.failed else None,
                 inherited=self._comparison is not None,

@@ -41,7 +41,7 @@ def crop(job: Job) -> Sweep[StageCase]:
         decoder=partial(
             seeded_decoder, job, partial(_build, job.source), lambda codec, codes: codec.decode(codes), **SIZES
         ),
-        shipped=shipped_windows(job.source, "audio8_tts*.yaml", first_repeats=True),
+        shipped=shipped_windows(job.source, "audio8_tts.*", first_repeats=True),
         variants=("default", "id-codes"),
     )
     return stage_sweep(stage, job)

@@ -68,7 +68,7 @@ def crop(job: Job) -> Sweep[StageCase]:
         hop_samples=HOP_SAMPLES,
         mount=partial(_mount, cls),
         decoder=partial(seeded_decoder, job, partial(_build, job.source, cls), _run, **sizes),
-        shipped=shipped_windows(job.source, "fish_*.yaml", first_repeats=True),
+        shipped=shipped_windows(job.source, "fish_.*", first_repeats=True),
         variants=tuple(VARIANTS),
         named=stage_regressions.FISH_SPEECH,
     )

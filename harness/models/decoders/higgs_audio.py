@@ -70,7 +70,9 @@ def crop(job: Job, version: str) -> Sweep[StageCase]:
         hop_samples=960,
         mount=partial(_mount, cls, holdback),
         decoder=partial(_decoder, job, cls, version),
-        shipped=shipped_windows(job.source, "higgs_multimodal_qwen3*.yaml" if holdback else "higgs_audio_v2*.yaml"),
+        shipped=shipped_windows(
+            job.source, "higgs_multimodal_qwen3.*" if holdback else "higgs_audio_v2.*", holdback=holdback
+        ),
         holdback=holdback,
     )
     return stage_sweep(stage, job)

@@ -124,7 +124,7 @@ def sweep(job: Job, subject: str) -> Sweep[StageCase]:
         hop_samples=HOP_SAMPLES,
         mount=partial(_mount, source, cls),
         decoder=partial(seeded_decoder, job, partial(_build, source), _run, **SIZES, tables=("embed",)),
-        shipped=shipped_windows(source, "mimo_audio*.yaml"),
+        shipped=shipped_windows(source, "mimo_audio.*"),
         named=stage_regressions.MIMO_GRAPH if graphs else stage_regressions.MIMO_CROP,
         graphs=graphs,
         # The stage replays a graph only for a request that is alone.

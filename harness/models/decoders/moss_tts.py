@@ -11,6 +11,7 @@ from ....oracles.crop_cases import Graphs
 from ....oracles.feeds import Cadence, Feed, FeedCase
 from ....oracles.stage_cases import StageCase
 from ...core.float64 import Float64
+from ...engines.vllm_omni.deploy import Deploy
 from ...errors import Unsupported
 from ...loading.source import Source, member
 from ...rigs.blame import Given
@@ -24,7 +25,7 @@ from . import moss_tts_streaming as streaming
 from .calling import construct, engines, install, stage_class, vllm_config
 from .moss_tts_codecs import CODEBOOK_SIZE, CODEBOOKS, FOLDER, V1, V2, WINDOW_FRAMES, Codec, interleaved
 from .seeding import in_float64
-from .shipped import Deploy, shipped_feeds, shipped_windows
+from .shipped import shipped_feeds, shipped_windows
 
 # The first of the wrapper's own buckets. It captures at batch one, and decodes a request at a time.
 GRAPHS = Graphs((4, 8, 16, 25, 32))
@@ -52,7 +53,7 @@ def _mount(source: Source, cls: Any, mount: Mount, variant: str) -> Callable[[],
 
 def _windows(job: Job, cls: Any) -> Sweep[StageCase]:
     def applies(deploy: Deploy, case: StageCase) -> bool:
-        return not deploy.eager and not (deploy.streaming and job.source.has(streaming.WRAPPER))
+        return not deploy.decoder.enforce_eager and not (deploy.async_chunk and job.source.has(streaming.WRAPPER))
 
     stage = Stage(
         codebooks=CODEBOOKS,
@@ -61,7 +62,7 @@ def _windows(job: Job, cls: Any) -> Sweep[StageCase]:
         sample_rate=V1.sample_rate,
         mount=partial(_mount, job.source, cls),
         decoder=partial(V1.decoder, job),
-        shipped=shipped_windows(job.source, "moss_tts.yaml", applies=applies),
+        shipped=shipped_windows(job.source, "moss_tts", applies=applies),
         graphs=GRAPHS,
     )
     return stage_sweep(stage, job)
@@ -99,7 +100,7 @@ def _chunks(job: Job, cls: Any, codec: Codec) -> Sweep[FeedCase]:
         cadences=CADENCES,
         memory_frames=WINDOW_FRAMES,
         forgetful=_streamed_alone(decoder.module) if codec is V2 else None,
-        shipped=shipped_feeds(job.source, "moss_tts_local*.yaml" if codec is V2 else "moss_tts.yaml", graphs=True),
+        shipped=shipped_feeds(job.source, "moss_tts_local.*" if codec is V2 else "moss_tts", graphs=True),
         graph_batches=streaming.GRAPH_BATCHES,
         named=stage_regressions.MOSS_TTS,
     )

@@ -10,6 +10,7 @@ from ....fixtures import stage_regressions
 from ....oracles.crop_cases import Graphs
 from ....oracles.feeds import Cadence, Feed, FeedCase
 from ....oracles.stage_cases import StageCase
+from ...engines.vllm_omni.deploy import Deploy
 from ...rigs.crop import Engine, Mount
 from ...rigs.feeds import FedStage, feed_sweep
 from ...rigs.hollow import fresh_copy
@@ -19,9 +20,9 @@ from ...weights.decoder import Decoder
 from .calling import engines, install
 from .qwen3_tts_calls import HOP_SAMPLES, SIZES, WINDOW_FRAMES, Qwen3TTS, Session, chunk_settings
 from .seeding import seeded_decoder
-from .shipped import Deploy, shipped_feeds, shipped_windows
+from .shipped import shipped_feeds, shipped_windows
 
-DEPLOYS = "qwen3_tts*.yaml"
+DEPLOYS = "qwen3_tts(?!_forced).*"
 # The shipped chunk sizes, and the ramp that the deploy files document.
 CADENCES = (Cadence((1,), 25), Cadence((4, 4, 8, 16), 25))
 # The producer keeps at most the last window of a voice reference. The server refuses one of under a second.
@@ -51,7 +52,8 @@ def _mount_windows(qwen: Qwen3TTS, mount: Mount, variant: str) -> Callable[[], E
 
 def _windows(job: Job, qwen: Qwen3TTS, decoder: Callable[[], Decoder], graphs: bool) -> Sweep[StageCase]:
     def applies(deploy: Deploy, case: StageCase) -> bool:
-        return case.variant != "in-pieces" and deploy.streaming != qwen.keeps_state and not (graphs and deploy.eager)
+        runs = deploy.async_chunk != qwen.keeps_state and not (graphs and deploy.decoder.enforce_eager)
+        return runs and case.variant != "in-pieces"
 
     variants = ["default"] if graphs else list(VARIANTS)
     stage = Stage(

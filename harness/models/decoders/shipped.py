@@ -1,102 +1,73 @@
 """What a target's deploy files make its decoder stages do."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
-
-import yaml
 
 from ....oracles.feeds import Cadence, FeedCase
-from ....oracles.stage_cases import StageCall, StageCase, Window
-from ...errors import SeamproofError, describe
+from ....oracles.stage_cases import StageCase, Window
+from ...engines.vllm_omni.deploy import Deploy, shipped_by
 from ...loading.source import Source
 
 
-@dataclass(frozen=True)
-class Deploy:
-    """One deploy file's connector settings, and its decoder stage."""
-
-    settings: dict[str, Any]
-    streaming: bool
-    max_batch: int
-    eager: bool
-
-    @property
-    def chunk_frames(self) -> int:
-        return int(self.settings.get("codec_chunk_frames", 25))
-
-    @property
-    def first_frames(self) -> int:
-        first = self.settings.get("initial_codec_chunk_frames") or self.settings.get("codec_chunk_frames_at_begin")
-        return int(first or self.chunk_frames)
-
-    def sends(self, window: Window, *, first_repeats: bool) -> bool:
-        """Whether a producer makes this window. With `first_repeats`, small chunks go on up to a whole one's length."""
-        left, held = (int(self.settings.get(f"codec_{key}_frames", 0)) for key in ("left_context", "right_holdback"))
-        if not self.streaming:
-            return window.new_frames == window.frames
-        small = self.chunk_frames // self.first_frames if first_repeats else 1
-        delivered = 0
-        for size in [self.first_frames] * small + [self.chunk_frames] * (left // self.chunk_frames + 2):
-            if window.context_frames == min(delivered, left):
-                if window.holdback_frames == held and window.new_frames == size:
-                    return True
-                if not window.holdback_frames and 1 <= window.new_frames <= size + max(0, held - 1):
-                    return True
-            delivered += size
-        return False
+def _cadence(deploy: Deploy) -> Cadence:
+    """The first chunk has a size of its own only where the file gives one."""
+    steady = deploy.number("codec_chunk_frames")
+    own = [name for name in ("initial_codec_chunk_frames", "codec_chunk_frames_at_begin") if deploy.settings.get(name)]
+    return Cadence((deploy.number(own[0]) if own else steady,), steady)
 
 
-def deploys(source: Source, pattern: str) -> list[Deploy]:
-    """Files that only amend another one are left out."""
-    found = []
-    for file in sorted((source.folder / "deploy").glob(pattern)):
-        try:
-            document = yaml.safe_load(file.read_bytes()) or {}
-            stage: Any = next((each for each in document.get("stages") or () if each.get("stage_id") == 1), {})
-            if "base_config" not in document:
-                found += [
-                    Deploy(
-                        dict(connector.get("extra") or {}),
-                        bool(document.get("async_chunk", True)),
-                        int(stage.get("max_num_seqs", 64)),
-                        bool(stage.get("enforce_eager", False)),
-                    )
-                    for connector in (document.get("connectors") or {}).values()
-                ]
-        except (yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
-            raise SeamproofError(f"deploy/{file.name} does not load: {describe(error)}") from None
-    return found
+def _sends(deploy: Deploy, window: Window, *, first_repeats: bool, holdback: bool) -> bool:
+    if not deploy.async_chunk:
+        return window.new_frames == window.frames
+    left = deploy.number("codec_left_context_frames")
+    held = deploy.number("codec_right_holdback_frames") if holdback else 0
+    cadence = _cadence(deploy)
+    first, steady = cadence.frames(0), cadence.steady_frames
+    delivered = 0
+    for size in [first] * (steady // first if first_repeats else 1) + [steady] * (left // steady + 2):
+        if window.context_frames == min(delivered, left):
+            if window.holdback_frames == held and window.new_frames == size:
+                return True
+            if not window.holdback_frames and 1 <= window.new_frames <= size + max(0, held - 1):
+                return True
+        delivered += size
+    return False
 
 
 def shipped_windows(
     source: Source,
-    pattern: str,
+    names: str,
     *,
     first_repeats: bool = False,
+    holdback: bool = False,
     applies: Callable[[Deploy, StageCase], bool] = lambda deploy, case: True,
-) -> Callable[[StageCase], bool]:
-    """Whether one of the deploy files that `applies` to a case leads to all of its calls."""
-    files = deploys(source, pattern)
+) -> Callable[[StageCase], bool | None]:
+    """Whether one of the deploy files that `applies` to a case leads to all of its calls.
 
-    def makes(deploy: Deploy, call: StageCall) -> bool:
-        return (
-            (call.described or not deploy.streaming)
-            and len(call.requests) <= deploy.max_batch
-            and all(deploy.sends(window, first_repeats=first_repeats) for window in call.requests)
+    With `first_repeats`, small chunks go on up to a whole one's length. With `holdback`, windows have right context.
+    """
+
+    def makes(deploy: Deploy, case: StageCase) -> bool:
+        return applies(deploy, case) and all(
+            (call.described or not deploy.async_chunk)
+            and all(_sends(deploy, window, first_repeats=first_repeats, holdback=holdback) for window in call.requests)
+            and deploy.decodes_together(len(call.requests))
+            for call in case.calls
         )
 
-    return lambda case: any(applies(file, case) and all(makes(file, call) for call in case.calls) for file in files)
+    return shipped_by(source, names, makes)
 
 
 def shipped_feeds(
-    source: Source, pattern: str, *, graphs: bool, shortest_reference: int = 0
-) -> Callable[[FeedCase], bool]:
-    files = [file for file in deploys(source, pattern) if file.streaming and not (graphs and file.eager)]
-    return lambda case: any(
-        case.cadence == Cadence((file.first_frames,), file.chunk_frames)
-        and all(map(case.cadence.kept_by, case.feeds))
-        and not any(0 < feed.reference_frames < shortest_reference for feed in case.feeds)
-        and all(len(turns) <= file.max_batch for turns in case.steps())
-        for file in files
-    )
+    source: Source, names: str, *, graphs: bool, shortest_reference: int = 0
+) -> Callable[[FeedCase], bool | None]:
+    def makes(deploy: Deploy, case: FeedCase) -> bool:
+        return (
+            deploy.async_chunk
+            and not (graphs and deploy.decoder.enforce_eager)
+            and all(map(case.cadence.kept_by, case.feeds))
+            and not any(0 < feed.reference_frames < shortest_reference for feed in case.feeds)
+            and case.cadence == _cadence(deploy)
+            and all(deploy.decodes_together(len(turns)) for turns in case.steps())
+        )
+
+    return shipped_by(source, names, makes)

@@ -77,7 +77,7 @@ def crop(job: Job) -> Sweep[StageCase]:
             **SIZES,
             tables=("embedding_sum",),
         ),
-        shipped=shipped_windows(job.source, "voxtral_tts*.yaml", first_repeats=True),
+        shipped=shipped_windows(job.source, "voxtral_tts.*", first_repeats=True),
         variants=("default", "ended"),
         # A window of over 375 frames is decoded in pieces.
         anchored=False,

@@ -13,6 +13,7 @@ from .....oracles.schedule import Domain, Settings
 from ....core.player import Subject
 from ....core.stream import Piece
 from ....core.values import values_sweep
+from ....errors import SeamproofError
 from ....rigs.blame import Given, quietly, setting_up
 from ....rigs.hollow import replaced
 from ....rigs.stream_adapter import Adapters
@@ -20,6 +21,7 @@ from ....rigs.sweep import Job, Sweep
 from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, build_mimi, flat_layout, mimi_truth, mimi_weights
 from ....weights.mimi_conversion import FILE_NAME, checkpoint_folder
 from ... import reference
+from ..deploy import read_deploys
 from ..pipelines import Pipeline, find_pipeline
 from ..served import Served, Serving
 
@@ -82,11 +84,11 @@ def seams(job: Job) -> Sweep[Any]:
     if source.is_reference:
         return reference.seams(job)
     pipeline = find_pipeline(source, "personaplex")
-    shipped, sessions, longest = (
-        {"codec_streaming": True, "codec_chunk_frames": 5, "initial_codec_chunk_frames": 1},
-        2,
-        3000,
-    )
+    deploy = next(iter(read_deploys(source, "personaplex.*")), None)
+    if deploy is None:
+        raise SeamproofError("the target has no deploy/personaplex.yaml; restore it, or update seamproof if it moved")
+    sessions = deploy.stated(deploy.max_sessions, "duplex_session.max_sessions")
+    longest = deploy.stated(deploy.stage(pipeline.talker).max_steps, "the talker's max_tokens")
     weights = mimi_weights(job)
     stage = _loaded_stage(pipeline, weights, sessions, job)
     serving = Serving(
@@ -104,7 +106,7 @@ def seams(job: Job) -> Sweep[Any]:
         session = bool(chosen.pop(_SESSION, False))
         # A copy that shares the checkpoint's tensors, and nothing that a request could leave state in.
         fresh = copy.deepcopy(stage, {id(tensor): tensor for tensor in stage.state_dict(keep_vars=True).values()})
-        return Served(serving, fresh, {**shipped, **chosen}, session=session)
+        return Served(serving, fresh, {**deploy.settings, **chosen}, session=session)
 
     subject = Subject(
         start=start,
@@ -113,6 +115,6 @@ def seams(job: Job) -> Sweep[Any]:
         record={**weights.record, "producer": pipeline.function},
         costly=True,
         # The front ends make every id unique.
-        shipped=lambda schedule: not (schedule.reuses_ids or dict(schedule.settings).keys() - {_SESSION}),
+        shipped=lambda case: deploy.async_chunk and not (case.reuses_ids or dict(case.settings).keys() - {_SESSION}),
     )
     return values_sweep(subject, job)
