@@ -6,7 +6,7 @@ inputs:
     description: What to check. The default is the checked-out source tree.
     default: .
   against:
-    description: An earlier target, such as .@origin/main. With it, only findings that it lacks fail the job.
+    description: An earlier target, such as .@origin/main. With it, only what is new or worse fails the job.
     default: ""
   args:
     description: More options for the command, separated by spaces.

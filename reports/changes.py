@@ -97,7 +97,11 @@ def newly_unchecked(run: Run) -> list[str]:
         lists = [r.reason.removeprefix(UNCHECKED) for r in each.results if r.reason and r.reason.startswith(UNCHECKED)]
         return {name for text in lists for name in text.split(", ")}
 
-    return sorted(names(run) - names(run.earlier[-1])) if run.earlier else []
+    return sorted({*run.unchecked_pipelines, *names(run) - names(run.earlier[-1])}) if run.earlier else []
+
+
+def has_fallen(old: Seam, new: Seam) -> bool:
+    return not new.rounding and new.snr_db < old.snr_db - MAX_SEAM_FALL_DB
 
 
 def fallen_seams(run: Run) -> list[tuple[Result, Seam, Seam]]:
@@ -111,7 +115,7 @@ def fallen_seams(run: Run) -> list[tuple[Result, Seam, Seam]]:
             continue
         whole = (before.seam, after.seam) if before.verdict == "pass" else None
         for old, new in filter(None, [whole, after.common_seams]):
-            if old and new and not new.rounding and new.snr_db < old.snr_db - MAX_SEAM_FALL_DB:
+            if old and new and has_fallen(old, new):
                 fallen.append((after, old, new))
                 break
     return fallen

@@ -246,6 +246,7 @@ class Run(msgspec.Struct, kw_only=True):
     """One target's results. After `compare` it is the last target's, and `earlier` holds the others in order.
 
     `files` maps evidence that belongs to no one finding, such as a server's takes, to its SHA-256.
+    `unchecked_pipelines` are the model folders that the target before lacks, and that no check covers.
     """
 
     format: int = FORMAT
@@ -259,6 +260,7 @@ class Run(msgspec.Struct, kw_only=True):
     baseline: list[Accepted] = []
     earlier: list["Run"] = []
     expect_fix: bool = False
+    unchecked_pipelines: list[str] = []
     files: dict[TakeName, str] = {}
 
     @property

@@ -87,7 +87,7 @@ def _other_weights(run: Run) -> list[str]:
         return []
     used = {(r.check, str(r.setup["weights"])) for r in run.results if r.cases and "weights" in r.setup}
     counts = Counter(weights for _, weights in used if not weights.startswith("none"))
-    if asked and used and not counts:
+    if asked and used and not counts and not any(result.unfinished for result in run.results):
         return ["no real decoder ran, so --weights had no effect"]
     others = sorted(set(counts) - set(REAL_WEIGHTS))
     return [f"{_count(counts[weights], 'check')} ran on {weights} weights" for weights in others]

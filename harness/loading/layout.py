@@ -20,3 +20,8 @@ def own_name(target: Target, module: str) -> str:
 
 def module_file(target: Target, module: str) -> Path:
     return Path(target.location, *own_name(target, module).split(".")).with_suffix(".py")
+
+
+def pipelines(target: Target) -> set[str]:
+    """The model folders that define a pipeline."""
+    return {file.parent.name for file in Path(target.location).glob("model_executor/models/*/pipeline.py")}

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from ...reports.model import Options, Run
 from ...reports.verdicts import selects
 from ..checks import Check
+from ..loading.layout import pipelines
 from ..targets.target import Target
 from .messages import Done, Task
 from .plan import plan, unknown
 from .pool import Quiet
-from .run import Means, checks_of, run_target
+from .run import Means, builtin_checks, checks_of, run_target
 from .standing import Standing
 
 
@@ -23,6 +24,24 @@ def validate_removals(earlier: Target, options: Options) -> None:
         if not any(selects(pattern, check.id) for check in checks):
             names = [name for check in checks for name in (check.id, check.model)]
             raise unknown("check", pattern, names, "--allow-removed takes a check or a model from `seamproof list`")
+
+
+def question(task: Task, answer: Done) -> Task:
+    """The task that asks the earlier code about an answer's suspects."""
+    return replace(task, goal="weigh", cases=[suspect.case for suspect in answer.suspects], against=None, mutant=None)
+
+
+def settle(answer: Done, reply: Done | None, earlier: str) -> None:
+    """Mark the answer's findings by what `earlier` made of its suspects. With no reply, they are all novel."""
+    standing, accounts = Standing(), dict(enumerate(reply.accounts if reply else ()))
+    if reply and reply.result.verdict == "error":
+        answer.result.reason = f"its failing cases could not be run on {earlier}: {reply.result.reason}"
+    for number, suspect in enumerate(answer.suspects):
+        if (account := accounts.get(number)) is None:
+            standing.novel.update(suspect.account)
+        else:
+            standing.weigh(suspect.account, account, suspect.rank, suspect.witnesses.__getitem__)
+    standing.mark(answer.result.findings)
 
 
 def _ask_earlier(earlier: Target, before: Run, means: Means, tasks: Sequence[Task], answers: Sequence[Done]) -> None:
@@ -35,28 +54,13 @@ def _ask_earlier(earlier: Target, before: Run, means: Means, tasks: Sequence[Tas
         with means.pool(earlier, before.options, 1) as pool:
             declared = {check.id: check for check in pool.ready().checks or checks_of(earlier)}
             questions = {
-                index: replace(
-                    task,
-                    check=declared[task.check.id],
-                    goal="weigh",
-                    cases=[suspect.case for suspect in answer.suspects],
-                    against=None,
-                )
+                index: replace(question(task, answer), check=declared[task.check.id])
                 for index, (task, answer) in enumerate(doubted)
                 if task.check.id not in broken and _has(declared.get(task.check.id), task)
             }
             replies = dict(zip(questions, pool.run(list(questions.values()), Quiet()), strict=True))
     for index, (_, answer) in enumerate(doubted):
-        standing, reply = Standing(), replies.get(index)
-        accounts = dict(enumerate(reply.accounts if reply else ()))
-        if reply and reply.result.verdict == "error":
-            answer.result.reason = f"its failing cases could not be run on {earlier.label}: {reply.result.reason}"
-        for number, suspect in enumerate(answer.suspects):
-            if (account := accounts.get(number)) is None:
-                standing.novel.update(suspect.account)
-            else:
-                standing.weigh(suspect.account, account, suspect.rank, suspect.witnesses.__getitem__)
-        standing.mark(answer.result.findings)
+        settle(answer, replies.get(index), earlier.label)
 
 
 def _has(check: Check | None, task: Task) -> bool:
@@ -79,4 +83,6 @@ def run_in_turn(targets: Sequence[Target], options: Options, means: Means) -> It
 
     yield (before := run_target(others[-1], options, means, partial(planned, ledger=ledgers)))
     review = partial(_ask_earlier, others[-1], before, means)
-    yield run_target(last, options, means, partial(planned, against=ledgers), review=review)
+    after = run_target(last, options, means, partial(planned, against=ledgers), review=review)
+    checked = {check.model.replace("-", "_") for check in builtin_checks(last)}
+    yield replace(after, unchecked_pipelines=sorted(pipelines(last) - pipelines(others[-1]) - checked))

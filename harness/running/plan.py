@@ -87,16 +87,14 @@ def plan(checks: Sequence[Check], options: Options) -> list[Task]:
         if method.name in wanted
         for task in _method_tasks(check, method, options)
     ]
+    if options.min_snr_db is not None and not any(task.method == "values" for task in tasks):
+        raise SeamproofError("--min-snr needs a measured seam, and nothing that was chosen runs the method values")
     for method in options.methods:
         if not any(task.method == method for task in tasks):
             raise SeamproofError(f"none of the chosen checks has the method {method}; `seamproof list` shows which do")
     for pattern in options.checks:
         if not any(selects(pattern, task.check.id) for task in tasks):
             raise SeamproofError(f"{pattern} has none of the methods {', '.join(wanted)}; see `seamproof list`")
-    if options.min_snr_db is not None and not any(task.method == "values" for task in tasks):
-        raise SeamproofError(
-            "--min-snr needs the method values, which measures seams; none of the chosen checks runs it"
-        )
     return tasks
 
 

@@ -128,8 +128,10 @@ def test_a_model_that_is_renamed_is_missed_and_its_new_name_is_told(run, checkou
     command = ("compare", RELEASE, checkout.root, "-c", "[auv]*/stream", *CHEAP)
     done = run(*command)
     assert (done.status, "FAIL audio8-tts/stream no longer runs" in done.out) == (2, True)
-    allowed = run(*command, "--allow-removed", "audio8-tts")
-    assert (allowed.status, "new and unchecked: audio9_tts" in allowed.out) == (0, True)
+    assert "new and unchecked: audio9_tts, audio9_tts." in done.out
+    # A new pipeline is named whatever was chosen, and whether or not it has a producer of its own.
+    allowed = run("compare", RELEASE, checkout.root, "-c", "audio8-tts/stream", *CHEAP, "--allow-removed", "audio8-tts")
+    assert (allowed.status, "NOTE audio9_tts is new, and nothing checks it" in allowed.out) == (0, True)
 
 
 def test_a_fix_of_one_path_is_not_a_fix(run, tmp_path):
