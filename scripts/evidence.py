@@ -94,6 +94,40 @@ def releases(options):
     ]
 
 
+def sampled_mutants():
+    done = run("mutate", GREEN, "-c", "*", "--sample", "300", "--timeout", "30")
+    columns = ("made", "exit_1", "exit_2")
+    rows = {
+        result.check: [*(result.counters.get(name, 0) for name in columns), result.failed + len(result.survivors)]
+        for result in done.results
+        if result.counters["made"]
+    }
+    red = {result.check for result in done.results if result.counters["open_findings"]}
+    groups = {"Green checks": rows.keys() - red, "Red checks": rows.keys() & red, "All": rows.keys()}
+    totals = {name: list(map(sum, zip(*map(rows.get, checks), strict=True))) for name, checks in groups.items()}
+
+    def table(title, counts):
+        cells = [[name, f"{made:,}", sum(fates), *fates] for name, (made, *fates) in counts.items()]
+        return markdown.table([title, "Mutants", "Drawn", "Exit 1", "Exit 2", "Survived"], cells)
+
+    _, found, errors, survived = totals["All"]
+    drawn = found + errors + survived
+    survivors = [[each.id, f"{each.where}: {each.change}"] for result in done.results for each in result.survivors]
+    survivors += [[each.id, each.detail[0]] for _, each in done.findings()]
+    return section(
+        f"A seeded sample of the producers and stages of {done.target.label}",
+        done,
+        f"`compare` in the `quick` profile exits 1 on {found} of {drawn} mutants ({found / drawn:.0%}) and 2 on",
+        f"{errors} more. {survived} survive. None is excused here, though a survivor may change nothing, or only an",
+        "input that the engine never gives. Statements that no check runs are not mutated. A red check is one that has",
+        "an open finding; code that several checks run is counted under the first.",
+        "",
+        *table("Checks", totals),
+        *table("Check", {f"{check} (red)" if check in red else check: row for check, row in rows.items()}),
+        *markdown.table(["Survivor", "Where"], survivors),
+    )
+
+
 def mutants(options):
     lines = []
     for target, check in ((GREEN, CROP), ("reference", TAIL)):
@@ -108,7 +142,7 @@ def mutants(options):
             *markdown.table(["Mutants", result.cases], figures),
             *markdown.table(["Survivor", "Where", "Change", "Why it changes nothing (model-labelled)"], survivors),
         )
-    return lines
+    return [*lines, *sampled_mutants()]
 
 
 PAGES = {

@@ -187,6 +187,9 @@ def mutate(
     method: o.Methods = None,
     seed: o.Seed = None,
     examples: o.Examples = None,
+    sample: Annotated[
+        int | None, Option("--sample", metavar="N", min=1, help="Try only this many mutants, drawn by the seed.")
+    ] = None,
     reasons: Annotated[
         Path | None, Option("--reasons", metavar="FILE", help='Survivors that change nothing: ID = "reason".')
     ] = None,
@@ -202,7 +205,9 @@ def mutate(
     options = Options(
         checks=tuple(check or ()), methods=tuple(method or ()), seed=seed or 0, examples=examples, device="cpu"
     )
-    return run_mutate(target, options, reasons=reasons, jobs=jobs, timeout=timeout, out=out, as_json=json)
+    return run_mutate(
+        target, options, reasons=reasons, sample=sample, jobs=jobs, timeout=timeout, out=out, as_json=json
+    )
 
 
 @app.command()

@@ -1,13 +1,17 @@
 """`mutate`."""
 
+import tempfile
 from pathlib import Path
 
 from ...reports.model import Options, Run
 from ...reports.verdicts import demand_named
-from ..mutation.campaign import Campaign, chosen_regions, read_reasons
+from ..errors import SeamproofError
+from ..mutation.campaign import Campaign
+from ..mutation.regions import chosen_regions
+from ..mutation.subjects import read_reasons
 from ..running.environment import timestamp
 from ..running.plan import validate
-from ..running.run import Means
+from ..running.run import Means, builtin_checks
 from ..targets.resolve import resolve
 from .output import run_folder, save, show, showing_progress
 
@@ -17,20 +21,28 @@ def run_mutate(
     options: Options,
     *,
     reasons: Path | None,
+    sample: int | None,
     jobs: int | None,
     timeout: float | None,
     out: Path | None,
     as_json: bool,
 ) -> int:
     validate(options)
-    regions, known = chosen_regions(options), read_reasons(reasons)
-    target, started = resolve(spec), timestamp()
+    known, target, started = read_reasons(reasons), resolve(spec), timestamp()
+    if target.engine != "vllm-omni" or target.kind == "adapter":
+        raise SeamproofError(
+            f"mutate knows the code under test only in vllm-omni and the reference, not in {target.label}; "
+            "edit a copy and run `seamproof compare`"
+        )
+    checks = builtin_checks(target)
+    regions = chosen_regions(checks, options)
     with run_folder(out, f"mutate-{target.label}") as folder:
         with showing_progress(every_part=False) as progress:
             means = Means(scratch=folder.scratch, jobs=jobs, timeout_seconds=timeout, progress=progress)
             with means.pool(target, options, tasks=1000) as pool:
                 environment = pool.ready().environment
-                results = list(map(Campaign(target, options, pool, progress, known).region, regions))
+                campaign = Campaign(target, checks, options, pool, progress, tempfile.mkdtemp(dir=folder.scratch))
+                results = campaign.run(regions, known, sample)
         run = Run(
             target=target.record(),
             environment=environment,

@@ -1,185 +1,162 @@
-"""Making the mutants of a target, and running the gate on each."""
+"""Running the gate on a target as it is, and then on each of its mutants, judged as `compare` would judge the two."""
 
-import ast
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Literal
 
-import msgspec
 from msgspec.structs import replace
 
-from ...reports.files import read_toml
-from ...reports.model import Finding, Measurement, Options, Result, Survivor
-from ...reports.verdicts import selects
-from ..errors import SeamproofError
-from ..loading.layout import module_file
+from ...reports.changes import UNDECIDED, has_fallen
+from ...reports.model import Options, Result
+from ..checks import Check
+from ..running.comparing import question, settle
 from ..running.messages import Done, Mutant, Task
 from ..running.plan import plan
-from ..running.pool import INTERRUPTED, Pool, Progress
-from ..running.run import builtin_checks
+from ..running.pool import INTERRUPTED, Pool, Progress, Quiet
 from ..targets.target import Target
-from .operators import Mutation, functions, mutations, ran, statements
-
-_QWEN = "model_executor.models.qwen3_omni"
-_HIGGS_ENTRIES = ("", "_token_only", "_full_payload", "_async_chunk", "_async_chunk_batch")
-
-
-@dataclass(frozen=True)
-class Region:
-    """The code to mutate: whatever runs in these modules under these entry points. `checks` are its gate."""
-
-    checks: tuple[str, ...]
-    entry_points: dict[str, list[str]]
-
-
-REGIONS = (
-    Region(
-        ("qwen3-omni/crop", "qwen3-omni/graph"),
-        {
-            f"{_QWEN}.qwen3_omni": ["forward"],
-            f"{_QWEN}.qwen3_omni_code2wav": ["chunked_decode_streaming"],
-            "model_executor.models.qwen3_tts.cuda_graph_decoder_wrapper": ["decode"],
-        },
-    ),
-    Region(
-        ("higgs-audio-v3/tail",),
-        {"model_executor.stage_input_processors.higgs_audio_v3": [f"talker2code2wav{end}" for end in _HIGGS_ENTRIES]},
-    ),
-)
-
-
-def read_reasons(extra: Path | None) -> dict[str, str]:
-    """Why each known survivor changes no behaviour: the built-in reasons, and then the user's."""
-    reasons: dict[str, str] = {}
-    for file in filter(None, [Path(__file__).with_name("equivalent.toml"), extra]):
-        try:
-            entries = msgspec.convert(read_toml(file), dict[str, str])
-        except msgspec.ValidationError:
-            raise SeamproofError(f'{file} must hold only lines of the form ID = "reason"') from None
-        reasons |= {mutant: reason for mutant, reason in entries.items() if reason.strip()}
-    return reasons
+from .regions import EXPLAINED, Region
+from .subjects import Caught, Subject, make_subjects, summarise
 
 
 @dataclass
-class _Subject:
-    mutant: Mutant
-    mutation: Mutation
-    where: str
-    caught_as: str | None = None
-    rivals: set[str] = field(default_factory=set)
+class _Survey:
+    """A region as it is. `gate` holds each sweep that ran, with its answer; `refusal` is why there are no mutants."""
+
+    region: Region
+    gate: list[tuple[Task, Done]] = field(default_factory=list)
+    covered: dict[str, set[int]] = field(default_factory=dict)
+    subjects: list[Subject] = field(default_factory=list)
+    not_run: list[str] = field(default_factory=list)
+    refusal: Result | None = None
+
+    def refuse(self, verdict: Literal["skip", "error"], reason: str) -> "_Survey":
+        self.refusal = Result(check=self.region.checks[0], method="mutate", verdict=verdict, reason=reason)
+        return self
+
+    def open_findings(self, check: str) -> set[str]:
+        return {
+            finding.id for task, answer in self.gate if task.check.id == check for finding in answer.result.findings
+        }
 
 
-def _subjects(target: Target, covered: Mapping[str, set[int]], not_run: list[str]) -> Iterator[_Subject]:
-    for module, lines in covered.items():
-        file = module_file(target, module)
-        for name, function in functions(ast.parse(file.read_bytes())).items() if lines else ():
-            reached = {statement.lineno: ran(statement, lines) for statement in statements(function)}
-            if any(reached.values()):
-                not_run += (f"{file.name}:{line}" for line, was_run in reached.items() if not was_run)
-                for mutation in mutations(function, lines):
-                    mutant = Mutant(mutation.id, module, name, ast.unparse(mutation.function))
-                    yield _Subject(mutant, mutation, f"{file.name}:{mutation.line} {function.name}")
+def _caught_as(answer: Done, open_findings: set[str]) -> Caught:
+    """A mutant fails where `compare` would exit 1, and is an error where it would exit 2."""
+    result = answer.result
+    for finding in result.findings:
+        if finding.worse or not (finding.id in open_findings or finding.inherited):
+            return "fail"
+    if result.common_seams and has_fallen(*result.common_seams):
+        return "fail"
+    return None if result.decided or (result.reason or "").startswith(UNDECIDED) else "error"
 
 
 class Campaign:
+    """`ledgers` is an empty folder."""
+
     def __init__(
-        self, target: Target, options: Options, pool: Pool, progress: Progress, reasons: Mapping[str, str]
+        self, target: Target, checks: Sequence[Check], options: Options, pool: Pool, progress: Progress, ledgers: str
     ) -> None:
-        self._target, self._options, self._pool, self._progress = target, options, pool, progress
-        self._reasons = reasons
+        self._target, self._checks, self._options, self._ledgers = target, checks, options, ledgers
+        self._pool, self._progress = pool, progress
+        self._made: set[tuple[str, str, str]] = set()
 
     def _run(self, label: str, tasks: Sequence[Task]) -> list[Done]:
-        self._progress.start(label, len(tasks))
+        if tasks:
+            self._progress.start(label, len(tasks))
         return self._pool.run(tasks, self._progress)
 
-    def _try(self, task: Task, subjects: Sequence[_Subject]) -> None:
-        """Run one sweep of the gate on the mutants that are still alive, and the simpler checks on its fixed cases."""
-        alive = [subject for subject in subjects if subject.caught_as is None]
-        answers = self._run(f"{len(alive)} mutants: {task.title}", [replace(task, mutant=s.mutant) for s in alive])
-        for subject, answer in zip(alive, answers, strict=True):
-            if answer.result.verdict in ("fail", "error"):
-                subject.caught_as = answer.result.verdict
-        if task.method == "trace" and task.part == 0:
-            # Where the gate finds nothing wrong with the outputs, neither can a weaker check.
-            caught = [subject for subject in subjects if subject.caught_as and len(subject.rivals) < 2]
-            tasks = [replace(task, goal="rivals", mutant=subject.mutant) for subject in caught]
-            for subject, answer in zip(caught, self._run(f"simpler checks: {task.title}", tasks), strict=True):
-                subject.rivals.update(answer.rivals)
-
-    def region(self, region: Region) -> Result:
-        name = region.checks[0]
-        checks = [check for check in builtin_checks(self._target) if check.id in region.checks]
-        planned = plan(checks, replace(self._options, checks=())) if checks else []
+    def _survey(self, region: Region) -> _Survey:
+        survey = _Survey(region)
+        checks = [check for check in self._checks if check.id in region.checks]
+        own = {method.name for check in checks for method in check.methods}
+        methods = tuple(method for method in self._options.methods if method in own)
+        if self._options.methods and region.method not in methods:
+            return survey.refuse("skip", f"mutate finds this code with the method {region.method}; add it to -m")
         # The tracer is the cheapest and catches nearly all, so the other methods see only what it leaves.
-        planned.sort(key=lambda task: (task.part, task.method != "trace"))
+        planned = plan(checks, replace(self._options, checks=(), methods=methods))
+        planned.sort(key=lambda task: (task.part, task.method != region.method))
+        planned = [replace(task, first_failure=True) for task in planned]
         watched = [
-            replace(t, first_failure=True, watch=region.entry_points if t.method == "trace" else {}) for t in planned
+            replace(task, ledger=self._ledgers, watch=region.entry_points if task.method == region.method else {})
+            for task in planned
         ]
-        unchanged = self._run(f"{name} as it is", watched)
-        verdicts = {answer.result.verdict for answer in unchanged}
-        if "pass" not in verdicts or verdicts & {"fail", "error"}:
-            why = next((answer.result.reason for answer in unchanged if answer.result.reason), "the target lacks it")
-            if "fail" in verdicts:
-                why = "the check already fails here, so a mutant's failure would show nothing"
-            broken = "error" in verdicts and "fail" not in verdicts
-            return Result(check=name, method="mutate", verdict="error" if broken else "skip", reason=why)
-        covered = {m: {line for answer in unchanged for line in answer.lines.get(m, ())} for m in region.entry_points}
-        not_run: list[str] = []
-        subjects = list(_subjects(self._target, covered, not_run))
-        for task, answer in zip(watched, unchanged, strict=True):
-            if answer.result.verdict == "pass":
-                reached = [each for each in subjects if not task.watch or answer.lines[each.mutant.module]]
-                self._try(replace(task, watch={}), reached)
-        if self._pool.interrupted or not subjects:
-            reason = INTERRUPTED if self._pool.interrupted else "none of the code ran, so there was nothing to mutate"
-            return Result(check=name, method="mutate", verdict="error", reason=reason)
-        return self._result(name, subjects, not_run)
+        answers = self._run(f"{region.checks[0]} as it is", watched)
+        results = [answer.result for answer in answers]
+        if broken := [result for result in results if result.unfinished]:
+            return survey.refuse("error", broken[0].reason or "")
+        if not any(result.decided for result in results):
+            return survey.refuse("skip", results[0].reason or "")
+        if not self._options.checks and any(result.findings for result in results):
+            return survey.refuse("skip", "the check already fails here; name it with -c to measure it all the same")
+        survey.gate = [(task, answer) for task, answer in zip(planned, answers, strict=True) if answer.result.decided]
+        for module, lines in (each for answer in answers for each in answer.lines.items()):
+            survey.covered.setdefault(module, set()).update(lines)
+        if not survey.covered:
+            return survey.refuse("error", "none of the code ran, so there was nothing to mutate")
+        # Code that several checks run counts once, under the first of them.
+        for subject in make_subjects(self._target, survey.covered, survey.not_run):
+            if (key := (subject.mutant.module, subject.mutant.function, subject.mutant.code)) not in self._made:
+                self._made.add(key)
+                survey.subjects.append(subject)
+        return survey
 
-    def _result(self, name: str, subjects: Sequence[_Subject], not_run: Sequence[str]) -> Result:
-        survivors = [subject for subject in subjects if subject.caught_as is None]
-        explained = [
-            Survivor(s.mutant.id, s.where, s.mutation.change, s.mutation.diff, self._reasons[s.mutant.id])
-            for s in survivors
-            if s.mutant.id in self._reasons
-        ]
-        findings = [
-            Finding(
-                id=s.mutant.id,
-                kinds=["survived"],
-                case={},
-                detail=[f"{s.where}: {s.mutation.change}", *s.mutation.diff],
-                summary=f"the gate passes with this change; if it changes nothing, give {s.mutant.id} a reason",
-            )
-            for s in survivors
-            if s.mutant.id not in self._reasons
-        ]
-        harmful = f"of {len(subjects) - len(explained)} that change behaviour"
-        return Result(
-            check=name,
-            method="mutate",
-            verdict="fail" if findings else "pass",
-            cases=len(subjects),
-            failed=len(findings),
-            findings=findings,
-            survivors=explained,
-            measurements=[
-                Measurement("caught by the gate", len(subjects) - len(survivors), harmful),
-                Measurement("of those, with exit status 2", sum(s.caught_as == "error" for s in subjects)),
-                Measurement("caught by a length-only check", sum("length" in s.rivals for s in subjects), harmful),
-                Measurement(
-                    "caught by assert_close against a singleton",
-                    sum("singleton" in s.rivals for s in subjects),
-                    harmful,
-                ),
-                Measurement("survivors that change no behaviour", len(explained)),
-                Measurement("statements of these functions that the gate never runs, left as they are", len(not_run)),
-            ],
-            setup={"statements_not_run": ", ".join(not_run)},
-        )
+    def _hold(self, survey: _Survey, task: Task, mutants: Sequence[Mutant | None], label: str) -> list[Caught]:
+        """Run one sweep on each mutant, and hold it against the unchanged code's."""
+        tasks = [replace(task, mutant=mutant, against=self._ledgers) for mutant in mutants]
+        answers = self._run(f"{label}: {task.title}", tasks)
+        known = survey.open_findings(task.check.id)
+        doubted = [answer for answer in answers if answer.suspects and _caught_as(answer, known) != "fail"]
+        replies = self._pool.run([question(task, answer) for answer in doubted], Quiet())
+        for answer, reply in zip(doubted, replies, strict=True):
+            settle(answer, reply, "the unchanged code")
+        return [_caught_as(answer, known) for answer in answers]
 
+    def _try(self, survey: _Survey, subjects: Sequence[Subject]) -> None:
+        """Run a region's gate on the mutants that it reaches. A finding outranks an error, so only one ends a trial."""
+        for task, unchanged in survey.gate:
+            covered = unchanged.lines if task.method == survey.region.method else survey.covered
+            reached = [subject for subject in subjects if subject.runs_in(covered)]
+            alive = [subject for subject in reached if subject.caught_as != "fail"]
+            verdicts = self._hold(survey, task, [subject.mutant for subject in alive], f"{len(alive)} mutants")
+            for subject, verdict in zip(alive, verdicts, strict=True):
+                subject.caught_as = verdict or subject.caught_as
+            # A mutant can leave something behind in a cache or a global, which would then convict the next ones.
+            if any(verdicts) and any(self._hold(survey, task, [None], "unchanged again")):
+                survey.refuse("error", "the unchanged code failed after its mutants had run, so they cannot be counted")
+            if self._has_rivals(survey) and task.method == "trace" and task.part == 0:
+                # Where the gate finds nothing wrong with the outputs, neither can a weaker check.
+                caught = [subject for subject in reached if subject.caught_as and len(subject.rivals) < 2]
+                tasks = [replace(task, goal="rivals", mutant=subject.mutant) for subject in caught]
+                for subject, answer in zip(caught, self._run(f"simpler checks: {task.title}", tasks), strict=True):
+                    subject.rivals.update(answer.rivals)
 
-def chosen_regions(options: Options) -> list[Region]:
-    regions = [r for r in REGIONS if not options.checks or any(selects(p, c) for p in options.checks for c in r.checks)]
-    if not regions:
-        raise SeamproofError(f"mutate covers {' and '.join(r.checks[0] for r in REGIONS)}; -c names neither")
-    return regions
+    @staticmethod
+    def _has_rivals(survey: _Survey) -> bool:
+        """The simpler checks cannot tell a new fault from an open one."""
+        return survey.region in EXPLAINED and not any(answer.result.findings for _, answer in survey.gate)
+
+    def _draw(self, subject: Subject) -> bytes:
+        return hashlib.sha256(f"{self._options.seed} {subject.mutant.module} {subject.mutant.id}".encode()).digest()
+
+    def run(self, regions: Sequence[Region], reasons: Mapping[str, str], sample: int | None) -> list[Result]:
+        """With a `sample`, that many mutants are drawn evenly from those of all the regions."""
+        surveys = [self._survey(region) for region in regions]
+        every = [subject for survey in surveys for subject in survey.subjects]
+        drawn = set(map(id, sorted(every, key=self._draw)[:sample]))
+        for survey in surveys:
+            self._try(survey, [subject for subject in every if id(subject) in drawn])
+        results = []
+        for survey in surveys:
+            name, tried = survey.region.checks[0], [subject for subject in survey.subjects if id(subject) in drawn]
+            if self._pool.interrupted:
+                survey.refuse("error", INTERRUPTED)
+            if not tried and not survey.refusal:
+                survey.refuse(
+                    "skip", "none of its mutants was drawn" if survey.subjects else "it has no code of its own"
+                )
+            rivals = self._has_rivals(survey)
+            result = survey.refusal or summarise(name, tried, reasons, not_run=survey.not_run, rivals=rivals)
+            counters = {"made": len(survey.subjects), "open_findings": len(survey.open_findings(name))}
+            results.append(replace(result, counters=counters | result.counters))
+        return results

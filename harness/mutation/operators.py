@@ -7,7 +7,7 @@ import ast
 import copy
 import difflib
 import hashlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 _SWAPS: dict[type[ast.AST], list[type[ast.AST]]] = {
@@ -36,13 +36,17 @@ Change = tuple[str, ast.AST]
 
 @dataclass(frozen=True)
 class Mutation:
-    """`id` depends on the whole function, so a reason given for a survivor lapses when the function changes."""
+    """`id` depends on the whole function, so a reason given for a survivor lapses when the function changes.
+
+    `statement` holds the lines of the statement that was changed.
+    """
 
     id: str
     line: int
+    statement: range
     change: str
     diff: list[str]
-    function: ast.FunctionDef
+    code: str
 
 
 def _with(node: ast.AST, **fields: object) -> ast.AST:
@@ -139,27 +143,43 @@ def _own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
             yield from ast.walk(child)
 
 
+def _lines(statement: ast.stmt) -> range:
+    return range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
+
+
 def ran(statement: ast.stmt, lines: Collection[int]) -> bool:
-    return any(line in lines for line in range(statement.lineno, (statement.end_lineno or statement.lineno) + 1))
+    return any(line in lines for line in _lines(statement))
+
+
+def _swapped(node: ast.AST, replacement: ast.AST, parents: Mapping[ast.AST, ast.AST]) -> ast.AST:
+    """The whole tree with `replacement` in the place of `node`. Only the nodes above it are copied."""
+    if node not in parents:
+        return replacement
+    fields = {
+        name: [replacement if each is node else each for each in value] if isinstance(value, list) else replacement
+        for name, value in ast.iter_fields(parents[node])
+        if value is node or isinstance(value, list)
+    }
+    return _swapped(parents[node], _with(parents[node], **fields), parents)
 
 
 def mutations(function: ast.FunctionDef, lines: Collection[int]) -> Iterator[Mutation]:
     """Each distinct one-place change to the statements that ran."""
     original = ast.unparse(function)
     seen = {original}
+    parents = {child: parent for parent in ast.walk(function) for child in ast.iter_child_nodes(parent)}
     for statement in statements(function):
         for node in _own_nodes(statement) if ran(statement, lines) else ():
             for change, replacement in _changes(node):
-                # Seeding the memo makes the copy take the replacement in the node's place.
-                mutated = ast.fix_missing_locations(copy.deepcopy(function, {id(node): copy.deepcopy(replacement)}))
-                if (text := ast.unparse(mutated)) not in seen:
+                if (text := ast.unparse(_swapped(node, replacement, parents))) not in seen:
                     seen.add(text)
                     diff = difflib.unified_diff(original.splitlines(), text.splitlines(), n=0, lineterm="")
                     shown = [f"{line[0]} {line[1:].strip()}" for line in list(diff)[2:] if line[0] in "+-"]
                     # Python versions differ in the brackets and quotes with which they print a tree.
                     essence = f"{original}\n{text}".translate(dict.fromkeys(map(ord, "()'\"")))
                     digest = hashlib.sha256(essence.encode()).hexdigest()[:6]
-                    yield Mutation(digest, getattr(node, "lineno", statement.lineno), change, shown, mutated)
+                    line = getattr(node, "lineno", statement.lineno)
+                    yield Mutation(digest, line, _lines(statement), change, shown, text)
 
 
 def functions(tree: ast.Module) -> dict[str, ast.FunctionDef]:

@@ -8,8 +8,9 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import reduce
-from types import CodeType, FrameType
+from functools import cache, partial, reduce
+from pathlib import Path
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from ..loading.source import Source
@@ -23,6 +24,15 @@ def _code_named(code: CodeType, name: str) -> Iterator[CodeType]:
             yield from [constant] if constant.co_qualname == name else _code_named(constant, name)
 
 
+def _function(source: Source, mutant: Mutant) -> FunctionType:
+    """The plain function, from under whatever decorates it."""
+    found: Any = reduce(inspect.getattr_static, mutant.function.split("."), source.module(mutant.module))
+    for holder in ("fget", "func", "__func__"):
+        found = getattr(found, holder, found)
+    function: FunctionType = inspect.unwrap(found)
+    return function
+
+
 @contextmanager
 def planted(source: Source, mutant: Mutant | None) -> Iterator[None]:
     if mutant is None:
@@ -32,10 +42,12 @@ def planted(source: Source, mutant: Mutant | None) -> Iterator[None]:
     tree = ast.parse(file.read_bytes())
     (replacement,) = ast.parse(mutant.code).body
     assert isinstance(replacement, ast.FunctionDef)
-    functions(tree)[mutant.function].body = replacement.body
-    # Compiling the whole module gives the function the same closure as the original, `__class__` included.
+    function = _function(source, mutant)
+    # Compiling the whole module gives the function the same closure as the original. Its `__class__` must stay in it
+    # even where the mutant has lost its call of `super()`.
+    keep = [ast.parse(f"if False: {name}").body[0] for name in function.__code__.co_freevars]
+    functions(tree)[mutant.function].body = replacement.body + keep
     *_, code = _code_named(compile(tree, str(file), "exec", dont_inherit=True), mutant.function)
-    function = inspect.unwrap(reduce(getattr, mutant.function.split("."), source.module(mutant.module)))  # type: ignore[arg-type]
     original, function.__code__ = function.__code__, code
     try:
         yield
@@ -45,25 +57,46 @@ def planted(source: Source, mutant: Mutant | None) -> Iterator[None]:
 
 @contextmanager
 def watching(source: Source, entry_points: dict[str, list[str]]) -> Iterator[dict[str, set[int]]]:
-    """Collects the lines that run in these modules, inside a call of one of their entry points."""
-    modules = {str(source.file(module)): module for module in entry_points}
-    lines: dict[str, set[int]] = {module: set() for module in entry_points}
-    depth = 0
+    """Collects the lines that run in these modules or packages, by module, inside a call of an entry point.
 
-    def inside(frame: FrameType, event: str, argument: object) -> Any:
+    What runs during an import is left out, since it would not run again for a mutant.
+    """
+    places = {source.file(name).with_suffix(""): name for name in entry_points}
+    lines: dict[str, set[int]] = {}
+    depth = imports = 0
+
+    @cache
+    def locate(file: str) -> tuple[str, list[str]] | None:
+        path = Path(file).with_suffix("")
+        name = next((name for place, name in places.items() if path.is_relative_to(place)), None)
+        if name is None or path.name == "__init__":
+            return None
+        return ".".join([name, *path.relative_to(source.file(name).with_suffix("")).parts]), entry_points[name]
+
+    def inside(module: str, frame: FrameType, event: str, argument: object) -> Any:
         nonlocal depth
         if event == "line":
-            lines[modules[frame.f_code.co_filename]].add(frame.f_lineno)
+            lines.setdefault(module, set()).add(frame.f_lineno)
         depth -= event == "return"
-        return inside
+        return frame.f_trace
+
+    def importing(frame: FrameType, event: str, argument: object) -> Any:
+        nonlocal imports
+        imports -= event == "return"
+        return importing
 
     def on_call(frame: FrameType, event: str, argument: object) -> Any:
-        nonlocal depth
-        module = modules.get(frame.f_code.co_filename)
-        if module is None or not (depth or frame.f_code.co_name in entry_points[module]):
+        nonlocal depth, imports
+        if frame.f_code.co_name == "<module>":
+            imports += 1
+            return importing
+        if imports or (place := locate(frame.f_code.co_filename)) is None:
+            return None
+        module, entries = place
+        if entries and not depth and frame.f_code.co_name not in entries:
             return None
         depth += 1
-        return inside
+        return partial(inside, module)
 
     sys.settrace(on_call if entry_points else None)
     try:

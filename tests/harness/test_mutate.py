@@ -1,7 +1,8 @@
 import ast
+import shutil
 
 from seamproof.harness.mutation.operators import mutations
-from support import HIGGS, TAIL
+from support import HIGGS, ROOT, TAIL
 
 FUNCTION = '''
 def crop(audio, start):
@@ -54,6 +55,33 @@ def test_a_survivor_fails_until_it_has_a_reason(checkout, run, tmp_path):
     assert (checkout.package / HIGGS).read_bytes() == before
 
 
-def test_code_that_already_fails_is_not_measured(run):
-    done = run("mutate", "vllm-omni==0.30.0", "-c", TAIL, "-m", "trace", "--jobs", 1)
-    assert (done.status, "already fails" in done.out) == (2, True)
+def test_a_red_check_catches_what_makes_it_worse_and_not_what_leaves_it_alone(checkout, run):
+    # Every line of this wrapper is mutated. The producer under it lies outside the target's package, so none of it is.
+    producer = checkout.package / "model_executor" / "stage_input_processors" / "voxtral_tts.py"
+    shutil.copy(producer, checkout.package / "voxtral_as_released.py")
+    checkout.append(
+        producer,
+        """
+        from vllm_omni.voxtral_as_released import generator2tokenizer_async_chunk as _released
+
+        def generator2tokenizer_async_chunk(transfer_manager, multimodal_output, request, is_finished=False):
+            payload = _released(transfer_manager, multimodal_output, request, is_finished)
+            unused = payload
+            return payload
+        """,
+    )
+    done = run("mutate", checkout.root, "-c", "voxtral-tts/stream", "--examples", 0, "--jobs", 1, "--json")
+    assert [each["detail"][1] for each in done.result()["findings"]] == ["- unused = payload"]
+    assert done.result()["counters"] == {"made": 3, "open_findings": 1, "exit_1": 2, "exit_2": 0}
+
+
+def test_a_seed_decides_the_sample_of_a_stage(run):
+    options = ("-c", "audio8-tts/crop", "-m", "trace", "--examples", 0, "--sample", 3, "--jobs", 1, "--json")
+    first, again = (run("mutate", "vllm-omni==0.30.0", *options).result() for _ in range(2))
+    assert first == again
+    assert first["cases"] == 3 < first["counters"]["made"]
+
+
+def test_an_adapter_file_is_refused(run):
+    done = run("mutate", ROOT / "tests" / "reports" / "format-1" / "sessions" / "engine.py")
+    assert (done.status, done.err.count("\n"), "seamproof compare" in done.err) == (2, 1, True)
