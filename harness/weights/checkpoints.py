@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from ...reports.model import Scalar
 from ..errors import SeamproofError
 from .choice import WeightsChoice
-from .downloads import Download, Range, discard, is_whole
-from .hub import NotFound
+from .downloads import Download, Range, discard, fetch_file, is_whole
+from .hub import NotFound, Ranges, cached_file, fetch_files
 from .safetensors_format import Entry, corrupt, header_for, header_length, parse_header
 
 _CONFIG, _INDEX, _SINGLE = "config.json", "model.safetensors.index.json", "model.safetensors"
@@ -99,19 +99,24 @@ def _from_folder(folder: Path, layout: Layout) -> Checkpoint:
     )
 
 
-def _plan(download: Download, layout: Layout) -> tuple[dict[str, Entry], list[Range]]:
-    """The decoder's tensors, and the fewest ranges that hold them."""
-    repository = download.repository
+def _files_on_hub(name: str, commit: str, layout: Layout, note: Callable[[str], None]) -> list[str]:
+    # With no hub in reach, only the cache can say that there is no index.
+    if cached_file(name, commit, _SINGLE) and not cached_file(name, commit, _INDEX):
+        return [_SINGLE]
     try:
-        shards = _shards(download.small_file(_INDEX), layout)
+        return _shards((fetch_files(name, commit, [_INDEX], note) / _INDEX).read_bytes(), layout)
     except NotFound:
-        shards = [_SINGLE]
+        return [_SINGLE]
+
+
+def _plan(hub: Ranges, shards: Sequence[str], layout: Layout) -> tuple[bytes, list[Range]]:
+    """A header for the decoder's tensors, and the fewest ranges that hold them."""
     entries: dict[str, Entry] = {}
     ranges: list[Range] = []
     for shard in shards:
-        data_start = 8 + header_length(shard, b"".join(repository.read(shard, 0, 8)))
-        header = b"".join(repository.read(shard, 8, data_start))
-        data_bytes = repository.sizes[shard] - data_start if shard in repository.sizes else None
+        data_start = 8 + header_length(shard, b"".join(hub.read(shard, 0, 8)))
+        header = b"".join(hub.read(shard, 8, data_start))
+        data_bytes = hub.sizes[shard] - data_start if shard in hub.sizes else None
         for tensor, entry in parse_header(shard, header, data_bytes).items():
             if layout.holds(tensor):
                 entries[tensor] = entry
@@ -120,27 +125,35 @@ def _plan(download: Download, layout: Layout) -> tuple[dict[str, Entry], list[Ra
                     start = ranges.pop()[1]
                 ranges.append((shard, start, stop))
     if not entries:
-        raise _no_decoder(repository.name, layout)
-    return entries, ranges
+        raise _no_decoder(hub.repository, layout)
+    return header_for(entries), ranges
+
+
+def _tensors_on_hub(name: str, commit: str, layout: Layout, note: Callable[[str], None]) -> dict[str, torch.Tensor]:
+    download = Download(name, commit, note)
+    wanted = hashlib.sha256(f"{layout.prefix} {layout.wanted}".encode()).hexdigest()[:8]
+    file = download.folder / f"decoder-{wanted}.safetensors"
+    with download.alone():
+        if not is_whole(file):
+            shards = _files_on_hub(name, commit, layout, note)
+            cached = [found for shard in shards if (found := cached_file(name, commit, shard))]
+            if len(cached) == len(shards):
+                return _read_tensors(cached, layout, name)
+            download.assemble(file, *_plan(download.ranges, shards, layout))
+        try:
+            return _read_tensors([file], layout, name)
+        except SeamproofError:
+            discard(file)
+            raise
 
 
 def _from_hub(name: str, revision: str, layout: Layout, note: Callable[[str], None]) -> Checkpoint:
-    download = Download(name, revision, note)
-    folder = download.pin(_CONFIG)
-    file = folder / f"decoder-{hashlib.sha256(f'{layout.prefix} {layout.wanted}'.encode()).hexdigest()[:8]}.safetensors"
-    with download.alone():
-        config = download.whole_file(_CONFIG, folder / _CONFIG)
-        if not is_whole(file):
-            entries, ranges = _plan(download, layout)
-            download.assemble(file, header_for(entries), ranges)
-        try:
-            settings, tensors = _json_object(_CONFIG, config.read_bytes()), _read_tensors([file], layout, name)
-        except SeamproofError:
-            discard(config)
-            discard(file)
-            raise
-    record: dict[str, Scalar] = {"weights_source": name, "weights_revision": download.repository.revision}
-    return Checkpoint(settings, tensors, {"weights": "pretrained", **record})
+    config, commit = fetch_file(name, revision, _CONFIG, note)
+    return Checkpoint(
+        _json_object(_CONFIG, config.read_bytes()),
+        _tensors_on_hub(name, commit, layout, note),
+        {"weights": "pretrained", "weights_source": name, "weights_revision": commit},
+    )
 
 
 def load_checkpoint(choice: WeightsChoice, layout: Layout, note: Callable[[str], None]) -> Checkpoint:

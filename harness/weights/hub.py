@@ -1,18 +1,17 @@
-"""Reading parts of files from a model hub, with huggingface_hub's endpoint, token, proxy and offline settings."""
+"""A model hub, through huggingface_hub: whole files into its standard cache, and ranges of files too large for that."""
 
-import itertools
-import re
-import time
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from ..errors import SeamproofError
+from ..errors import SeamproofError, scrub
+from ..rigs.hollow import replaced
 
 _ATTEMPTS = 4
-_TIMEOUT_SECONDS = 30
-_COMMIT = re.compile(r"[0-9a-f]{40}")
+# huggingface_hub tells of progress once a block, and its own 10 MiB can outlast a worker's time limit.
+_BLOCK_BYTES = 64 << 10
 
 
 class NotFound(SeamproofError):
@@ -23,100 +22,142 @@ class Unreachable(SeamproofError):
     pass
 
 
-def is_commit(revision: str) -> bool:
-    return bool(_COMMIT.fullmatch(revision))
+def _explain(error: BaseException, repository: str, revision: str, file: str) -> SeamproofError:
+    from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
+
+    if isinstance(error, LocalEntryNotFoundError):
+        error = error.__cause__ or error
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, OfflineModeIsEnabled):
+        return Unreachable(
+            f"{file} of {repository} is not cached and HF_HUB_OFFLINE is set; unset it, or pass --weights DIR"
+        )
+    if status in (401, 403):
+        return SeamproofError(
+            f"the hub refused {repository} ({status}); check the name, accept its licence and set HF_TOKEN, "
+            "or pass --weights DIR"
+        )
+    if status == 404:
+        return NotFound(f"the hub has no {file} in {repository}@{revision} (404); check the name and revision")
+    if status == 416:
+        return SeamproofError(f"{file} in {repository} is shorter than its header says; try another revision")
+    if isinstance(error, OSError) and error.strerror and not isinstance(error, ConnectionError):
+        return SeamproofError(f"cannot cache {file}: {error.strerror}; free some space or set HF_HUB_CACHE")
+    cause = f"status {status}" if status else scrub(f"{type(error).__name__}: {error}")
+    return Unreachable(f"cannot read {file} from {repository} ({cause}); run again, or pass --weights DIR")
+
+
+@contextmanager
+def _asking(repository: str, revision: str, file: str, note: Callable[[str], None]) -> Iterator[threading.Event]:
+    """Vouch for progress until the event is set, and turn a failure into one line.
+
+    Before bytes arrive, huggingface_hub may wait out a Retry-After or another process's download, and its own time
+    limits end that. Once they do, only they count as progress.
+    """
+    answered = threading.Event()
+
+    def vouch() -> None:
+        while not answered.wait(0.5):
+            note(f"waiting for {repository}")
+
+    thread = threading.Thread(target=vouch, daemon=True)
+    thread.start()
+    try:
+        yield answered
+    # huggingface_hub 1 and 2 use different HTTP libraries, whose errors have no base in common but Exception.
+    except Exception as error:
+        raise _explain(error, repository, revision, file) from None
+    finally:
+        answered.set()
+        thread.join()
+
+
+def progress(repository: str, done_bytes: float, total_bytes: float) -> str:
+    return f"downloading {repository}: {done_bytes / 1e6:,.0f} of {total_bytes / 1e6:,.0f} MB"
+
+
+def _download(repository: str, revision: str, file: str, note: Callable[[str], None]) -> Path:
+    from huggingface_hub import constants, hf_hub_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Notes(tqdm):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**{**options, "disable": True})  # type: ignore[no-untyped-call]
+            answered.set()
+
+        def update(self, n: float | None = 1) -> None:
+            if n:
+                self.n += n
+                note(progress(repository, self.n, self.total or self.n))
+
+    with _asking(repository, revision, file, note) as answered, replaced(constants, DOWNLOAD_CHUNK_SIZE=_BLOCK_BYTES):
+        return Path(hf_hub_download(repository, file, revision=revision, tqdm_class=Notes))
 
 
 def fetch_files(repository: str, revision: str, names: Sequence[str], note: Callable[[str], None]) -> Path:
     """The snapshot folder that holds these files, in huggingface_hub's standard cache. Its name is the commit."""
-    from huggingface_hub import snapshot_download
+    for name in names:
+        folder = _download(repository, revision, name, note).parents[name.count("/")]
+        # The rest come from the commit of the first, so a push in between cannot mix two checkpoints.
+        revision = folder.name
+    return folder
 
-    note(f"fetching {repository}")
-    return Path(snapshot_download(repository, revision=revision, allow_patterns=list(names)))
+
+def cached_file(repository: str, commit: str, name: str) -> Path | None:
+    """The whole file, if anything has put it in the standard cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(repository, name, revision=commit)
+    return Path(found) if isinstance(found, str) else None
 
 
-class Repository:
-    """One revision of a repository. `note` hears of progress, also while bytes are only being skipped."""
+class Ranges:
+    """Parts of the files of one commit. `note` hears of progress, also while bytes are only being skipped."""
 
-    def __init__(self, name: str, revision: str, note: Callable[[str], None]) -> None:
-        self.name, self.revision, self._note = name, revision, note
+    def __init__(self, repository: str, commit: str, note: Callable[[str], None]) -> None:
+        self.repository, self._commit, self._note = repository, commit, note
         self.sizes: dict[str, int] = {}
-        self.hashes: dict[str, str] = {}
 
-    def _open(self, method: str, file: str, start: int = 0, stop: int | None = None) -> Any:
-        from huggingface_hub import constants, get_session
-        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+    def _open(self, stack: ExitStack, file: str, start: int, stop: int) -> tuple[Any, int]:
+        """A response, and the offset of its first byte."""
+        from huggingface_hub import constants, hf_hub_url
+        from huggingface_hub.utils import (  # type: ignore[attr-defined]
+            build_hf_headers,
+            hf_raise_for_status,
+            http_stream_backoff,
+        )
 
-        if constants.HF_HUB_OFFLINE:
-            raise Unreachable(f"{self.name} is not cached and HF_HUB_OFFLINE is set; unset it, or pass --weights DIR")
-        headers = {**build_hf_headers(library_name="seamproof"), "Accept-Encoding": "identity"}
-        if start or stop is not None:
-            headers["Range"] = f"bytes={start}-{'' if stop is None else stop - 1}"
-        url = f"{constants.ENDPOINT}/{self.name}/resolve/{quote(self.revision, safe='')}/{quote(file)}"
-        return get_session().stream(method, url, headers=headers, follow_redirects=True, timeout=_TIMEOUT_SECONDS)
-
-    def _accept(self, file: str, response: Any) -> int:
-        """Check a response, and return the offset of its first byte."""
-        status = response.status_code
-        if status in (401, 403):
-            raise SeamproofError(
-                f"the hub refused {self.name} ({status}); check the name, accept its licence and set HF_TOKEN, "
-                "or pass --weights DIR"
+        with _asking(self.repository, self._commit, file, self._note):
+            request = http_stream_backoff(
+                "GET",
+                hf_hub_url(self.repository, file, revision=self._commit),
+                headers={**build_hf_headers(), "Accept-Encoding": "identity", "Range": f"bytes={start}-{stop - 1}"},
+                timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
             )
-        if status == 404:
-            raise NotFound(f"the hub has no {file} in {self.name}@{self.revision} (404); check the name and revision")
-        if status == 416:
-            raise SeamproofError(f"{file} in {self.name} is shorter than its header says; try another revision")
-        if status not in (200, 206):
-            raise ConnectionError(f"status {status}")
-        # Every later read is pinned to the commit of the first, so a push in between cannot mix two checkpoints.
-        for step in (*response.history, response):
-            if not is_commit(self.revision) and is_commit(commit := step.headers.get("x-repo-commit", "")):
-                self.revision = commit
-            if linked := re.fullmatch(r'"?([0-9a-f]{64})"?', step.headers.get("x-linked-etag", "")):
-                self.hashes[file] = linked[1]
-        if status == 200:
-            if "content-length" in response.headers:
-                self.sizes[file] = int(response.headers["content-length"])
-            return 0
-        if not (span := re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("content-range", ""))):
-            raise ConnectionError("a partial answer that does not say which part")
-        if span[2] != "*":
-            self.sizes[file] = int(span[2])
-        return int(span[1])
+            response = stack.enter_context(request)
+            hf_raise_for_status(response)
+            first, size = 0, response.headers.get("content-length", "")
+            if response.status_code == 206:
+                span, _, size = response.headers["content-range"].removeprefix("bytes ").partition("/")
+                first = int(span.partition("-")[0])
+            if first > start:
+                raise ConnectionError("an answer from the wrong offset")
+        if size.isdecimal():
+            self.sizes[file] = int(size)
+        return response, first
 
-    def _after_failure(self, file: str, error: Exception, failures: int) -> None:
-        # huggingface_hub 1 and 2 use different HTTP libraries, whose errors have no base in common but Exception.
-        if isinstance(error, SeamproofError):
-            raise error
-        if failures == _ATTEMPTS:
-            cause = str(error) if isinstance(error, ConnectionError) else type(error).__name__
-            message = f"cannot read {file} from {self.name} ({cause}); run again to go on from where this stopped"
-            raise Unreachable(message) from None
-        self._note(f"retrying {file}")
-        time.sleep(0.1 * 3**failures if failures > 1 else 0)
-
-    def look_up(self, file: str) -> None:
-        """Learn the revision's commit, and the file's size and hash where the hub gives them."""
-        for failures in itertools.count(1):
-            try:
-                with self._open("HEAD", file) as response:
-                    self._accept(file, response)
-                return
-            except Exception as error:
-                self._after_failure(file, error, failures)
-
-    def read(self, file: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+    def read(self, file: str, start: int, stop: int) -> Iterator[bytes]:
         """Bytes `start` to `stop`. Goes on after a cut connection, and skips ahead if the server ignores ranges."""
         failures = 0
-        while stop is None or start < stop:
-            try:
-                with self._open("GET", file, start, stop) as response:
-                    position = self._accept(file, response)
-                    if position > start:
-                        raise ConnectionError("an answer from the wrong offset")
+        while start < stop:
+            with ExitStack() as stack:
+                response, position = self._open(stack, file, start, stop)
+                if self.sizes.get(file, stop) < stop:
+                    raise SeamproofError(f"{file} in {self.repository} is cut short; try another revision")
+                cause = "the answer ended early"
+                try:
                     for block in response.iter_bytes():
-                        piece = block[max(0, start - position) : None if stop is None else stop - position]
+                        piece = block[max(0, start - position) : stop - position]
                         position += len(block)
                         self._note("")
                         if piece:
@@ -124,11 +165,9 @@ class Repository:
                             yield piece
                         if start == stop:
                             return
-                if stop is None:
-                    return
-                if self.sizes.get(file, stop) < stop:
-                    raise SeamproofError(f"{file} in {self.name} is cut short; try another revision")
-                raise ConnectionError("the answer ended early")
-            except Exception as error:
-                failures += 1
-                self._after_failure(file, error, failures)
+                except Exception as error:
+                    cause = type(error).__name__
+            if (failures := failures + 1) == _ATTEMPTS:
+                raise Unreachable(
+                    f"cannot read {file} from {self.repository} ({cause}); run again to go on from where this stopped"
+                )

@@ -15,7 +15,7 @@ from ...reports.model import Scalar
 from ..errors import SeamproofError, describe
 from .choice import PIPER_REPOSITORY, WeightsChoice
 from .decoder import Decoder, cast_parameters, require_layout, state_hash
-from .downloads import Download
+from .downloads import fetch_file
 
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
@@ -36,12 +36,9 @@ def voice_files(choice: WeightsChoice, note: Callable[[str], None]) -> tuple[Pat
     if choice.kind == "folder":
         model, settings = (Path(choice.location, Path(name).name) for name in names)
         return model, settings, {"weights": "folder", "weights_source": model.parent.name}
-    download = Download(PIPER_REPOSITORY, choice.revision or "main", note)
-    folder = download.pin(names[1])
-    with download.alone():
-        model, settings = (download.whole_file(name, folder / Path(name).name) for name in names)
-    record: dict[str, Scalar] = {"weights_source": PIPER_REPOSITORY, "weights_revision": download.repository.revision}
-    return model, settings, {"weights": "pretrained", **record}
+    settings, commit = fetch_file(PIPER_REPOSITORY, choice.revision or "main", names[1], note)
+    model, _ = fetch_file(PIPER_REPOSITORY, commit, names[0], note)
+    return model, settings, {"weights": "pretrained", "weights_source": PIPER_REPOSITORY, "weights_revision": commit}
 
 
 @cache

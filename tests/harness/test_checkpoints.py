@@ -1,4 +1,8 @@
+import hashlib
 import json
+import shutil
+import time
+from itertools import pairwise
 
 import huggingface_hub.constants
 import numpy as np
@@ -15,6 +19,7 @@ from seamproof.harness.weights import piper
 from seamproof.harness.weights.checkpoints import Layout, load_checkpoint
 from seamproof.harness.weights.choice import WeightsChoice, weights_for
 from seamproof.harness.weights.decoder import state_hash
+from seamproof.harness.weights.hub import fetch_files
 from support import CROP, TAIL
 
 SHARD = "model-00015-of-00015.safetensors"
@@ -58,13 +63,29 @@ def hub(tmp_path, monkeypatch):
     (tmp_path / "hub").mkdir()
     with serving(tmp_path / "hub") as server:
         monkeypatch.setenv("SEAMPROOF_CACHE", str(tmp_path / "cache"))
+        template = huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE
+        template = template.replace(huggingface_hub.constants.ENDPOINT, server.url)
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "standard"))
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "standard"))
         write_qwen(server.folder, DECODER)
         yield server
 
 
-def fetch(layout=qwen.LAYOUT, spec="ours/model"):
-    return load_checkpoint(weights_for("model", [spec], "quick"), layout, lambda note: None)
+def fetch(layout=qwen.LAYOUT, spec="ours/model", note=lambda note: None):
+    return load_checkpoint(weights_for("model", [spec], "quick"), layout, note)
+
+
+def fetch_whole(note=lambda note: None):
+    return fetch_files("ours/model", "main", ["config.json", SHARD], note)
+
+
+def longest_silence(fetcher):
+    """What a worker's time limit is held against."""
+    times = [time.monotonic()]
+    fetcher(note=lambda note: times.append(time.monotonic()))
+    return max(later - earlier for earlier, later in pairwise([*times, time.monotonic()]))
 
 
 @pytest.mark.parametrize("layout", [qwen.LAYOUT, higgs.LAYOUT], ids=["qwen", "higgs"])
@@ -105,6 +126,73 @@ def test_offline_mode_uses_the_cache_or_says_that_it_cannot(hub, monkeypatch):
     assert fetch().record["weights_revision"] == COMMIT
     with pytest.raises(SeamproofError, match="HF_HUB_OFFLINE"):
         fetch(spec="ours/other")
+
+
+@pytest.mark.parametrize("layout", [qwen.LAYOUT, higgs.LAYOUT], ids=["qwen", "higgs"])
+def test_a_checkpoint_in_the_standard_cache_serves_offline(hub, layout, monkeypatch):
+    names = ["config.json", "model.safetensors.index.json", SHARD]
+    if layout is higgs.LAYOUT:
+        write_higgs(hub.folder, DECODER)
+        names = ["config.json", "model.safetensors"]
+    for name in names:
+        huggingface_hub.hf_hub_download("ours/model", name)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert state_hash(fetch(layout).tensors) == state_hash(DECODER)
+
+
+def test_whole_files_that_earlier_versions_cached_still_serve(hub, tmp_path, monkeypatch):
+    def keep(repository, name, data):
+        root = tmp_path / "cache" / "weights" / repository.replace("/", "--")
+        (root / COMMIT).mkdir(parents=True, exist_ok=True)
+        (root / f"ref-{hashlib.sha256(b'main').hexdigest()[:16]}").write_text(COMMIT)
+        (root / COMMIT / name).write_bytes(data)
+        (root / COMMIT / f"{name}.sha256").write_text(hashlib.sha256(data).hexdigest())
+
+    fetch()
+    shutil.rmtree(tmp_path / "standard")
+    keep("ours/model", "config.json", b"{}")
+    for suffix in ("", ".json"):
+        keep("rhasspy/piper-voices", f"en_US-ljspeech-medium.onnx{suffix}", b"kept")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert state_hash(fetch().tensors) == state_hash(DECODER)
+    *files, record = piper.voice_files(WeightsChoice("repository", "rhasspy/piper-voices"), print)
+    assert ([file.read_bytes() for file in files], record["weights_revision"]) == ([b"kept"] * 2, COMMIT)
+
+
+@pytest.mark.parametrize("fetcher", [fetch, fetch_whole])
+def test_retry_after_is_waited_out_and_is_no_hang(hub, fetcher):
+    hub.retry_after, started = 2, time.monotonic()
+    assert longest_silence(fetcher) < 2 < time.monotonic() - started
+
+
+def test_a_slow_download_shows_progress_and_a_stalled_one_none(hub, tmp_path):
+    hub.pause_seconds = 0.1
+    assert longest_silence(fetch_whole) < 1.5
+    shutil.rmtree(tmp_path / "standard")
+    hub.pause_seconds = 1.5
+    (hub.folder / SHARD).write_bytes(bytes(100_001))
+    assert longest_silence(fetch_whole) > 1
+
+
+def test_the_download_timeout_ends_a_stalled_range(hub, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.3)
+    hub.ignores_ranges, hub.pause_seconds = True, 2
+    with pytest.raises(SeamproofError, match="ReadTimeout"):
+        fetch()
+
+
+def test_whole_files_fail_in_one_line(hub, tmp_path, monkeypatch):
+    def error(name=SHARD):
+        with pytest.raises(SeamproofError, match=r"^[^\n]+; [^\n]+$") as caught:
+            fetch_files("ours/model", "main", [name], print)
+        assert hub.url not in str(caught.value)
+        return str(caught.value)
+
+    assert "no absent.json in ours/model@main (404)" in error("absent.json")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(hub.folder / SHARD))
+    assert "set HF_HUB_CACHE" in error()
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert "HF_HUB_OFFLINE" in error()
 
 
 def test_a_token_is_sent(hub, monkeypatch):
