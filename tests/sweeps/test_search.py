@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import find, given
 from hypothesis import strategies as st
@@ -37,6 +40,15 @@ def test_the_seed_decides_everything_and_the_budget_holds():
     )
     assert first == again != other
     assert len(first[1]) == 5
+
+
+@pytest.mark.parametrize("patch_works", [True, False])
+def test_source_constants_are_never_drawn_in_silence(tmp_path, patch_works):
+    # With this, the patch does nothing, as it would if Hypothesis renamed what it replaces.
+    spoil = "" if patch_works else "search.setattr = lambda *arguments: None"
+    code = f"from seamproof.sweeps import search\n{spoil}\nsearch.ignore_source_constants()"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode == 0, "a seed would not decide" in done.stderr) == (patch_works, not patch_works)
 
 
 def test_an_error_ends_the_search_at_once():
