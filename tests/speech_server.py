@@ -110,6 +110,27 @@ def speak(asked, chunks, rate=RATE):
     )
 
 
+def speak_as_sglang(asked, chunks, rate=RATE):
+    """The same from sglang-omni, whose speech is bare samples, in events only if they are asked for."""
+    samples = [chunk.astype("<i2").tobytes() for chunk in chunks]
+    if asked.mode == "chat":
+        files = (wav_header(len(each), rate) + each if asked.container == "wav" else each for each in samples)
+        deltas = [{"role": "assistant", "content": "said"}]
+        deltas += [{"audio": {"id": "audio-1", "data": base64.b64encode(file).decode()}} for file in files]
+        choices = [
+            *({"delta": delta, "finish_reason": None} for delta in deltas),
+            {"delta": {}, "finish_reason": "stop"},
+        ]
+        return Reply([*(event({"choices": [choice]}) for choice in choices), event("[DONE]")])
+    if asked.container != "pcm":
+        return document({"error": {"message": "only pcm can be streamed"}}, 400)
+    headers = {"X-Sample-Rate": str(rate), "X-Channels": "1", "X-Bit-Depth": "16"}
+    if asked.body.get("stream_format") != "sse":
+        return Reply(samples, "audio/pcm", headers=headers)
+    done = event({"type": "speech.audio.done", "usage": None, "finish_reason": "stop"})
+    return Reply([*map(speech_delta, samples), done], headers=headers)
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -118,7 +139,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        listing = {"object": "list", "data": [{"id": name} for name in self.server.models]}
+        listing = {
+            "object": "list",
+            "data": [{"id": name, "owned_by": self.server.owner} for name in self.server.models],
+        }
         self._send(document(listing) if self.path == "/v1/models" else document({"detail": "Not Found"}, 404))
 
     def do_POST(self):
@@ -148,10 +172,11 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(respond, *models):
+def serving(respond, *models, owner="vllm"):
     """`respond` maps an `Asked` to a `Reply`. The server has its `url`, and lists what it was `asked`."""
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.respond, server.models, server.asked, server.lock = respond, models, [], threading.Lock()
+        server.owner = owner
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:

@@ -19,6 +19,11 @@ class StreamMode(StrEnum):
     raw = "raw"
 
 
+class EngineName(StrEnum):
+    vllm_omni = "vllm-omni"
+    sglang_omni = "sglang-omni"
+
+
 class Container(StrEnum):
     wav = "wav"
     pcm = "pcm"
@@ -85,6 +90,7 @@ def probe(
     ] = None,
     mode: Annotated[StreamMode | None, Option("--mode", help="The kind of stream.  [default: the model's]")] = None,
     model: Annotated[str | None, Option("--model", metavar="NAME", help="[default: the one that is served]")] = None,
+    engine: Annotated[EngineName | None, Option("--engine", help="[default: as the server lists it]")] = None,
     family: Annotated[
         str | None, Option("--family", metavar="NAME", help="qwen3-omni or higgs-audio-v3, if the name hides it.")
     ] = None,
@@ -123,6 +129,7 @@ def probe(
         requests=requests,
         mode=mode.value if mode else None,
         model=model,
+        engine=engine.value if engine else None,
         family=family,
         prompts=prompts,
         seed=seed,

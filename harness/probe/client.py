@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -12,6 +12,7 @@ import msgspec
 
 from ..errors import SeamproofError
 from ..running.pool import INTERRUPTED
+from .families import Engine
 from .problems import Problem, refusal, reported
 from .requests import Asking
 from .server import Server
@@ -61,13 +62,14 @@ async def _answer(client: httpx.AsyncClient, server: Server, request: httpx.Requ
 
 class _Model(msgspec.Struct):
     id: str
+    owned_by: object = None
 
 
 class _Models(msgspec.Struct):
     data: list[_Model]
 
 
-def served_model(server: Server, limits: Limits) -> str:
+def _listed_models(server: Server, limits: Limits) -> list[_Model]:
     async def listing() -> bytes:
         async with asyncio.timeout(limits.stall_seconds), server.client() as client:
             request = client.build_request("GET", f"{server.api}/models")
@@ -75,16 +77,26 @@ def served_model(server: Server, limits: Limits) -> str:
                 return await _document(response)
 
     try:
-        names = [model.id for model in msgspec.json.decode(asyncio.run(listing()), type=_Models).data]
+        return msgspec.json.decode(asyncio.run(listing()), type=_Models).data
     except Problem as problem:
         raise SeamproofError(server.storable(f"cannot list the server's models: {problem}")) from None
     except TimeoutError:
         raise SeamproofError(f"the server did not answer in {limits.stall_seconds:g} s; check that it is up") from None
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
         raise SeamproofError("the server's list of models cannot be read; check the URL, or pass --model") from None
+
+
+def served(server: Server, limits: Limits, model: str | None, engine: Engine | None) -> tuple[str, Engine]:
+    """The model and the engine, as given or else as the server lists them. With a model given, it need list none."""
+    listed: list[_Model] = []
+    if not (model and engine):
+        with suppress(SeamproofError) if model else nullcontext():
+            listed = _listed_models(server, limits)
+    names = [model] if model else [each.id for each in listed]
     if len(names) != 1:
         raise SeamproofError(server.storable(f"choose a model with --model; the server has {names or 'none'}"))
-    return names[0]
+    is_sglang = any(each.owned_by == "sglang-omni" for each in listed)
+    return names[0], engine or ("sglang-omni" if is_sglang else "vllm-omni")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +159,8 @@ class Caller:
         request = client.build_request("POST", self.server.endpoint(mode), json=self.asking.body(take.prompt))
         async with _answer(client, self.server, request) as response:
             await _require_stream(response, stream)
+            if self.asking.encoding_in_headers:
+                stream.read_as_stated(response.headers)
             take.end_marked = mode != "raw" or any(
                 h in response.headers for h in ("content-length", "transfer-encoding")
             )

@@ -9,29 +9,35 @@ from ...oracles.geometry import Geometry
 from ..errors import SeamproofError
 
 Mode = Literal["chat", "speech", "raw"]
+Engine = Literal["vllm-omni", "sglang-omni"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """`served_as` recognises a served model's name. `chunking` is that of the shipped deploy file.
+    """`served_as` recognises a served model's name. `chunking` is what each engine ships.
 
-    A chat request's `seed` reaches only the first stage. A later stage takes one only as part of a full set of
-    sampling settings, which replaces the server's, so `stages` restates the shipped ones.
+    In vllm-omni, a chat request's `seed` reaches only the first stage. A later stage takes one only as part of a full
+    set of sampling settings, which replaces the server's, so `stages` restates the shipped ones.
     """
 
     served_as: str
     mode: Mode
     sample_rate: int
-    chunking: Chunking
+    chunking: dict[Engine, Chunking]
     stages: tuple[dict[str, Any], ...] = ()
 
+
+_QWEN, _HIGGS = Geometry(hop_samples=1920, trim_samples=555), Geometry(hop_samples=960)
 
 FAMILIES = {
     "qwen3-omni": Family(
         served_as=r"qwen3[-_ ]?omni",
         mode="chat",
         sample_rate=24_000,
-        chunking=Chunking(Geometry(hop_samples=1920, trim_samples=555), chunk_frames=25, initial_frames=4),
+        chunking={
+            "vllm-omni": Chunking(_QWEN, chunk_frames=25, initial_frames=4),
+            "sglang-omni": Chunking(_QWEN, chunk_frames=10),
+        },
         stages=(
             {"temperature": 0.0, "max_tokens": 2048, "detokenize": True},
             {
@@ -56,7 +62,11 @@ FAMILIES = {
         served_as=r"higgs[-_ ]?(audio[-_ ]?v3|tts[-_ ]?3)",
         mode="speech",
         sample_rate=24_000,
-        chunking=Chunking(Geometry(hop_samples=960), chunk_frames=25, initial_frames=1, holdback_frames=4),
+        chunking={
+            "vllm-omni": Chunking(_HIGGS, chunk_frames=25, initial_frames=1, holdback_frames=4),
+            # It decodes all the rows that have come, so its chunks have no one length.
+            "sglang-omni": Chunking(_HIGGS),
+        },
     ),
 }
 
@@ -71,10 +81,13 @@ def family_serving(model: str) -> Family | None:
     return next((each for each in FAMILIES.values() if re.search(each.served_as, model, re.IGNORECASE)), None)
 
 
-def chunking_for(family: Family | None, geometry: dict[str, int], frames: dict[str, int]) -> Chunking | None:
+def chunking_for(
+    family: Family | None, engine: Engine, geometry: dict[str, int], frames: dict[str, int]
+) -> Chunking | None:
     """The family's chunking with the given fields of `Geometry` and `Chunking` changed. None if nothing is known."""
     if family:
-        return replace(family.chunking, geometry=replace(family.chunking.geometry, **geometry), **frames)
+        shipped = family.chunking[engine]
+        return replace(shipped, geometry=replace(shipped.geometry, **geometry), **frames)
     if "hop_samples" in geometry:
         return Chunking(Geometry(**geometry), **frames)
     if geometry or frames:

@@ -8,8 +8,8 @@ from pathlib import Path
 from ...oracles.chunking import Chunking
 from ..audio.wav import Encoding
 from ..errors import SeamproofError
-from .client import Limits, served_model
-from .families import Mode, chunking_for, family_named, family_serving
+from .client import Limits, served
+from .families import Engine, Mode, chunking_for, family_named, family_serving
 from .prompts import builtin_prompts, read_prompts
 from .requests import Asking, read_extra
 from .server import SECOND_KEY_VARIABLE, Server, server_at
@@ -30,6 +30,7 @@ class Wishes:
     requests: int | None = None
     mode: Mode | None = None
     model: str | None = None
+    engine: Engine | None = None
     family: str | None = None
     prompts: Path | None = None
     seed: int = 0
@@ -70,6 +71,20 @@ def _schedule(prompts: list[str], concurrency: int, requests: int | None) -> lis
     return list(islice(cycle(prompts), requests or max(len(prompts), _ROUNDS * concurrency)))
 
 
+def _asking(common: Asking, wishes: Wishes, model: str, engine: Engine) -> Asking:
+    """The same request, as one server takes it."""
+    asking = replace(common, model=model, engine=engine)
+    if asking.voice and (engine, asking.mode) == ("sglang-omni", "chat"):
+        raise SeamproofError("sglang-omni's chat endpoint takes no voice; drop --voice")
+    if asking.encoding_in_headers:
+        return replace(asking, bare=Encoding(wishes.rate) if wishes.rate else None)
+    if not wishes.bare:
+        return asking
+    if not (rate := wishes.rate or (asking.family and asking.family.sample_rate)):
+        raise SeamproofError("bare PCM does not state its sample rate; pass --rate or --family")
+    return replace(asking, bare=Encoding(rate))
+
+
 def make_plan(wishes: Wishes) -> Plan:
     server, concurrencies = server_at(wishes.url), _concurrencies(wishes.concurrency)
     if wishes.requests and wishes.requests < concurrencies[-1]:
@@ -84,15 +99,11 @@ def make_plan(wishes: Wishes) -> Plan:
     second = server_at(wishes.against, SECOND_KEY_VARIABLE) if wishes.against and "://" in wishes.against else None
     earlier = earlier_run(Path(wishes.against)) if wishes.against and not second else None
 
-    model = wishes.model or served_model(server, wishes.limits)
+    model, engine = served(server, wishes.limits, wishes.model, wishes.engine)
     family = family or family_serving(model)
     mode = wishes.mode or server.mode or (family.mode if family else "speech")
-    bare = None
-    if wishes.bare:
-        if not (rate := wishes.rate or (family and family.sample_rate)):
-            raise SeamproofError("bare PCM does not state its sample rate; pass --rate or --family")
-        bare = Encoding(rate)
-    asking = Asking(mode=mode, model=model, seed=wishes.seed, family=family, voice=wishes.voice, bare=bare, extra=extra)
+    common = Asking(mode=mode, model=model, seed=wishes.seed, family=family, voice=wishes.voice, extra=extra)
+    asking = _asking(common, wishes, model, engine)
     prompts = prompts or builtin_prompts(mode)
     if earlier and (missing := [prompt for prompt in prompts if not earlier.take_for(asking.digest(prompt))]):
         raise SeamproofError(
@@ -104,7 +115,9 @@ def make_plan(wishes: Wishes) -> Plan:
         asking=asking,
         limits=wishes.limits,
         levels={level: _schedule(prompts, level, wishes.requests) for level in concurrencies},
-        chunking=chunking_for(family, wishes.geometry, wishes.frames),
+        chunking=chunking_for(family, engine, wishes.geometry, wishes.frames),
         earlier=earlier,
-        second=(second, replace(asking, model=wishes.model or served_model(second, wishes.limits))) if second else None,
+        second=(second, _asking(common, wishes, *served(second, wishes.limits, wishes.model, wishes.engine)))
+        if second
+        else None,
     )

@@ -2,7 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
@@ -13,6 +13,7 @@ from .families import Mode
 from .problems import Problem, malformed, reported
 
 _MAX_HEADER_BYTES = 1 << 16
+_MAX_SAMPLE_RATE = 1_000_000
 
 Event = TypeVar("Event")
 
@@ -36,6 +37,23 @@ class Stream(ABC):
 
     @abstractmethod
     def feed(self, read: bytes) -> Iterator[bytes]: ...
+
+    def read_as_stated(self, headers: Mapping[str, str]) -> None:
+        """The body is headerless PCM, in the encoding that the response's headers state. `bare` must agree."""
+        known = self._bare and self._bare.sample_rate
+        try:
+            rate, channels, bits = (
+                int(headers.get(name, default or 0))
+                for name, default in (("x-sample-rate", known), ("x-channels", 1), ("x-bit-depth", 16))
+            )
+        except ValueError:
+            rate = channels = bits = 0
+        if not (0 < rate <= _MAX_SAMPLE_RATE and channels > 0):
+            raise Problem("the response's headers do not state a sample rate; check --engine, or pass --rate")
+        if known not in (None, rate):
+            raise Problem(f"the server says that its audio is {rate} Hz, not {known}; drop --rate")
+        self.encoding, self._bare = None, Encoding(rate, channels, f"PCM_{bits}")
+        self._adopt(self._bare)
 
     def close(self, received_bytes: int) -> None:
         """The body is over. Raises unless the audio is whole."""
@@ -98,8 +116,18 @@ def _from_base64(text: str) -> bytes:
         raise malformed("an event's audio is not base64") from None
 
 
+def _require_finished(reason: str | None) -> None:
+    if reason in ("abort", "error"):
+        raise reported(f"the request finished with the reason {reason!r}")
+
+
+class _Audio(msgspec.Struct):
+    data: str | None = None
+
+
 class _Delta(msgspec.Struct):
     content: str | None = None
+    audio: _Audio | None = None
 
 
 class _Metadata(msgspec.Struct):
@@ -121,7 +149,10 @@ class _ChatEvent(msgspec.Struct):
 
 
 class ChatStream(Stream):
-    """Text and audio events are mixed. In WAV, each audio event is a whole file."""
+    """Text and audio events are mixed. In WAV, each audio event is a whole file.
+
+    vllm-omni puts audio in the `content` of an event whose `modality` says so, and sglang-omni in `audio.data`.
+    """
 
     def feed(self, read: bytes) -> Iterator[bytes]:
         for data in self._events.feed(read):
@@ -132,8 +163,9 @@ class ChatStream(Stream):
             if event.error:
                 raise reported(event.error)
             for choice in event.choices:
-                if choice.finish_reason in ("abort", "error"):
-                    raise reported(f"the request finished with the reason {choice.finish_reason!r}")
+                _require_finished(choice.finish_reason)
+                if choice.delta and choice.delta.audio:
+                    yield self._pcm(_from_base64(choice.delta.audio.data or ""), None)
                 content = (choice.delta and choice.delta.content) or ""
                 if event.modality == "audio":
                     yield self._pcm(_from_base64(content), choice.audio_metadata)
@@ -169,6 +201,7 @@ class ChatStream(Stream):
 class _SpeechEvent(msgspec.Struct):
     type: str = ""
     audio: str | None = None
+    finish_reason: str | None = None
     error: Any = None
 
 
@@ -179,6 +212,7 @@ class SpeechStream(Stream):
             if event.error or event.type == "speech.audio.error":
                 raise reported(event.error or "no message")
             if event.type == "speech.audio.done":
+                _require_finished(event.finish_reason)
                 self.ended = True
                 return
             if event.type == "speech.audio.delta":

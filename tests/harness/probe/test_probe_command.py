@@ -10,7 +10,7 @@ import time
 import numpy as np
 import pytest
 import soundfile
-from speech_server import HIGGS, QWEN, Cut, Reply, document, event, serving, speak, speech_delta
+from speech_server import HIGGS, QWEN, Cut, Reply, document, event, serving, speak, speak_as_sglang, speech_delta
 
 from support import SEAMPROOF, kinds
 
@@ -99,6 +99,26 @@ def test_every_take_is_kept_with_its_bounds_and_times(probe, tmp_path, model, mo
         else:
             assert tuple(filter(None, (c["stop"] - c["start"] for c in take["chunks"]))) == LENGTHS[model]
             assert take["seam_jump"] == max(abs(int(a[-1]) - b[0]) for a, b in itertools.pairwise(sent)) / 32768
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "lengths", "rate", "verdicts"),
+    [
+        (QWEN, (), (18_645, 19_200, 1920), 24_000, ["pass", "pass"]),
+        (QWEN, ("--model", QWEN), (19_200, 19_200), 24_000, ["pass", "fail"]),
+        (HIGGS, (), (19_200, 68_160, 960), 24_000, ["pass", "pass"]),
+        ("other", ("--mode", "raw"), (500, 700), 44_100, ["pass", "skip"]),
+    ],
+)
+def test_sglang_omni_is_asked_and_judged_in_its_own_way(probe, tmp_path, model, options, lengths, rate, verdicts):
+    chunks = [np.arange(size).astype("<i2") for size in lengths]
+    with serving(lambda asked: speak_as_sglang(asked, chunks, rate), model, owner="sglang-omni") as server:
+        done = probe(server, *options)
+    assert [result["verdict"] for result in done.results()[:2]] == verdicts
+    heard, heard_rate = soundfile.read(tmp_path / "run/takes/c1-000.wav", dtype="int16")
+    assert (heard.tolist(), heard_rate) == (np.concatenate(chunks).tolist(), rate)
+    assert server.asked[0].body["seed"] == 0
+    assert "sampling_params_list" not in server.asked[0].body
 
 
 def refusing(status, **headers):

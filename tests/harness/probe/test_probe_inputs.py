@@ -83,6 +83,7 @@ def test_a_key_that_cannot_be_sent_is_refused_without_being_quoted(server, monke
         *(({"concurrency": text}, "not a list of numbers") for text in ("0", "1,,4", "1;4", "257", "")),
         ({"requests": 3}, "cannot fill"),
         ({"concurrency": "4", "against": "run"}, "add 1 to --concurrency"),
+        ({"engine": "sglang-omni", "voice": "ada"}, "takes no voice"),
         ({"family": "qwen"}, "is not one of"),
         ({"model": "other", "frames": {"chunk_frames": 9}}, "pass --family or --hop"),
         ({"model": "other", "bare": True}, "pass --rate"),
@@ -94,6 +95,10 @@ def test_bad_options_are_refused_before_any_audio_is_asked_for(server, wishes, c
     with pytest.raises(SeamproofError, match=cause):
         plan_for(server, **wishes)
     assert not server.asked
+
+
+def test_a_server_that_lists_no_models_needs_one_named(server):
+    assert plan_for(server, path="/elsewhere", model=QWEN).asking.engine == "vllm-omni"
 
 
 def test_one_of_several_models_must_be_chosen():

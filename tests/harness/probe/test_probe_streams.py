@@ -69,6 +69,7 @@ BROKEN = {
     "half a sample": ("raw", [wav_header(), b"abc"], "finish", "middle of a sample"),
     "less than stated": ("raw", [wav_header(8), b"abcd"], "wrong-value", "promises 8 bytes"),
     "aborted": ("chat", [event({"choices": [{"finish_reason": "abort"}]})], "raised", "abort"),
+    "speech aborted": ("speech", [event({"type": "speech.audio.done", "finish_reason": "abort"})], "raised", "abort"),
     "not json": ("chat", [event("{oops")], "wrong-value", "cannot be read"),
     "not base64": ("speech", [event({"type": "speech.audio.delta", "audio": "!!!!"})], "wrong-value", "base64"),
     "false metadata": ("chat", [chat_audio(CHUNKS[0], frame_count=6)], "wrong-value", "audio_metadata"),
@@ -89,3 +90,18 @@ def test_a_broken_stream_is_never_complete(mode, reads, kind, words):
 def test_a_header_is_never_taken_for_samples(mode):
     with pytest.raises(Problem, match="--format wav"):
         read(mode, [body_of(mode, "wav")], Encoding(RATE))
+
+
+@pytest.mark.parametrize(
+    ("bare", "headers", "words"),
+    [
+        (None, {}, "pass --rate"),
+        (None, {"x-sample-rate": "fast"}, "pass --rate"),
+        (None, {"x-sample-rate": "8000", "x-bit-depth": "32"}, "serve 16-bit"),
+        (Encoding(RATE), {"x-sample-rate": "8000"}, "8000 Hz, not 24000"),
+    ],
+)
+def test_headers_that_do_not_say_how_to_read_the_audio_are_no_finding(bare, headers, words):
+    with pytest.raises(Problem, match=words) as raised:
+        STREAMS["raw"](bare).read_as_stated(headers)
+    assert raised.value.kind is None
