@@ -102,13 +102,14 @@ def _path(samples: Samples, span: int, peak: float) -> str:
     return "".join(f"M{x:.0f} {column.min() - 0.3:.1f}V{column.max() + 0.3:.1f}" for x, column in columns)
 
 
-def waveform_views(expected: Samples, actual: Samples) -> list[dict[str, Any]]:
-    """Both waveforms and their difference: whole, and around the first wrong sample."""
+def waveform_views(expected: Samples, actual: Samples, first: int | None = None) -> list[dict[str, Any]]:
+    """Both waveforms and their difference: whole, and around the first wrong sample, which by default bits decide."""
     length, shared = max(len(expected), len(actual)), min(len(expected), len(actual))
     if not length:
         return []
-    wrong = np.flatnonzero(expected[:shared].view(np.int64) != actual[:shared].view(np.int64))
-    first = int(wrong[0]) if len(wrong) else shared
+    if first is None:
+        wrong = np.flatnonzero(expected[:shared].view(np.int64) != actual[:shared].view(np.int64))
+        first = int(wrong[0]) if len(wrong) else shared
     difference = np.pad(actual, (0, length - len(actual))) - np.pad(expected, (0, length - len(expected)))
     near = max(0, first - _ZOOM_SAMPLES // 2)
     views = []

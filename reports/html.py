@@ -41,7 +41,10 @@ def _card(run: Run, finding_id: str, status: str, root: Path) -> dict[str, Any]:
     for result, heard in sightings:
         folder = root / (heard.folder or "")
         if "actual.wav" in heard.files and (pair := figures.read_pair(folder)):
-            sound = {"waveforms": figures.waveform_views(*pair), "players": list(_players(folder, heard))}
+            # Right values still differ by rounding, so there the judge has marked where the wrong ones begin.
+            bands = heard.timeline.bands if heard.timeline and result.method == "values" else []
+            first = next((band.start for band in bands if band.role == "invalid"), None)
+            sound = {"waveforms": figures.waveform_views(*pair, first), "players": list(_players(folder, heard))}
             return {**card, "heard": heard, "heard_by": result, **sound}
     return card
 

@@ -1,13 +1,14 @@
-"""Two saved takes, compared bit for bit."""
+"""Two saved takes, compared bit for bit, or by their worst 20 ms."""
 
 import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from ...oracles.takes import first_difference
+from ...oracles.snr import window_samples, worst_seam
+from ...oracles.takes import Difference, duration, first_difference
 from ...reports.files import sha256_of
-from ...reports.model import Measurement, Result
+from ...reports.model import Measurement, Result, Seam, storable_db
 from ..errors import SeamproofError
 from .files import RAW_SUFFIXES, Recording, open_recording, share_dtype
 from .findings import audible_finding
@@ -45,6 +46,20 @@ def _require_comparable(expected: Recording, actual: Recording) -> None:
         raise SeamproofError("neither file holds any samples, so there is nothing to compare; save the takes again")
 
 
+def _difference(expected: Recording, actual: Recording, least_db: float | None) -> tuple[Difference | None, Seam | None]:
+    """Takes of different lengths differ, however low the bar."""
+    rate = expected.encoding.sample_rate
+    if least_db is None or len(expected) != len(actual):
+        return first_difference(expected, actual, rate), None
+    snr_db, start = worst_seam(expected, actual, rate)
+    summary = (
+        f"from sample {start:,} ({duration(start, rate)}): the worst 20 ms have an SNR of {snr_db:.1f} dB, "
+        f"and --min-snr asks for {least_db:g} dB"
+    )
+    wrong = Difference("wrong-value", start, min(len(actual), window_samples(rate)), summary)
+    return wrong if snr_db < least_db else None, Seam(storable_db(snr_db))
+
+
 def compare_files(
     paths: tuple[Path, Path],
     names: tuple[str, str],
@@ -53,6 +68,7 @@ def compare_files(
     rate: int | None = None,
     channels: int | None = None,
     subtype: str = "PCM_16",
+    min_snr_db: float | None = None,
 ) -> Result:
     """The first path is the expected take. `rate`, `channels` and `subtype` describe raw files."""
     started = time.monotonic()
@@ -62,7 +78,7 @@ def compare_files(
         share_dtype(expected, actual)
         rate = expected.encoding.sample_rate
         takes = {"expected": (names[0], expected), "actual": (names[1], actual)}
-        difference = first_difference(expected, actual, rate)
+        difference, seam = _difference(expected, actual, min_snr_db)
         result = Result(
             check=CHECK,
             method=METHOD,
@@ -70,6 +86,7 @@ def compare_files(
             cases=1,
             failed=1 if difference else 0,
             findings=[audible_finding(CHECK, difference, takes, rate, scratch)] if difference else [],
+            seam=seam,
             setup={"sample_rate": rate, "channels": expected.encoding.channels},
         )
         for role, recording in (("expected", expected), ("actual", actual)):
@@ -80,7 +97,7 @@ def compare_files(
             result.counters[f"{role}_samples"] = len(recording)
     if difference:
         result.counters |= {"first_difference": difference.first, "difference_samples": difference.samples}
-    else:
+    elif seam is None:
         result.measurements = [Measurement("identical", result.counters["actual_samples"], "samples")]
     result.seconds = round(time.monotonic() - started, 3)
     return result

@@ -161,12 +161,16 @@ def audio(
     rate: Rate = None,
     channels: Annotated[int | None, _number("--channels", "The channels of bare PCM.", least=1, most=8)] = None,
     encoding: Annotated[RawEncoding, Option("--encoding", help="The samples of bare PCM.")] = RawEncoding.s16,
+    min_snr: Annotated[
+        float | None, Option("--min-snr", metavar="DB", help="Takes of one length pass if they are this close.")
+    ] = None,
     out: o.Out = None,
     json: o.Json = False,
 ) -> int:
-    """Compare two saved takes, bit for bit."""
-    from ...reports.model import Result
+    """Compare two saved takes, bit for bit unless --min-snr is given."""
+    from ...reports.model import Options, Result
     from ..audio.compare import CHECK, METHOD, compare_files
+    from ..running.plan import validate
     from ..running.pool import INTERRUPTED
     from ..targets.resolve import storable
     from .output import run_folder, save, show
@@ -174,10 +178,12 @@ def audio(
     # A name need not be valid text, and a result must be.
     first, second = (storable(str(path)).encode(errors="backslashreplace").decode() for path in (expected, actual))
     run = _empty_run(f"{second} against {first}", "takes")
+    run.options = Options(min_snr_db=min_snr)
+    validate(run.options)
     with run_folder(out, actual.name) as folder:
         raw: dict[str, Any] = {"rate": rate, "channels": channels, "subtype": _SUBTYPES[encoding]}
         try:
-            run.results = [compare_files((expected, actual), (first, second), folder.scratch, **raw)]
+            run.results = [compare_files((expected, actual), (first, second), folder.scratch, min_snr_db=min_snr, **raw)]
         except KeyboardInterrupt:
             run.results = [Result(check=CHECK, method=METHOD, verdict="error", reason=INTERRUPTED)]
         return show(save(run, folder), folder.path, as_json=json)

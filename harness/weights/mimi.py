@@ -95,6 +95,10 @@ def _seeded() -> MimiWeights:
     return MimiWeights(SMALL, seed_weights(flat, lambda: model.decode(codes[None])[0]), {"weights": "seeded"})
 
 
+def fetch_mimi(note: Callable[[str], None], name: str = REPOSITORY, revision: str | None = None) -> Path:
+    return fetch_files(name, revision or (REVISION if name == REPOSITORY else "main"), _FILES, note)
+
+
 def _stored(job: Job) -> MimiWeights:
     choice = job.weights
     if choice.kind == "folder":
@@ -102,7 +106,7 @@ def _stored(job: Job) -> MimiWeights:
         record: dict[str, Scalar] = {"weights": "folder", "weights_source": folder.name}
     else:
         name = choice.location or REPOSITORY
-        folder = fetch_files(name, choice.revision or (REVISION if name == REPOSITORY else "main"), _FILES, job.alive)
+        folder = fetch_mimi(job.alive, name, choice.revision)
         record = {"weights": "pretrained", "weights_source": name, "weights_revision": folder.name}
     try:
         settings, tensors = json.loads((folder / _FILES[0]).read_bytes()), load_file(folder / _FILES[1])

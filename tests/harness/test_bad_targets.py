@@ -182,8 +182,10 @@ def test_a_wheel_cannot_write_outside_the_cache(run, tmp_path, name, message):
     assert not list(tmp_path.rglob("*.py"))
 
 
-def test_with_no_index_the_demo_says_so_and_uses_planted_faults(run, tmp_path):
-    done = run("demo", env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "", "SEAMPROOF_CACHE": str(tmp_path / "cache")})
+def test_with_no_downloads_the_demo_says_so_and_uses_planted_faults(run, tmp_path):
+    empty = dict.fromkeys(["SEAMPROOF_CACHE", "HF_HUB_CACHE"], str(tmp_path / "cache"))
+    done = run("demo", env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "", "HF_HUB_OFFLINE": "1", **empty})
+    assert "Leaving out the pretrained decoder's stream" in done.out
     assert done.status == 0
     assert done.out.startswith("No package index")
     assert "(reference:own-length-trim)" in done.out

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+import soundfile
 import torch
 from safetensors.torch import load_file
 
@@ -26,7 +27,7 @@ def red(folder):
     return seamproof("check", RED, "-c", CROP, "-c", TAIL, "--out", "red", *FEW, cwd=folder)
 
 
-def test_demo(run):
+def test_demo(run, tmp_path):
     done = run("demo", "--out", "demo")
     assert done.status == 0
     for line in (
@@ -34,9 +35,13 @@ def test_demo(run):
         r"higgs-audio-v3/tail +grid +fail 192/300 +fail 192/300 +pass 612",
         r"got +\[7680:55680\]  48,000 samples\n  expected  \[7125:55125\]  48,000 samples",
         r"got +145 frames.*\n  expected  144 frames",
+        r"from 7 samples after seam 25 .*\n  pretrained weights on cpu",
+        r"the same speech: pretrained weights on cpu, worst seam [\d.]+ dB \(rounding\)",
         "red was red and green was green",
     ):
         assert re.search(line, done.out), done.out
+    takes = re.findall(r"(?:the stream|one-shot decode): +(\S+)", done.out)
+    assert [soundfile.info(tmp_path / take).duration for take in takes] == [12, 12]
     assert run("report", "demo").status == 0
 
 

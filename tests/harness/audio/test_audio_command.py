@@ -171,3 +171,16 @@ def test_help_loads_none_of_the_work(run):
     done = run("-X", "importtime", "-c", "import seamproof.harness.cli.app", program=[sys.executable])
     assert "cli.listening" in done.err
     assert not {"numpy", "httpx", "soundfile"} & {line.split()[-1] for line in done.err.splitlines()}
+
+
+def test_min_snr_goes_by_the_worst_20_ms_and_never_excuses_a_length(run, tmp_path):
+    click = TAKE // 2
+    click[100_000] += 6000
+    for name, take in {"a": TAKE // 2, "click": click, "short": TAKE[:-1] // 2}.items():
+        (tmp_path / f"{name}.wav").write_bytes(encoded(take))
+    snr_db = 10 * np.log10(np.mean((TAKE // 2) ** 2.0) / (6000**2 / 480))
+    near, far = (run("audio", "a.wav", "click.wav", "--min-snr", snr_db + by, "--json") for by in (-0.1, 0.1))
+    assert (near.status, near.result()["seam"]["snr_db"], near.result()["measurements"]) == (0, round(snr_db, 2), [])
+    assert (far.status, 100_000 - far.result()["counters"]["first_difference"] in range(480)) == (1, True)
+    others = (("short.wav", 1), ("a.wav", 0), ("a.wav", "nan"))
+    assert [run("audio", "a.wav", name, "--min-snr", bar).status for name, bar in others] == [1, 2, 2]

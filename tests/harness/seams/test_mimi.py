@@ -1,0 +1,103 @@
+"""Streaming Mimi on the reference and three real engines. Each finding's cause is confirmed by mending a copy."""
+
+import shutil
+import textwrap
+
+import pytest
+import soundfile
+import torch
+
+from seamproof.fixtures.words import spoken
+from seamproof.harness.probe.transcripts import Whisper
+from seamproof.harness.targets.resolve import resolve
+from seamproof.harness.weights.mimi import CODEC, fetch_mimi
+from seamproof.oracles.schedule import Words
+from support import kinds
+
+FIXED = ("--examples", 0, "--jobs", 1, "--device", "cpu", "--json")
+PERSONAPLEX = "model_executor/models/personaplex"
+
+# For each engine: the check, the first frame that its attention gets wrong, and code to append to its files.
+ENGINES = {
+    "vllm-omni==0.30.0": (
+        "personaplex/seams",
+        121,
+        {
+            f"{PERSONAPLEX}/personaplex_code2wav.py": """
+                PersonaPlexCode2Wav._new_code_suffix = lambda self, request, codes: codes
+            """,
+            f"{PERSONAPLEX}/personaplex_mimi.py": """
+                _tight = _RingKV
+                _RingKV = lambda rows, heads, width, room, *rest: _tight(rows, heads, width, room + 16, *rest)
+            """,
+        },
+    ),
+    "sglang-omni==0.1.9": (
+        "personaplex/seams",
+        124,
+        {
+            "models/personaplex/components/mimi_transformer.py": """
+                _ringlike = MimiAttention
+                MimiAttention = lambda d, heads, reach, base, **_: _ringlike(d, heads, reach + 1, base, write_chunk=1)
+            """
+        },
+    ),
+    "moshi==0.2.13": (
+        "mimi/seams",
+        125,
+        {
+            "modules/transformer.py": """
+                _tight = RingKVCache
+                RingKVCache = lambda rows, heads, width, room, **rest: _tight(rows, heads, width, room + 2, **rest)
+            """
+        },
+    ),
+}
+
+
+def mended(spec, folder):
+    release = resolve(spec).location
+    package = shutil.copytree(release, folder / release.rpartition("/")[2], ignore=shutil.ignore_patterns("diffusion"))
+    for file, code in ENGINES[spec][2].items():
+        with (package / file).open("a") as module:
+            module.write(textwrap.dedent(code))
+    return folder
+
+
+@pytest.mark.parametrize("spec", ENGINES)
+def test_an_engine_drifts_where_its_cache_wraps_and_a_mended_copy_does_not(run, tmp_path, spec):
+    check, frame, _ = ENGINES[spec]
+    result = run("check", spec, "-c", check, *FIXED, "--out", "red").result()
+    assert kinds(result) == {("wrong-value",), *([("lost",)] if spec.startswith("vllm") else [])}
+    copy = mended(spec, tmp_path / "mended")
+    for finding in result["findings"]:
+        if finding["kinds"] == ["wrong-value"]:
+            (wrong,) = (band for band in finding["timeline"]["bands"] if band["role"] == "invalid")
+            assert wrong["start"] // CODEC.hop_samples == frame
+        # On pretrained weights, a pass also shows that they are converted rightly.
+        weights = ("--weights", "pretrained") if finding["kinds"] == ["wrong-value"] else ()
+        again = run("replay", f"red/{finding['folder']}/case.json", copy, *weights, "--device", "cpu", "--json")
+        assert (again.status, again.result()["seam"]["snr_db"] > 80) == (0, True), again.out
+
+
+@pytest.mark.parametrize(
+    ("target", "found"),
+    [
+        ("reference", set()),
+        ("reference:stale-slot", {("foreign", "state-left")}),
+        ("reference:short-cache", {("wrong-value",)}),
+    ],
+)
+def test_the_reference_passes_and_its_planted_faults_do_not(run, target, found):
+    done = run("check", target, "-c", "personaplex/seams", *FIXED)
+    assert (done.status, kinds(done.result())) == (int(bool(found)), found)
+
+
+def test_the_speech_codes_decode_to_words(tmp_path):
+    from transformers import MimiModel
+
+    codes = spoken(Words(70, "speech"), CODEC.codebooks, CODEC.codebook_size)
+    with torch.inference_mode():
+        audio = MimiModel.from_pretrained(fetch_mimi(lambda note: None)).decode(codes[None])[0]
+    soundfile.write(tmp_path / "speech.wav", audio.flatten(), CODEC.sample_rate)
+    assert "short request" in Whisper("openai/whisper-tiny").hear(tmp_path / "speech.wav")
