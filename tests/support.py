@@ -64,11 +64,13 @@ def kinds(result):
 class Checkout:
     """A private copy of a release to edit. Edits go by name, so no upstream line has to be quoted."""
 
-    def __init__(self, root, version="0.30.0"):
-        self.root = Path(root)
-        self.package = self.root / "vllm_omni"
-        release = resolve(f"vllm-omni=={version}").location
+    def __init__(self, root, version="0.30.0", engine="vllm-omni"):
+        release = Path(resolve(f"{engine}=={version}").location)
+        self.root, self.package = Path(root), Path(root, release.name)
         shutil.copytree(release, self.package, ignore=shutil.ignore_patterns("diffusion", "benchmarks", "assets"))
+        if (release / "diffusion").is_dir():
+            # It is large and no test edits it, but the registry of pipelines imports from it.
+            (self.package / "diffusion").symlink_to(release / "diffusion")
 
     def append(self, file, code):
         with (self.package / file).open("a") as module:

@@ -46,7 +46,9 @@ def _require_comparable(expected: Recording, actual: Recording) -> None:
         raise SeamproofError("neither file holds any samples, so there is nothing to compare; save the takes again")
 
 
-def _difference(expected: Recording, actual: Recording, least_db: float | None) -> tuple[Difference | None, Seam | None]:
+def _difference(
+    expected: Recording, actual: Recording, least_db: float | None
+) -> tuple[Difference | None, Seam | None]:
     """Takes of different lengths differ, however low the bar."""
     rate = expected.encoding.sample_rate
     if least_db is None or len(expected) != len(actual):

@@ -2,7 +2,8 @@
 
 from ..checks import Check, Method
 
-_VALUES = (Method("values", (6, 60, 400), part_examples=30),)
+# One part in `ci`, since each worker holds its own two copies of Mimi.
+_VALUES = (Method("values", (6, 30, 400), part_examples=30),)
 
 CHECKS = (
     Check(

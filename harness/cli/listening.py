@@ -183,7 +183,9 @@ def audio(
     with run_folder(out, actual.name) as folder:
         raw: dict[str, Any] = {"rate": rate, "channels": channels, "subtype": _SUBTYPES[encoding]}
         try:
-            run.results = [compare_files((expected, actual), (first, second), folder.scratch, min_snr_db=min_snr, **raw)]
+            run.results = [
+                compare_files((expected, actual), (first, second), folder.scratch, min_snr_db=min_snr, **raw)
+            ]
         except KeyboardInterrupt:
             run.results = [Result(check=CHECK, method=METHOD, verdict="error", reason=INTERRUPTED)]
         return show(save(run, folder), folder.path, as_json=json)

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
 
 import torch
 from torch.nn.functional import pad
@@ -76,14 +77,16 @@ class Diagnosis:
                 return ("state-left",), "it is right on a fresh engine, and wrong after other requests have left"
         return (), "it is right when it is served alone"
 
-    def _paddings(self, request: Request, excess_samples: int) -> Iterator[tuple[str, list[int]]]:
-        """Ways of padding, in words, and the frames that each puts after every piece."""
+    def _paddings(self, request: Request, excess_samples: int, heard_frames: int) -> Iterator[tuple[str, list[int]]]:
+        """Ways of padding, in words, and the frames that each puts after every piece that begins in `heard_frames`."""
         pieces = list(filter(None, request.pieces))
         if excess_samples > 0:
             extra = -(-excess_samples // self._truth.hop_samples)
             yield f"{count(extra, 'frame')} of code 0 at the end", [0] * len(pieces[1:]) + [extra]
         for bucket in _BUCKETS:
-            yield f"each piece padded with code 0 to a multiple of {bucket} frames", [-n % bucket for n in pieces]
+            extras = [-n % bucket * (end - n < heard_frames) for n, end in zip(pieces, accumulate(pieces), strict=True)]
+            if any(extras) and request.span_frames + sum(extras) <= self._player.subject.domain.max_frames:
+                yield f"each piece padded with code 0 to a multiple of {bucket} frames", extras
 
     def _from_padding(self, transcript: Transcript, wrong: SeamMismatch) -> Cause | None:
         """Whether the first wrong samples are those of a one-shot decode with padding put in."""
@@ -91,7 +94,7 @@ class Diagnosis:
         said, owed = self._truth.said(request), self._player.owed(request, got)
         stop = min(len(got), (wrong.first // hop + 1) * hop)
         pieces = said.codes.split(list(filter(None, request.pieces)), dim=1)
-        for words, extras in self._paddings(request, len(got) - len(owed.envelope.exact)):
+        for words, extras in self._paddings(request, len(got) - len(owed.envelope.exact), wrong.through_frames):
             padded = [pad(piece, (0, extra)) for piece, extra in zip(pieces, extras, strict=True)]
             real = torch.cat([torch.arange(p.shape[1]) < p.shape[1] - n for p, n in zip(padded, extras, strict=True)])
             audio = self._truth.decode(torch.cat(padded, dim=1), said.reference)
@@ -128,6 +131,9 @@ class Diagnosis:
         right, heard, changed = (as_floats(a[place]) for a in (expected, got, self._truth.decode(*other[:2])))
         if rms(changed - right) < rms(heard - right) / 8:
             return None
+        # An engine that is also wrong at a seam whose whole past it hears has some other fault.
+        if past > deaf and not self._is_right(schedule.swapping(0, Request((past - deaf, 1))), 0):
+            return None
         reach = f"only {count(past - deaf, 'frame')} back" if past > deaf else "no earlier frame"
         return ("wrong-context",), f"there the engine reads {reach}, and the one-shot decode reads further"
 
@@ -163,8 +169,8 @@ class Diagnosis:
             tries.insert(0, request.first(wrong.through_frames))
         elif lengths_agree:
             # An abort hides a wrong length, and equal frames can make any wrong audio look shifted.
-            ending = "with" if request.ending == "abort" else request.ending
-            tries.insert(0, replace(request, content="random", ending=ending))
+            ended = replace(request, ending="with" if request.ending == "abort" else request.ending)
+            tries[:0] = replace(ended, content="random"), ended
         for each in dict.fromkeys(tries):
             if (simpler := alone.swapping(0, each)) == transcript.schedule:
                 return self._explain_alone(transcript, wrong)

@@ -1,5 +1,7 @@
 """Running a model in float64, although its weights are narrower and its code asks for float32 here and there."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -20,8 +22,25 @@ def _wider(value: object) -> object:
     return _wider_dtype(value)
 
 
+@contextmanager
+def widened(weights: Iterable[torch.Tensor]) -> Iterator[None]:
+    """Layers such as `nn.GRU` compare their weights' dtype with their input's before any operation runs."""
+    with torch.inference_mode(False):
+        narrow = [(weight, weight.data) for weight in weights if weight.dtype in _NARROW]
+        for weight, data in narrow:
+            weight.data = data.double()
+    try:
+        yield
+    finally:
+        for weight, data in narrow:
+            weight.data = data
+
+
 class Float64(TorchDispatchMode):
     """While it is entered, every operation computes in float64, inside TorchScript too. No weight is changed."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

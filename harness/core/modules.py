@@ -84,7 +84,7 @@ def module_subject(engine: Engine, job: Job) -> Subject:
     # The truth has a module of its own, so that no state which the engine leaves in the first one can reach it.
     twin, _ = build_module(engine.decoder, job)
     twin.load_state_dict(module.state_dict())
-    truth = Truth(partial(whole, twin), codec, engine.end_code, job)
+    truth = Truth(partial(whole, twin), codec, engine.end_code, job, list(twin.parameters()))
     costly = truth.is_costly(twin)
     return Subject(
         start=lambda settings: engine.start(module),

@@ -1,7 +1,7 @@
 """What a stream is owed: the one-shot decode of its own frames, and how far rounding moves that."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -19,7 +19,7 @@ from ..errors import SeamproofError, describe
 from ..rigs.blame import out_of_memory
 from ..rigs.sweep import Job
 from ..weights.decoder import Decoder
-from .float64 import Float64
+from .float64 import Float64, widened
 from .stream import Misbehaviour, Said, read_audio
 
 Whole = Callable[[torch.Tensor, torch.Tensor | None], Any]
@@ -64,10 +64,15 @@ def _watching_layers(watch: Callable[[nn.Module, Any, Any], None]) -> Iterator[N
 
 
 class Truth:
-    """Decodes each request's frames in one shot, once. Real codes never equal `end_code`."""
+    """Decodes each request's frames in one shot, once. Real codes never equal `end_code`.
 
-    def __init__(self, whole: Whole, codec: Codec, end_code: int | None, job: Job) -> None:
-        self._whole, self._codec, self._end_code, self._job = whole, codec, end_code, job
+    `weights` are those that must themselves be float64 while rounding is measured.
+    """
+
+    def __init__(
+        self, whole: Whole, codec: Codec, end_code: int | None, job: Job, weights: Sequence[torch.Tensor] = ()
+    ) -> None:
+        self._whole, self._codec, self._end_code, self._job, self._weights = whole, codec, end_code, job, weights
         self.counters: Counter[str] = Counter()
         self._decoded = lru_cache(maxsize=256)(self._decode_words)
         self._rounding = lru_cache(maxsize=256)(self._measure_rounding)
@@ -78,6 +83,9 @@ class Truth:
             codes[codes == self._end_code] = self._end_code - 1 if self._end_code else 1
         return codes
 
+    def _reference(self, words: Words | None) -> torch.Tensor | None:
+        return None if words is None else self.codes(words)
+
     def other_codes(self, codes: torch.Tensor) -> torch.Tensor:
         """Real codes of the same shape, which differ from `codes` wherever a draw can."""
         one, other = (self.codes(Words(codes.shape[1], voice=voice)) for voice in (1000, 1001))
@@ -85,7 +93,7 @@ class Truth:
 
     def said(self, request: Request) -> Said:
         marker = torch.full((self._codec.codebooks, 1), self._end_code or 0) if request.end_marker else None
-        return Said(self.codes(request.words), request.reference and self.codes(request.reference), marker)
+        return Said(self.codes(request.words), self._reference(request.reference), marker)
 
     def decode(self, codes: torch.Tensor, reference: torch.Tensor | None = None) -> torch.Tensor:
         # A long decode is progress for as long as it reaches layers that it has not run, which a hang cannot do.
@@ -113,18 +121,18 @@ class Truth:
         return audio
 
     def _decode_words(self, words: Words, reference: Words | None) -> torch.Tensor:
-        return self.decode(self.codes(words), reference and self.codes(reference))
+        return self.decode(self.codes(words), self._reference(reference))
 
     def _in_float64(self, codes: torch.Tensor, reference: torch.Tensor | None = None) -> torch.Tensor:
         try:
-            with Float64():
+            with widened(self._weights), Float64():
                 return self.decode(codes, reference)
         except SeamproofError as error:
             raise SeamproofError(f"rounding cannot be measured, because in float64 {error}") from None
 
     def _measure_rounding(self, words: Words, reference: Words | None) -> Rounding:
         working = self._decoded(words, reference)
-        exact = self._in_float64(self.codes(words), reference and self.codes(reference))
+        exact = self._in_float64(self.codes(words), self._reference(reference))
         if len(exact) != len(working):
             raise SeamproofError(
                 "rounding cannot be measured, because the one-shot decode has another length in float64"

@@ -1,18 +1,14 @@
 """Streaming Mimi on the reference and three real engines. Each finding's cause is confirmed by mending a copy."""
 
-import shutil
-import textwrap
-
 import pytest
 import soundfile
 import torch
 
 from seamproof.fixtures.words import spoken
 from seamproof.harness.probe.transcripts import Whisper
-from seamproof.harness.targets.resolve import resolve
 from seamproof.harness.weights.mimi import CODEC, fetch_mimi
 from seamproof.oracles.schedule import Words
-from support import kinds
+from support import Checkout, kinds
 
 FIXED = ("--examples", 0, "--jobs", 1, "--device", "cpu", "--json")
 PERSONAPLEX = "model_executor/models/personaplex"
@@ -56,11 +52,10 @@ ENGINES = {
 
 
 def mended(spec, folder):
-    release = resolve(spec).location
-    package = shutil.copytree(release, folder / release.rpartition("/")[2], ignore=shutil.ignore_patterns("diffusion"))
+    engine, version = spec.split("==")
+    copy = Checkout(folder, version, engine)
     for file, code in ENGINES[spec][2].items():
-        with (package / file).open("a") as module:
-            module.write(textwrap.dedent(code))
+        copy.append(file, code)
     return folder
 
 
