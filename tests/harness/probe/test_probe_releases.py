@@ -70,7 +70,8 @@ def test_the_defaults_are_the_shipped_settings(version, name, file):
     with open(f"{resolve(f'vllm-omni=={version}').location}/deploy/{file}") as deploy:
         shipped = yaml.safe_load(deploy)
     (extra,) = (connector["extra"] for connector in shipped["connectors"].values())
-    assert (family.chunking.chunk_frames, family.chunking.initial_frames, family.chunking.holdback_frames) == (
+    chunking = family.chunking["vllm-omni"]
+    assert (chunking.chunk_frames, chunking.initial_frames, chunking.holdback_frames) == (
         extra["codec_chunk_frames"],
         extra["initial_codec_chunk_frames"],
         extra.get("codec_right_holdback_frames", 0),
