@@ -100,7 +100,9 @@ def _aligned(got: torch.Tensor, owed: Owed, first: int, excess: int) -> tuple[Ki
 
 
 def _allowance(owed: Owed, close: Closeness) -> str:
-    if owed.required_db is not None and (close.within_rounding or owed.required_db > (owed.approximate_db or math.inf)):
+    if owed.required_db is not None and (
+        close.within_rounding or owed.required_db >= (owed.approximate_db or math.inf)
+    ):
         return f"--min-snr asks for {owed.required_db:g} dB"
     if owed.approximate_db is not None:
         return f"min_snr_db asks for {owed.approximate_db:g} dB"

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from seamproof.harness.catalog import CHECKS
-from seamproof.harness.running.messages import Mutant
+from seamproof.harness.running.messages import Mutant, Task
 from seamproof.harness.running.plan import plan
 from seamproof.harness.running.pool import Quiet
-from seamproof.harness.running.run import Means
+from seamproof.harness.running.run import Means, builtin_checks
 from seamproof.harness.targets.resolve import resolve
 from seamproof.reports.model import Finding, Options, Result, Run, Target, finding_id
 
@@ -116,3 +117,15 @@ def result(verdict="pass", *findings, check=CROP, method="trace", **fields):
 def a_run(*results, label="engine", **fields):
     target = Target(label=label, spec=label, kind="tree", sha256=label)
     return Run(**{"target": target, "environment": {}, "results": list(results), **fields})
+
+
+def play(target, schedules, scratch, **options):
+    """The result of each check of `schedules` on its own schedules alone. One worker serves them all."""
+    target = resolve(str(target))
+    checks = {check.id: check for check in builtin_checks(target)}
+    tasks = [
+        Task(check=checks[check], method="values", dtype="float32", goal="replay", cases=to_builtins(own))
+        for check, own in schedules.items()
+    ]
+    with Means(scratch=scratch, jobs=1).pool(target, Options(device="cpu", **options), 1) as pool:
+        return {task.check.id: done.result for task, done in zip(tasks, pool.run(tasks, Quiet()), strict=True)}

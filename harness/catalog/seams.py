@@ -1,16 +1,22 @@
-"""The `seams` checks: frames in, audio out, against the one-shot decode."""
+"""The `seams` checks: frames in, audio out, against what each request is owed. A model's file declares its check."""
+
+from pathlib import Path
 
 from ..checks import Check, Method
 
+_ENGINES = Path(__file__).parent.parent / "engines"
 # One part in `ci`, since each worker holds its own two copies of Mimi.
 _VALUES = (Method("values", (6, 30, 400), part_examples=30),)
 
 CHECKS = (
-    Check(
-        "personaplex/seams",
-        "producer, transfer, stage and streaming Mimi, against the one-shot decode",
-        "engines.vllm_omni.models.personaplex:seams",
-        _VALUES,
+    *(
+        Check(
+            f"{file.stem.replace('_', '-')}/seams",
+            "producer, transfer, stage and decoder, from frames to audio",
+            f"engines.vllm_omni.seams:seams:{file.stem}",
+            _VALUES,
+        )
+        for file in sorted(_ENGINES.glob("vllm_omni/models/[a-z]*.py"))
     ),
     Check(
         "personaplex/seams",

@@ -38,7 +38,7 @@ class Diagnosis:
 
     def _play(self, schedule: Schedule, request: int) -> tuple[Transcript, SeamMismatch | None]:
         transcript = self._player.play(schedule)
-        owed = self._player.owed(schedule.requests[request], transcript.audio(request))
+        owed = self._player.owed(transcript, request)
         return transcript, judge_request(transcript, request, owed)
 
     def _is_right(self, schedule: Schedule, request: int) -> bool:
@@ -91,7 +91,7 @@ class Diagnosis:
     def _from_padding(self, transcript: Transcript, wrong: SeamMismatch) -> Cause | None:
         """Whether the first wrong samples are those of a one-shot decode with padding put in."""
         request, hop, got = transcript.schedule.requests[0], self._truth.hop_samples, transcript.audio(0)
-        said, owed = self._truth.said(request), self._player.owed(request, got)
+        said, owed = self._truth.said(request), self._player.owed(transcript, 0)
         stop = min(len(got), (wrong.first // hop + 1) * hop)
         pieces = said.codes.split(list(filter(None, request.pieces)), dim=1)
         for words, extras in self._paddings(request, len(got) - len(owed.envelope.exact), wrong.through_frames):
@@ -126,6 +126,9 @@ class Diagnosis:
         if not past or hears(1):
             return None
         deaf = 1 + bisect_left(range(2, past + 1), True, key=hears)
+        start = round(ends[chunk - 1] / hop) if chunk else 0
+        if (promise := self._player.subject.promise) and lead + start - deaf >= promise(schedule.settings, start)[0]:
+            return None
         other = with_other_past(deaf)
         expected = self._truth.envelope(schedule.requests[0]).exact
         right, heard, changed = (as_floats(a[place]) for a in (expected, got, self._truth.decode(*other[:2])))
@@ -135,7 +138,8 @@ class Diagnosis:
         if past > deaf and not self._is_right(schedule.swapping(0, Request((past - deaf, 1))), 0):
             return None
         reach = f"only {count(past - deaf, 'frame')} back" if past > deaf else "no earlier frame"
-        return ("wrong-context",), f"there the engine reads {reach}, and the one-shot decode reads further"
+        further = "its settings promise more" if promise else "the one-shot decode reads further"
+        return ("wrong-context",), f"there the engine reads {reach}, and {further}"
 
     def _explain_alone(self, transcript: Transcript, wrong: SeamMismatch) -> Cause:
         schedule = transcript.schedule

@@ -1,6 +1,7 @@
 """Playing schedules on fresh instances of one engine, and saying what each request is owed."""
 
 import gc
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from ...oracles.envelope import Envelope
-from ...oracles.schedule import Domain, Request, Schedule, Settings
+from ...oracles.schedule import Domain, Schedule, Settings
 from ...oracles.seams import Owed
 from ...oracles.transcript import Transcript
 from ...reports.model import Scalar
@@ -16,6 +17,7 @@ from ..rigs.blame import setting_up
 from ..rigs.sweep import Job
 from .stream import Said, Stream, drive
 from .truth import PROBE_FRAMES, Truth
+from .windows import Promise, Windows
 
 # An error of a thousand times what rounding explains on a short utterance is a fault on any utterance.
 # Rotary positions make rounding grow with the length, so past a thousand frames the factor is the length.
@@ -29,6 +31,7 @@ class Subject:
     `start` makes a fresh instance, with some settings other than the shipped ones. `record` says in the result which
     weights ran. `costly` is true of a decoder that takes milliseconds a frame. `approximate_db` is how low a seam may
     go in an engine that approximates on purpose. `shipped` says whether a shipped config produces a schedule.
+    An engine with a `promise` decodes windows by design, and is owed those and not the one-shot decode.
     """
 
     start: Callable[[Settings], Stream]
@@ -37,6 +40,7 @@ class Subject:
     record: dict[str, Scalar]
     costly: bool
     approximate_db: float | None = None
+    promise: Promise | None = None
     shipped: Callable[[Schedule], bool] | None = None
     counters: Counter[str] = field(default_factory=Counter)
 
@@ -44,6 +48,7 @@ class Subject:
 class Player:
     def __init__(self, subject: Subject, job: Job) -> None:
         self.subject, self.truth, self._job = subject, subject.truth, job
+        self._windows = Windows(self.truth, subject.promise) if subject.promise else None
 
     def said(self, schedule: Schedule) -> list[Said]:
         return list(map(self.truth.said, schedule.requests))
@@ -63,11 +68,14 @@ class Player:
             said = said or self.said(schedule)
             return drive(stream, schedule, said, device=self._job.device, last_step=last_step, alive=self._job.alive)
 
-    def owed(self, request: Request, got: torch.Tensor) -> Owed:
-        """Rounding grows along an utterance, so it is measured as far as `got` needs it to be."""
+    def owed(self, transcript: Transcript, index: int) -> Owed:
+        """Rounding grows along an utterance, so it is measured as far as the request's audio needs it to be."""
+        request = transcript.schedule.requests[index]
         truth, frames, measured = self.truth, sum(request.pieces), 0
         envelope = truth.envelope(request)
-        got = got[: len(envelope.exact)]
+        if self._windows:
+            envelope = envelope.around(self._windows.owed(transcript, index, envelope))
+        got = transcript.audio(index)[: len(envelope.exact)]
 
         def breach(within: Envelope, samples: int) -> int | None:
             return within[: len(got[:samples])].first_breach(got[:samples])
@@ -77,7 +85,7 @@ class Player:
             # Whole powers of two, so that the requests tried while shrinking share one measurement.
             needed = max(2 * PROBE_FRAMES, 2 * measured, 1 << (first // truth.hop_samples).bit_length())
             measured = frames if frames <= 2 * PROBE_FRAMES else min(needed, self.subject.domain.max_frames)
-            envelope = truth.envelope(request, measured)
+            envelope = truth.envelope(request, measured).around(envelope.exact)
             if measured >= frames or breach(envelope, measured * truth.hop_samples) is not None:
                 break
         return Owed(
@@ -85,8 +93,16 @@ class Player:
             sample_rate=truth.sample_rate,
             hop_samples=truth.hop_samples,
             approximate_db=self.subject.approximate_db,
-            required_db=self._job.min_snr_db,
+            required_db=None if self._windows else self._job.min_snr_db,
         )
 
-    def owed_by_all(self, transcript: Transcript) -> list[Owed]:
-        return [self.owed(request, transcript.audio(n)) for n, request in enumerate(transcript.schedule.requests)]
+    def seams_against(self, schedule: Schedule, owed: Sequence[Owed]) -> Sequence[Owed]:
+        """What seams are measured against: the one-shot decode. A window's count only at its shipped settings."""
+        if not self._windows:
+            return owed
+        least_db = self._job.min_snr_db or -math.inf
+        one_shots = (self.truth.envelope(request).exact for request in schedule.requests if not schedule.settings)
+        return [
+            replace(own, envelope=own.envelope.around(one_shot), approximate_db=least_db, required_db=least_db)
+            for own, one_shot in zip(owed, one_shots, strict=False)
+        ]

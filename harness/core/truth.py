@@ -66,21 +66,32 @@ def _watching_layers(watch: Callable[[nn.Module, Any, Any], None]) -> Iterator[N
 class Truth:
     """Decodes each request's frames in one shot, once. Real codes never equal `end_code`.
 
-    `weights` are those that must themselves be float64 while rounding is measured.
+    No frame is all `blank_code`. `weights` are those that must themselves be float64 while rounding is measured.
     """
 
     def __init__(
-        self, whole: Whole, codec: Codec, end_code: int | None, job: Job, weights: Sequence[torch.Tensor] = ()
+        self,
+        whole: Whole,
+        codec: Codec,
+        end_code: int | None,
+        job: Job,
+        weights: Sequence[torch.Tensor] = (),
+        *,
+        blank_code: int | None = None,
     ) -> None:
+        self._blank_code = blank_code
         self._whole, self._codec, self._end_code, self._job, self._weights = whole, codec, end_code, job, weights
         self.counters: Counter[str] = Counter()
         self._decoded = lru_cache(maxsize=256)(self._decode_words)
+        self.window = lru_cache(maxsize=256)(self._decode_window)
         self._rounding = lru_cache(maxsize=256)(self._measure_rounding)
 
     def codes(self, words: Words) -> torch.Tensor:
         codes = spoken(words, self._codec.codebooks, self._codec.codebook_size)
         if self._end_code is not None:
             codes[codes == self._end_code] = self._end_code - 1 if self._end_code else 1
+        if self._blank_code is not None:
+            codes[-1, (codes == self._blank_code).all(0)] = self._blank_code - 1 if self._blank_code else 1
         return codes
 
     def _reference(self, words: Words | None) -> torch.Tensor | None:
@@ -122,6 +133,11 @@ class Truth:
 
     def _decode_words(self, words: Words, reference: Words | None) -> torch.Tensor:
         return self.decode(self.codes(words), self._reference(reference))
+
+    def _decode_window(self, words: Words, reference: Words | None, first: int, stop: int) -> torch.Tensor:
+        if (first, stop) == (0, words.frames):
+            return self._decoded(words, reference)
+        return self.decode(self.codes(words)[:, first:stop], self._reference(reference))
 
     def _in_float64(self, codes: torch.Tensor, reference: torch.Tensor | None = None) -> torch.Tensor:
         try:

@@ -37,6 +37,7 @@ class Values:
         self._subject, self._diagnosis = subject, Diagnosis(self._player)
         # Where the allowance is wide, a companion could leak in beneath it.
         self._poisons = subject.approximate_db is not None or job.dtype != torch.float32
+        self._has_a_bar = bool(subject.promise and job.min_snr_db)
         self._shrink_frames = _EFFORT[job.profile][subject.costly][2]
         self._cuts: dict[Schedule, list[tuple[int, int]]] = {}
         self.seam: Seam | None = None
@@ -58,16 +59,17 @@ class Values:
             other = "its requests" if fitted.requests != schedule.requests else "its slots, ids or settings"
             raise Unsupported(f"this engine cannot be given the case, because of {other}")
         transcript = self._player.play(schedule)
-        owed = self._player.owed_by_all(transcript)
+        owed = [self._player.owed(transcript, request) for request in range(len(schedule.requests))]
+        one_shots = self._player.seams_against(schedule, owed)
         measured = (
             closeness(audio, own)
-            for request, own in enumerate(owed)
+            for request, own in enumerate(one_shots)
             if len(audio := transcript.audio(request))
             and (len(audio) == len(own.envelope.exact) or request not in transcript.ended)
         )
         self.seam = worst_seam(Seam(storable_db(each.snr_db), each.within_rounding) for each in measured)
         ways: dict[object, list[Mismatch]] = {}
-        for mismatch in judge(transcript, owed):
+        for mismatch in judge(transcript, owed) or (judge(transcript, one_shots) if self._has_a_bar else []):
             ways.setdefault(mismatch.kinds, []).append(mismatch)
         found = []
         for first, *others in ways.values():
@@ -106,7 +108,7 @@ class Values:
         codes[:, frame] = truth.other_codes(codes)[:, frame]
         transcript = self._player.play(schedule, [said._replace(codes=codes)])
         got = transcript.audio(0)
-        owed = replace(self._player.owed(request, got), required_db=None)
+        owed = replace(self._player.owed(transcript, 0), required_db=None)
         expected, after = owed.envelope.exact, (frame + 1) * truth.hop_samples
         caught = judge(transcript, [owed])
         if owed.approximate_db is not None:

@@ -51,14 +51,19 @@ def without_layers(module: ModuleType) -> AbstractContextManager[None]:
 
 def fresh_copy(instance: Module) -> Module:
     """A copy that shares the weights and nothing that a call could leave state in."""
-    twin = object.__new__(type(instance))
-    vars(twin).update(
+    fresh = object.__new__(type(instance))
+    vars(fresh).update(
         {
             name: copy.copy(value) if isinstance(value, dict | list | set) else value
             for name, value in vars(instance).items()
         }
     )
-    return twin
+    return fresh
+
+
+def twin(instance: Module) -> Module:
+    """Like `fresh_copy`, for an instance that keeps state in its layers too."""
+    return copy.deepcopy(instance, {id(tensor): tensor for tensor in instance.state_dict(keep_vars=True).values()})
 
 
 @contextmanager

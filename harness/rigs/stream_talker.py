@@ -53,7 +53,6 @@ class Moment:
     """What a talker knows at a step: its rows so far, and whether they are those of a session's last segment."""
 
     rows: torch.Tensor
-    talk: Talk
     session: bool
     last_segment: bool
 
@@ -138,7 +137,7 @@ def write_script(talker: Talker, talk: Talk, voice: int, serial: int) -> Script:
         for index in range(len(rows)):
             if talker.pause:
                 steps += [talker.pause] * talk.pauses.count(index)
-            step = talker.say(Moment(rows[: index + 1], talk, session, index // every == (len(rows) - 1) // every))
+            step = talker.say(Moment(rows[: index + 1], session, index // every == (len(rows) - 1) // every))
             steps.append(replace(step, has_audio=True, ends_segment=session and (index + 1) % every == 0))
         steps += ending.steps
         steps[-1] = replace(steps[-1], ends_segment=True)

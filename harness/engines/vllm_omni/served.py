@@ -1,6 +1,6 @@
 """A vllm-omni model from frames to audio: its producer, both halves of the transfer adapter, and its stage."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count, zip_longest
 from typing import Any
@@ -9,26 +9,25 @@ import torch
 
 from ....oracles.stream_cases import Settings
 from ...core.stream import Chunks, Misbehaviour, Piece, require_sample_rate
-from ...loading.source import Source
+from ...loading.source import Source, member
 from ...rigs.blame import Given, quietly
 from ...rigs.stream_adapter import Adapters, Request, Sender
-from ...rigs.stream_talker import TEXT_TOKEN
+from ...rigs.stream_talker import Step, Talker
 from .pipelines import Pipeline
 from .receiver import Receiver
-
-Talker = Callable[[Piece], Iterable[Mapping[str, torch.Tensor]]]
-"""One request's talker: a piece → its output at each of the steps that say those frames."""
+from .talking import Talking
 
 
 @dataclass(frozen=True, kw_only=True)
 class Serving:
-    """What is the same for every instance. `talker` makes one for each request."""
+    """What is the same for every instance. The stage takes at most `max_batch` requests in a call."""
 
     source: Source
     pipeline: Pipeline
     adapters: Adapters
-    talker: Callable[[], Talker]
+    talker: Talker
     max_running: int
+    max_batch: int
     sample_rate: int
     device: torch.device
 
@@ -36,11 +35,18 @@ class Serving:
 @dataclass
 class _Live:
     request: Request
-    talker: Talker
+    talking: Talking
+
+
+def _by_request(output: object, requests: int) -> list[Any]:
+    """The runner deals a list out to the requests, and gives anything else to each of them."""
+    if isinstance(output, list) and len(output) != requests:
+        raise Misbehaviour("lost", "outputs", f"{len(output)} outputs for {requests} requests")
+    return output if isinstance(output, list) else [output] * requests
 
 
 class Served:
-    """seamproof plays the talker, both schedulers and the model runner. In a `session`, every step ends a segment."""
+    """seamproof plays the talker, both schedulers and the model runner. A `session` is resumable."""
 
     def __init__(self, serving: Serving, stage: Any, settings: Settings, *, session: bool) -> None:
         self._serving, self._stage, self._session = serving, stage, session
@@ -60,47 +66,57 @@ class Served:
     def _admit(self, request_id: str) -> _Live:
         engine_id = f"engine-{request_id}-{next(self._serials)}"
         self._receiver.admit(engine_id, request_id, resumable=self._session)
-        return _Live(self._sender.admit(engine_id, request_id, {}, resumable=self._session), self._serving.talker())
+        request = self._sender.admit(engine_id, request_id, {}, resumable=self._session)
+        return _Live(request, Talking(self._serving.talker, session=self._session))
 
     def _decode(self, batch: Sequence[Given]) -> Iterable[tuple[str, torch.Tensor]]:
         """One call of the stage, as the runner makes it."""
         tokens = [request.prompt_token_ids for request in batch]
         ids = torch.tensor([token for each in tokens for token in each], device=self._serving.device)
-        options: dict[str, object] = {"seq_token_counts": list(map(len, tokens))}
+        information = [request.additional_information or {} for request in batch]
+        options: dict[str, object] = {
+            "seq_token_counts": list(map(len, tokens)),
+            "runtime_additional_information": information,
+            "model_intermediate_buffer": information,
+        }
         if getattr(self._stage, "requires_request_ids", False):
             options["request_ids"] = [request.request_id for request in batch]
-        information = [request.additional_information or {} for request in batch]
-        output = self._stage(
-            input_ids=ids, positions=torch.zeros_like(ids), runtime_additional_information=information, **options
-        ).multimodal_outputs
-        if len(output["model_outputs"]) != len(batch):
-            raise Misbehaviour("lost", "outputs", f"{len(output['model_outputs'])} outputs for {len(batch)} requests")
-        for rate in output["sr"]:
+        output = self._stage(input_ids=ids, positions=torch.zeros_like(ids), **options)
+        if not hasattr(output, "multimodal_outputs"):
+            output = member(self._stage, "make_omni_output")(output, **options)
+        outputs = output.multimodal_outputs
+        # The engine's output processor takes the audio under either name.
+        chunks = _by_request(outputs.get("model_outputs", outputs.get("audio")), len(batch))
+        for rate in _by_request(outputs["sr"], len(batch)) if "sr" in outputs else ():
             require_sample_rate(rate, self._serving.sample_rate)
         # The runner moves each chunk to the CPU, which copies only what is on a GPU.
-        chunks = (chunk.to("cpu") for chunk in output["model_outputs"])
-        return zip((request.external_req_id for request in batch), chunks, strict=True)
+        return [(request.external_req_id, chunk.to("cpu")) for request, chunk in zip(batch, chunks, strict=True)]
+
+    def _talk(self, piece: Piece) -> list[tuple[Request, Step, str | None]]:
+        live = self._live[piece.request_id] = self._live.get(piece.request_id) or self._admit(piece.request_id)
+        steps = live.talking.steps(piece)
+        stops = ["segment" if step.ends_segment else None for step in steps]
+        if piece.last:
+            stops[-1] = live.talking.ending.reason
+        return [(live.request, step, stop) for step, stop in zip(steps, stops, strict=True)]
 
     def step(self, pieces: list[Piece]) -> dict[str, Chunks]:
-        talks, audio = [], dict[str, Chunks]()
-        for piece in pieces:
-            live = self._live[piece.request_id] = self._live.get(piece.request_id) or self._admit(piece.request_id)
-            outputs = list(live.talker(piece))
-            stops = ["segment" if self._session else None] * len(outputs)
-            stops[-1] = "limit" if piece.last else stops[-1]
-            talks.append([(live.request, output, stop) for output, stop in zip(outputs, stops, strict=True)])
+        audio, most = dict[str, Chunks](), self._serving.max_batch
         with quietly():
-            for together in zip_longest(*talks):
-                for request, output, stop in filter(None, together):
-                    self._sender.step(request, output, TEXT_TOKEN, stop)
+            for turns in zip_longest(*map(self._talk, pieces)):
+                together = list(filter(None, turns))
+                beside_audio = any(step.has_audio for _, step, _ in together)
+                for request, step, stop in together:
+                    self._sender.step(request, (beside_audio and step.beside_audio) or step.output, step.token, stop)
                 self._sender.send()
                 if self._errors:
                     raise self._errors[0]
                 for ready in self._receiver.batches():
                     # A chunk with no tokens only says that the request has ended, and the stage is not run for it.
-                    batch = [request for request in ready if request.prompt_token_ids]
-                    for request_id, chunk in self._decode(batch) if batch else ():
-                        audio.setdefault(request_id, Chunks()).append(chunk)
+                    waiting = [request for request in ready if request.prompt_token_ids]
+                    for first in range(0, len(waiting), most):
+                        for request_id, chunk in self._decode(waiting[first : first + most]):
+                            audio.setdefault(request_id, Chunks()).append(chunk)
         for piece in pieces:
             if piece.last:
                 self._release(piece.request_id)

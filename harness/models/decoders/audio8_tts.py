@@ -24,7 +24,7 @@ def _mount(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
     return engines(stage, send_ids if variant == "id-codes" else send_tensors)
 
 
-def _build(source: Source) -> Any:
+def build_codec(source: Source) -> Any:
     module = source.module(f"{MODELS}.audio8_tts.codec")
     with narrowed(module):
         codec = member(module, "ArkttsCodec")()
@@ -39,7 +39,7 @@ def crop(job: Job) -> Sweep[StageCase]:
         hop_samples=2048,
         mount=partial(_mount, cls),
         decoder=partial(
-            seeded_decoder, job, partial(_build, job.source), lambda codec, codes: codec.decode(codes), **SIZES
+            seeded_decoder, job, partial(build_codec, job.source), lambda codec, codes: codec.decode(codes), **SIZES
         ),
         shipped=shipped_windows(job.source, "audio8_tts.*", first_repeats=True),
         variants=("default", "id-codes"),

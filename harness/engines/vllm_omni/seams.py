@@ -1,0 +1,139 @@
+"""`MODEL/seams`: how a model is declared, and the sweep from its frames to its audio."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ....oracles.schedule import MAX_FRAMES, Domain, Schedule, Settings
+from ....oracles.stream_cases import Settings as Connector
+from ....reports.model import Scalar
+from ...core.player import Subject
+from ...core.truth import Codec, Truth, holds_speech
+from ...core.values import values_sweep
+from ...errors import SeamproofError
+from ...rigs.blame import setting_up
+from ...rigs.stream_adapter import Adapters
+from ...rigs.stream_producer import Producer
+from ...rigs.sweep import Job, Sweep
+from ...weights.decoder import Decoder
+from .. import reference
+from .deploy import Deploy, read_deploys
+from .pipelines import Pipeline, find_pipeline
+from .served import Served, Serving
+
+SESSION = "duplex_session"
+# More requests at once find nothing more, and each has a one-shot decode to pay for.
+_MOST_REQUESTS = 4
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a model is mounted. `pipeline.stage` is the stage's class, and `deploy` the plainest file that streams."""
+
+    job: Job
+    pipeline: Pipeline
+    deploy: Deploy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mounted:
+    """`new_stage` makes a stage around the real decoder, for the connector's settings. `record` goes in the result.
+
+    `max_requests` is for a stage that has room for fewer requests than its talker may run.
+    """
+
+    new_stage: Callable[[Connector], Any]
+    truth: Truth
+    record: Mapping[str, Scalar] = field(default_factory=dict)
+    max_requests: int = _MOST_REQUESTS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """`pipeline` is the model's name in the target's registry of pipelines, and `producer` says how its talker talks.
+
+    A `windowed` model is owed the decode of each window, with the context that `producer.least_context` promises.
+    Any other is owed its one-shot decode. With `references`, some requests carry a voice.
+    """
+
+    pipeline: str
+    producer: Producer
+    codec: Codec
+    mount: Callable[[Site], Mounted]
+    windowed: bool = False
+    references: bool = False
+    max_frames: int = MAX_FRAMES
+
+
+def one_shot(decoder: Decoder, codec: Codec, job: Job, *, blank_code: int | None = None) -> Truth:
+    """The truth of a decoder that takes no voice. A frame of nothing but `blank_code` is the talker's "no frame"."""
+    return Truth(lambda codes, reference: decoder.decode(codes[None]), codec, None, job, blank_code=blank_code)
+
+
+def _choices(producer: Producer) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    numbers = {name: tuple(int(v) for v in values if isinstance(v, int)) for name, values in producer.options.items()}
+    sessions = any(ending.reason == "session" for ending in producer.talker.endings.values())
+    return (*((name, values) for name, values in numbers.items() if values), *[(SESSION, (1,))] * sessions)
+
+
+def _site(model: Model, job: Job) -> Site:
+    pipeline = find_pipeline(job.source, model.pipeline)
+    deploys = read_deploys(job.source, model.producer.deploys)
+    if not deploys:
+        raise SeamproofError(f"the target has no deploy file for its {model.pipeline} pipeline; restore it")
+    return Site(job, pipeline, deploys[0])
+
+
+def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
+    site = _site(model, job)
+    pipeline, deploy, talker = site.pipeline, site.deploy, site.deploy.stage(site.pipeline.talker)
+    with setting_up("the target's stage does not load"):
+        mounted = model.mount(site)
+    running = talker.max_num_seqs or _MOST_REQUESTS
+    serving = Serving(
+        source=job.source,
+        pipeline=pipeline,
+        adapters=Adapters(job.source, pipeline.module, pipeline.function),
+        talker=model.producer.talker,
+        max_running=running,
+        max_batch=deploy.decoder.max_num_seqs or running,
+        sample_rate=model.codec.sample_rate,
+        device=job.device,
+    )
+
+    def connector(settings: Settings) -> Connector:
+        return {**deploy.settings, **{name: value for name, value in settings if name != SESSION}}
+
+    def start(settings: Settings) -> Served:
+        chosen = connector(settings)
+        return Served(serving, mounted.new_stage(chosen), chosen, session=SESSION in dict(settings))
+
+    def promise(settings: Settings, delivered: int) -> tuple[int, int]:
+        return model.producer.least_context(connector(settings), delivered)
+
+    subject = Subject(
+        start=start,
+        truth=mounted.truth,
+        domain=Domain(
+            max_requests=min(running, mounted.max_requests, _MOST_REQUESTS),
+            # The talker spends a step on its prompt, or on a late codebook.
+            max_frames=min(model.max_frames, (talker.max_steps or MAX_FRAMES) - 1),
+            references=model.references,
+            speech=holds_speech(model.codec),
+            choices=_choices(model.producer),
+        ),
+        record={**mounted.record, "producer": pipeline.function, "deploy": deploy.name},
+        costly=True,
+        promise=promise if model.windowed else None,
+        # The front ends make every id unique.
+        shipped=lambda case: deploy.async_chunk and not (case.reuses_ids or dict(case.settings).keys() - {SESSION}),
+    )
+    return values_sweep(subject, job)
+
+
+def seams(job: Job, file: str) -> Sweep[Schedule]:
+    """For the `MODEL` that `models/FILE.py` declares. The reference has a stateful engine, and no pipelines."""
+    if job.source.is_reference and file == "personaplex":
+        return reference.seams(job)
+    return seams_sweep(importlib.import_module(f".models.{file}", __package__).MODEL, job)
