@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from hypothesis import strategies as st
 
-from ..oracles.feeds import MAX_FEEDS, Cadence, Feed, FeedCase
+from ..oracles.feeds import MAX_FEED_FRAMES, MAX_FEEDS, Cadence, Feed, FeedCase
 
 
 @st.composite
@@ -39,3 +39,9 @@ def pinned_feeds(cadence: Cadence, references: range, memory_frames: int) -> Ite
     yield FeedCase(cadence, (Feed((first, 2, 3)),))
     yield FeedCase(cadence, (Feed((*long, 2)),))
     yield FeedCase(cadence, (Feed((first,), aborted=True), Feed((first, second, 2), reference), Feed((first, 3), 0, 1)))
+
+
+def longest_feed(cadence: Cadence) -> FeedCase:
+    """One request in the configured chunks, as long as a case can be."""
+    steady = (MAX_FEED_FRAMES - sum(cadence.first_frames)) // cadence.steady_frames
+    return FeedCase(cadence, (Feed(cadence.first_frames + (cadence.steady_frames,) * steady),))

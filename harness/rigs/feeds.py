@@ -5,7 +5,7 @@ poison oracle is bit for bit.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
@@ -16,7 +16,7 @@ from ...oracles.bits import bit_difference, bits
 from ...oracles.envelope import Envelope
 from ...oracles.feeds import MAX_FEEDS, Cadence, Feed, FeedCase
 from ...oracles.mismatch import Audio, Band, Kind, Mismatch, Timeline, count, in_order
-from ...sweeps.feeds import feed_cases, pinned_feeds
+from ...sweeps.feeds import feed_cases, longest_feed, pinned_feeds
 from ..errors import SeamproofError, describe
 from ..weights.decoder import Decoder
 from .blame import out_of_memory, raised
@@ -27,6 +27,7 @@ from .sweep import Job, Sweep
 AXES = ("most chunks in a request", "longest request, frames")
 # One-shot decodes are rounded up to this many frames, so that a few of them serve every request.
 _ONE_SHOT_FRAMES = 48
+_FORGOT: tuple[Kind, ...] = ("wrong-context",)
 
 
 class Piece(NamedTuple):
@@ -51,9 +52,10 @@ class Session(Protocol):
 class FedStage:
     """`mount` configures the stage for a cadence, of which the first is shipped, and returns a maker of sessions.
 
-    Past `memory_frames`, a decoder may forget by design. `forgetful` then gives the float64 audio of a feed's last
-    chunk with that much forgotten, and either it or the one-shot decode is right. `references` are the lengths of
-    voice reference that the stage can be sent. `graph_batches` are the batch sizes that `mount` captures, if any.
+    Past `memory_frames`, a decoder may forget. `forgetful` then gives the float64 audio of a feed's last chunk with
+    that much forgotten, from a one-shot decode. That is right too, unless `forgetting_fault` says what is wrong with
+    it. `references` are the lengths of voice reference that the stage can be sent. `graph_batches` are the batch sizes
+    that `mount` captures, if any.
     """
 
     decoder: Decoder
@@ -62,6 +64,7 @@ class FedStage:
     memory_frames: int
     forgetful: Callable[[Feed, torch.Tensor], torch.Tensor] | None
     shipped: Callable[[FeedCase], bool | None]
+    forgetting_fault: str | None = None
     references: range = range(0)
     graph_batches: Sequence[int] = ()
     named: Mapping[str, FeedCase] = field(default_factory=dict)
@@ -81,6 +84,18 @@ def _heading(case: FeedCase, request: int, chunk: int) -> tuple[str, str]:
         f"request {request}{company}: {case.feeds[request]}; at chunk {chunk + 1}",
         f"stage     configured for chunks of {sizes}, then {case.cadence.steady_frames}",
     )
+
+
+def _first_faults(mismatches: Iterable[Mismatch]) -> Iterator[Mismatch]:
+    """Once a request's state is wrong, so is all that follows. Only what was merely forgotten hides nothing."""
+    forgot = False
+    for mismatch in mismatches:
+        if mismatch.kinds != _FORGOT:
+            yield mismatch
+            return
+        if not forgot:
+            forgot = True
+            yield mismatch
 
 
 class FedRig:
@@ -136,7 +151,7 @@ class FedRig:
         return heard, live
 
     def _rights(self, feed: Feed, codes: torch.Tensor, one_shot: Envelope) -> Iterator[Envelope]:
-        """Each right answer for the feed's last chunk, given that chunk of the one-shot decode."""
+        """The feed's last chunk in the one-shot decode, and then as a decoder that forgets would give it."""
         yield one_shot
         if self._stage.forgetful and sum(feed.chunk_frames) > self._stage.memory_frames:
             yield one_shot.around(self._stage.forgetful(feed, codes))
@@ -177,9 +192,13 @@ class FedRig:
         self.counters["envelope_comparisons"] += 1
         for right in self._rights(feed, codes, owed):
             if not (breach := right.breach(got)):
-                return None
+                break
         kinds, words = list[Kind](["wrong-value"]), "wrong"
-        if got.numel() != owed.exact.numel():
+        if not breach:
+            if right is owed or not self._stage.forgetting_fault:
+                return None
+            kinds, words, right, breach = list(_FORGOT), self._stage.forgetting_fault, owed, owed.breach(got)
+        elif got.numel() != owed.exact.numel():
             kinds = ["lost" if got.numel() < owed.exact.numel() else "repeated"]
         elif cause := next(self._causes(case.cadence, feed, codes, got, owed), None):
             kinds, words = [*kinds, cause[0]], cause[1]
@@ -220,8 +239,7 @@ class FedRig:
                 for request, feed in enumerate(case.feeds):
                     chunks = plant(heard[request, chunk] for chunk in range(len(feed.chunk_frames)))
                     verdicts = (self._judge_chunk(case, request, *chunk) for chunk in enumerate(chunks))
-                    # Once a request's state is wrong, so is all that follows.
-                    found += filter(None, [next(filter(None, verdicts), None)])
+                    found += _first_faults(filter(None, verdicts))
                 if len(case.feeds) > 1:
                     found += self._poison(case, new_session(), heard)
         except _Failed as failure:
@@ -242,6 +260,7 @@ def feed_sweep(stage: FedStage, job: Job) -> Sweep[FeedCase]:
         axes=AXES,
         named=stage.named,
         pinned=partial(pinned_feeds, cadence, stage.references, stage.memory_frames),
+        also=lambda: [] if quick else [longest_feed(cadence)],
         strategy=feed_cases(
             stage.cadences[:1] if quick else stage.cadences, stage.references, max_chunks=3 if quick else 7
         ),

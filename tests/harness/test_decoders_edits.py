@@ -22,6 +22,13 @@ EDITS = {
     "moss_tts/audio_tokenizer.py": """
         MossAudioTokenizerModel.reset_decoder_state_slots = lambda self, slots: None
     """,
+    # A fault that the codec's own eager stream shares: positions stop counting once the window is full.
+    "moss_tts/audio_tokenizer_v2.py": """
+        _rotate = MossAudioTokenizerRotaryEmbedding.forward
+        MossAudioTokenizerRotaryEmbedding.forward = lambda self, q, k, offset, **options: _rotate(
+            self, q, k, torch.where(offset > 32, 32, offset), **options
+        )
+    """,
     # A repair: every chunk takes the path that keeps its state, and no reference is padded.
     "qwen3_tts/tokenizer_12hz/modeling_qwen3_tts_tokenizer_v2.py": """
         Qwen3TTSTokenizerV2Decoder._decode_suffix_eager_batch = lambda *arguments, **options: None
@@ -53,6 +60,7 @@ def test_faults_are_findings_and_unknown_changes_are_errors(checkout, run):
     assert finished.result(check="voxtral-tts/crop", method="trace")["verdict"] == "pass"
     assert ("foreign",) in kinds(finished.result(check="voxtral-tts/crop", method="bitwise"))
     assert kinds(finished.result(path="chunks-v1")) == {("foreign",), ("wrong-value",)}
+    assert ("wrong-value",) in kinds(finished.result(path="chunks-v2"))
     assert {result["verdict"] for result in finished.results(check="qwen3-tts/crop")} == {"pass"}
 
     errors = [
@@ -63,3 +71,23 @@ def test_faults_are_findings_and_unknown_changes_are_errors(checkout, run):
     ]
     for reason, results in errors:
         assert {(result["verdict"], reason in result["reason"]) for result in results} == {("error", True)}, reason
+
+
+def test_moss_v2_passes_with_room_in_its_cache_and_states_the_dtype_that_it_chose(checkout, run):
+    codec = f"{MODELS}/moss_tts/audio_tokenizer_v2.py"
+    roomier = """
+        _ring = RingKVCache.__init__
+        RingKVCache.__init__ = lambda self, batch, heads, width, capacity, **options: _ring(
+            self, batch, heads, width, 2 * capacity, **options
+        )
+    """
+    options = ("-c", "moss-tts/graph", "-m", "bitwise", "--examples", 0, "--jobs", 1, "--device", "cpu", "--json")
+    assert run("check", checkout.append(codec, roomier).root, *options).result(path="chunks-v2")["verdict"] == "pass"
+
+    narrowing = """
+        _layers = MossAudioTokenizerTransformer.forward
+        MossAudioTokenizerTransformer.forward = torch.autocast("cpu", torch.bfloat16)(_layers)
+    """
+    narrow = run("check", checkout.append(codec, narrowing).root, *options).result(path="chunks-v2")
+    assert narrow["verdict"] == "skip"
+    assert "computes in bfloat16 on cpu" in narrow["reason"]

@@ -38,6 +38,7 @@ def test_the_newest_release_has_these_faults_and_no_other(newest):
         ("mimo-audio/crop", None, ("padding",), False),
         ("mimo-audio/graph", None, ("padding",), True),
         ("moss-tts/graph", "chunks-v2", PADDED, True),
+        ("moss-tts/graph", "chunks-v2", ("wrong-context",), True),
         *(
             (f"qwen3-tts/{subject}", "chunks", way, False)
             for subject in ("crop", "graph")

@@ -1,18 +1,19 @@
 """MOSS-TTS: two graph wrappers. The path `windows` is the stateless one, and `chunks-*` the streaming one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
+from torch.nn.functional import scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
 
 from ....fixtures import stage_regressions
 from ....oracles.crop_cases import Graphs
 from ....oracles.feeds import Cadence, Feed, FeedCase
 from ....oracles.stage_cases import StageCase
-from ...core.float64 import Float64
 from ...engines.vllm_omni.deploy import Deploy
-from ...errors import Unsupported
+from ...errors import SeamproofError, Unsupported
 from ...loading.source import Source, member
 from ...rigs.blame import Given
 from ...rigs.crop import Engine, Mount
@@ -21,10 +22,10 @@ from ...rigs.graphs import capturing_on
 from ...rigs.hollow import fresh_copy
 from ...rigs.stage import Stage, stage_sweep
 from ...rigs.sweep import Job, Sweep
+from ...weights.decoder import Decoder
 from . import moss_tts_streaming as streaming
 from .calling import construct, engines, install, stage_class, vllm_config
-from .moss_tts_codecs import CODEBOOK_SIZE, CODEBOOKS, FOLDER, V1, V2, WINDOW_FRAMES, Codec, interleaved
-from .seeding import in_float64
+from .moss_tts_codecs import CODEBOOK_SIZE, CODEBOOKS, FOLDER, V1, V2, WINDOW_FRAMES, Codec
 from .shipped import shipped_feeds, shipped_windows
 
 # The first of the wrapper's own buckets. It captures at batch one, and decodes a request at a time.
@@ -68,23 +69,34 @@ def _windows(job: Job, cls: Any) -> Sweep[StageCase]:
     return stage_sweep(stage, job)
 
 
-def _streamed_alone(model: torch.nn.Module) -> Callable[[Feed, torch.Tensor], torch.Tensor]:
-    """The codec's own streaming decode of one request, eager and unpadded.
+class _ChunkEvictsFirst(TorchFunctionMode):
+    """Attention as if each chunk were written into a cache of one window before any of its frames attended."""
 
-    v2's cache holds one window and takes a chunk in before attending, so a chunk's first frames see less than a window.
-    """
-    codec, slot = in_float64(model), torch.tensor([0])
-    codec.initialize_decoder_state_pool(1)
+    def __init__(self, chunk_frames: Sequence[int]) -> None:
+        super().__init__()
+        sizes = torch.tensor(chunk_frames)
+        self._oldest_frames = sizes.cumsum(0).repeat_interleave(sizes) - WINDOW_FRAMES
 
-    def last_chunk(feed: Feed, codes: torch.Tensor) -> torch.Tensor:
-        codec.reset_decoder_state_slots(slot)
-        with Float64():
-            for chunk in codes.cpu().split(list(feed.chunk_frames), dim=1):
-                frames = torch.tensor([chunk.shape[1]])
-                audio = codec.decode_streaming_batch(chunk[:, None], frames, slot, torch.tensor([True])).audio
-        return interleaved(audio)
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (self._attend if func is scaled_dot_product_attention else func)(*args, **(kwargs or {}))
 
-    return last_chunk
+    def _attend(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attn_mask: Any = None, **options: Any
+    ) -> torch.Tensor:
+        positions = key.shape[-2]
+        per_frame = positions // len(self._oldest_frames)
+        kept = torch.arange(positions) >= (self._oldest_frames * per_frame).repeat_interleave(per_frame)[:, None]
+        if attn_mask is None or attn_mask.dtype != torch.bool:
+            raise SeamproofError("seamproof does not know how this codec masks its attention; update seamproof")
+        return scaled_dot_product_attention(query, key, value, attn_mask & kept, **options)
+
+
+def _evicting(decoder: Decoder, feed: Feed, codes: torch.Tensor) -> torch.Tensor:
+    """The last chunk of a one-shot decode under that attention. None of the codec's streaming code runs."""
+    assert decoder.in_float64
+    with _ChunkEvictsFirst(feed.chunk_frames):
+        audio = decoder.in_float64()(codes[None])
+    return audio[..., feed.last_chunk.start * decoder.geometry.hop_samples :]
 
 
 def _chunks(job: Job, cls: Any, codec: Codec) -> Sweep[FeedCase]:
@@ -99,7 +111,8 @@ def _chunks(job: Job, cls: Any, codec: Codec) -> Sweep[FeedCase]:
         mount=partial(streaming.mount, job.source, cls, decoder.module, job.device),
         cadences=CADENCES,
         memory_frames=WINDOW_FRAMES,
-        forgetful=_streamed_alone(decoder.module) if codec is V2 else None,
+        forgetful=partial(_evicting, decoder) if codec is V2 else None,
+        forgetting_fault="decoded without the oldest frames of their attention window, which their own chunk evicted",
         shipped=shipped_feeds(job.source, "moss_tts_local.*" if codec is V2 else "moss_tts", graphs=True),
         graph_batches=streaming.GRAPH_BATCHES,
         named=stage_regressions.MOSS_TTS,

@@ -1,6 +1,6 @@
 """MOSS-TTS's two codecs, small and seeded: v1 is mono, and v2 stereo."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,19 @@ def _run(codec: Any, codes: torch.Tensor) -> torch.Tensor:
     return interleaved(codec.batch_decode(codes_list=list(codes), num_quantizers=CODEBOOKS).audio)
 
 
+def _precision(decoder: Decoder) -> torch.dtype:
+    """The coarsest dtype that a layer gives during a decode."""
+    dtypes: set[torch.dtype] = set()
+
+    def note(layer: object, inputs: object, output: object) -> None:
+        if isinstance(output, torch.Tensor) and output.is_floating_point():
+            dtypes.add(output.dtype)
+
+    with torch.nn.modules.module.register_module_forward_hook(note), torch.inference_mode():
+        decoder.decode(decoder.codes(0)[None, :, :2].to(decoder.device))
+    return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
+
+
 @dataclass(frozen=True)
 class Codec:
     file: str
@@ -65,14 +78,19 @@ class Codec:
         return member(module, "MossAudioTokenizerModel")(config)
 
     def decoder(self, job: Job) -> Decoder:
-        if job.dtype != torch.float32:
-            raise Unsupported("MOSS-TTS's codec chooses its own precision, so it runs once, as float32")
+        """The codec chooses its own precision, by device. It runs under that dtype alone, so the result is true."""
         sizes: dict[str, Any] = {
             "codebooks": CODEBOOKS,
             "codebook_size": CODEBOOK_SIZE,
             "sample_rate": self.channels * self.sample_rate,
         }
-        return seeded_decoder(job, partial(self.build, job.source), _run, **sizes)
+        decoder = seeded_decoder(replace(job, dtype=torch.float32), partial(self.build, job.source), _run, **sizes)
+        if (chosen := _precision(decoder)) != job.dtype:
+            name = str(chosen).removeprefix("torch.")
+            raise Unsupported(
+                f"this codec computes in {name} on {job.device.type}, so it runs only with --dtype {name}"
+            )
+        return decoder
 
 
 V1, V2 = Codec("audio_tokenizer", 1, 24_000), Codec("audio_tokenizer_v2", 2, 48_000)
