@@ -8,6 +8,8 @@ from .frames import Chunk, Frame, judge_delivery, judge_finish, number, ranges, 
 from .geometry import Geometry
 from .mismatch import Band, Mismatch, Timeline, count, in_order
 
+MAX_FRAMES = 1024
+
 
 @dataclass(frozen=True, slots=True)
 class Chunking:
@@ -30,8 +32,8 @@ class Speaker:
     finish_after: bool = False
 
     def __post_init__(self) -> None:
-        if not (1 <= self.frames <= 1024 and 0 <= self.joins_at <= 1024):
-            raise ValueError("a request has from 1 to 1,024 frames, and joins by step 1,024")
+        if not (1 <= self.frames <= MAX_FRAMES and 0 <= self.joins_at <= MAX_FRAMES):
+            raise ValueError(f"a request has from 1 to {MAX_FRAMES:,} frames, and joins by step {MAX_FRAMES:,}")
 
 
 @dataclass(frozen=True, slots=True)

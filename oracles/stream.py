@@ -98,8 +98,13 @@ def judge_frames(chunks: Sequence[Chunk], owed: Owed, lines: tuple[str, ...]) ->
     return [*_delivery_faults(chunks, owed, lines), *_context_faults(chunks, owed, lines)]
 
 
-def judge_marks(parcels: Sequence[Parcel], *, segments: int, finished: bool, lines: tuple[str, ...]) -> list[Mismatch]:
-    """One finish, on the last payload, or none if the request was cut short. Likewise for each of `segments`."""
+def judge_marks(
+    parcels: Sequence[Parcel], *, segments: int, finished: bool, lines: tuple[str, ...], parked: bool = False
+) -> list[Mismatch]:
+    """One finish, on the last payload, or none if the request was cut short. Likewise for each of `segments`.
+
+    The last segment of a `parked` request may end on a payload before the one that finishes it.
+    """
     chunks = [parcel.chunk for parcel in parcels]
     if finished and (mismatch := judge_finish(chunks, heading=lines)):
         return [mismatch]
@@ -109,7 +114,7 @@ def judge_marks(parcels: Sequence[Parcel], *, segments: int, finished: bool, lin
         summary = "a payload is marked finished, although the request never finished"
     elif early := [index for index, parcel in enumerate(parcels[:-1]) if parcel.flushes]:
         summary = f"payload {early[0]} of {len(parcels)} tells the decoder that the stream has ended"
-    elif finished and boundaries != segments - 1:
+    elif finished and not segments - 1 <= boundaries < segments + parked:
         summary = f"{count(boundaries + 1, 'segment')} marked, expected {segments}"
     else:
         return []

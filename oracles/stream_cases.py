@@ -7,8 +7,7 @@ from itertools import pairwise
 from .mismatch import count
 
 MAX_REQUESTS = 64
-MAX_REQUEST_FRAMES = 1000
-MAX_CASE_FRAMES = 6000
+MAX_REQUEST_FRAMES = MAX_CASE_FRAMES = 16_384
 MAX_STEP = 1000
 
 Value = bool | int | float | str | tuple[int, ...]
@@ -26,7 +25,8 @@ class Talk:
 
     `segments` holds the real frames of each segment; a request with several is resumable. `ending` names one of the
     ways in which the model's talker stops. `pauses` are the rows that follow a step with no audio. A request that
-    `reuses_id` waits until the one before it has left, and takes its id.
+    `reuses_id` waits until the one before it has left, and takes its id. One that is `parked` waits for more input
+    after its last segment, and learns a step later that there is none.
     """
 
     segments: tuple[int, ...]
@@ -38,10 +38,11 @@ class Talk:
     abort_after_steps: int | None = None
     reuses_id: bool = False
     options: Pairs = ()
+    parked: bool = False
 
     def __post_init__(self) -> None:
         if not self.segments or min(self.segments) < 0 or sum(self.segments) > MAX_REQUEST_FRAMES:
-            raise ValueError(f"a request has a segment, and from 0 to {MAX_REQUEST_FRAMES} frames")
+            raise ValueError(f"a request has a segment, and from 0 to {MAX_REQUEST_FRAMES:,} frames")
         steps = (self.start_step, self.prefill_steps, self.abort_after_steps or 0, len(self.segments), *self.pauses)
         if not all(0 <= step <= MAX_STEP for step in steps):
             raise ValueError(f"steps count from 0 to {MAX_STEP}")
@@ -55,6 +56,8 @@ class Talk:
         words = [frames, f"ending {self.ending}", *_spell(self.options)]
         if self.pauses:
             words.append(f"{count(len(self.pauses), 'step')} with no audio")
+        if self.parked:
+            words.append("closed while it waits for more input")
         if self.abort_after_steps is not None:
             words.append(f"aborted after {count(self.abort_after_steps, 'step')}")
         if self.reuses_id:
@@ -104,7 +107,9 @@ class StreamCase:
     def size(self) -> tuple[int, ...]:
         """A case that needs no change to a deploy file is simpler than any that does."""
         oddities = sum(
-            len(talk.segments) + len(talk.pauses) + len(talk.options) + talk.start_step + talk.prefill_steps
+            sum(
+                map(len, (talk.segments, talk.pauses, talk.options)), talk.start_step + talk.prefill_steps + talk.parked
+            )
             for talk in self.talks
         )
         requests = len(self.requests)
@@ -133,12 +138,13 @@ class Domain:
     """What one model's talker and scheduler can produce, on one target.
 
     `deploys` and `max_running` go by deploy file. `endings` gives the fewest frames that each ending needs.
-    `options` and `request_options` give the values to try.
+    `longest` gives the most, by deploy file and ending. `options` and `request_options` give the values to try.
     """
 
     deploys: Mapping[str | None, Settings]
     max_running: Mapping[str | None, int]
     endings: Mapping[str, int]
+    longest: Mapping[tuple[str | None, str], int] = field(default_factory=dict)
     options: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
     request_options: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
     prefills: bool = False
@@ -154,8 +160,8 @@ class Domain:
                 return f"this talker has no ending {talk.ending}"
             if min(talk.segments) < self.endings[talk.ending]:
                 return f"the ending {talk.ending} needs a frame"
-            if len(talk.segments) > 1 and not self.segments:
-                return "this model's requests have one segment"
+            if (len(talk.segments) > 1 or talk.parked) and not self.segments:
+                return "this model's requests have one segment, and wait for no other"
             if talk.pauses and not self.pauses:
                 return "this talker does not pause"
             if talk.prefill_steps != 1 and not (self.prefills and talk.prefill_steps):

@@ -63,6 +63,8 @@ def _talks(draw: st.DrawFn, domain: Domain, settings: Settings, *, most_frames: 
         abort_after_steps=draw(st.integers(1, sum(segments) + 8)) if rarely() else None,
         reuses_id=may_reuse and rarely(2),
         options=draw(_choices(domain.request_options)) if domain.request_options and rarely(2) else (),
+        # With more segments, a second run under fresh ids could not tell a lost one from state that was left.
+        parked=domain.segments and parts <= 2 and rarely(),
     )
 
 
@@ -138,3 +140,20 @@ def pinned_cases(domain: Domain) -> Iterator[StreamCase]:
         yield StreamCase(heirs, first, ((name, values[0]),))
     for name, values in domain.request_options.items():
         yield StreamCase((replace(talk, options=((name, values[-1]),)),), first)
+
+
+def parked_cases(domain: Domain) -> Iterator[StreamCase]:
+    """Requests that are closed while they wait for more input, with the sender level or behind."""
+    first = next(iter(domain.deploys))
+    for ending in domain.endings if domain.segments else ():
+        for segments, lag in product(((1,), (2,), (33,), (2, 2)), (0, 2, 3, 40)):
+            yield StreamCase((Talk(segments, ending, parked=True),), first, lag_steps=lag)
+
+
+def long_cases(domain: Domain, *, thorough: bool) -> Iterator[StreamCase]:
+    """The longest request that a deploy file allows; if `thorough`, one for each ending and each set of chunk sizes."""
+    longest_first = sorted(domain.longest.items(), key=lambda item: -item[1])
+    cases: dict[object, StreamCase] = {}
+    for (deploy, ending), frames in longest_first if thorough else longest_first[:1]:
+        cases.setdefault((ending, *sizes_in(domain.deploys[deploy])), StreamCase((Talk((frames,), ending),), deploy))
+    return iter(cases.values())

@@ -9,10 +9,11 @@ class RequestStatus(IntEnum):
     """The states that a schedule goes through. Those of a finished request come last."""
 
     WAITING = 1
-    RUNNING = 2
-    FINISHED_STOPPED = 3
-    FINISHED_LENGTH_CAPPED = 4
-    FINISHED_ABORTED = 5
+    WAITING_FOR_STREAMING_REQ = 2
+    RUNNING = 3
+    FINISHED_STOPPED = 4
+    FINISHED_LENGTH_CAPPED = 5
+    FINISHED_ABORTED = 6
 
     @staticmethod
     def is_finished(status: "RequestStatus") -> bool:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice, product
+from itertools import chain, islice, product
 from typing import Final
 
 from ...fixtures.named import tail_endings
 from ...oracles.frames import Frame
 from ...oracles.mismatch import Mismatch
 from ...oracles.tail import Step, chunks_of, heading, judge_tail
-from ...oracles.tail_cases import Streaming, TailCase, Utterance
+from ...oracles.tail_cases import CODEBOOKS, MAX_FRAMES, STREAMING, Entry, Streaming, TailCase, Utterance
 from ...sweeps.grids import ending, tail_grid
 from ...sweeps.simplify import simpler_tails
 from ..engines.vllm_omni.deploy import Deploy, Unstated, read_deploys, shipped_by
@@ -61,6 +61,13 @@ def _deployed_cases(source: Source) -> Iterator[TailCase]:
     for settings, tail, finish in product(dict.fromkeys(deployed), _TALKER_TAILS, _FINISHES):
         for frames in range(settings.initial_frames + settings.chunk_frames + settings.holdback_frames + 2):
             yield TailCase("chunk", (ending(frames, tail),), replace(settings, finish=finish))
+
+
+def _long_cases(source: Source, entries: Sequence[Entry]) -> Iterator[TailCase]:
+    """An utterance of as many rows as the deploy files let the talker make, through each entry point."""
+    steps = max(filter(None, (deploy.stage(0).max_steps for deploy in read_deploys(source, DEPLOYS))), default=2048)
+    spoken = (ending(min(steps, MAX_FRAMES) - CODEBOOKS - 1, "two"),)
+    return (TailCase(entry, spoken, Streaming(initial_frames=1) if entry in STREAMING else None) for entry in entries)
 
 
 def _swap_first_frames(delivery: Delivery) -> None:
@@ -164,7 +171,7 @@ def tail(job: Job) -> Sweep[TailCase]:
         return replace(
             sweep,
             pinned=partial(pinned_cases, entries),
-            also=partial(_deployed_cases, job.source),
+            also=lambda: chain(_deployed_cases(job.source), _long_cases(job.source, entries)),
             strategy=cases(),
             rivals=_rivals(producer),
         )

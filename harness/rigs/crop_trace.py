@@ -58,6 +58,7 @@ def trace_sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
 
     traced = TracedCrop(subject)
     graphs = NAMED_GRAPHS if job.path == "graph" else None
+    widest = Call((Request(capacity_frames(subject.geometry.hop_samples)),))
     return Sweep(
         case_type=CropCase,
         judge=traced.judge,
@@ -69,6 +70,7 @@ def trace_sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
             for case in pinned_cases(subject.geometry, subject.domain, graphs)
             if subject.other_geometries or case.geometry == subject.geometry
         ),
+        also=lambda: [] if graphs else [CropCase(subject.geometry, (widest,))],
         strategy=crop_cases(
             geometry=geometries(subject.geometry) if subject.other_geometries else st.just(subject.geometry),
             max_frames=min(1100, capacity_frames(subject.geometry.hop_samples)),

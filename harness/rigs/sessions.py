@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import torch
 
-from ...fixtures.tracer import Tracer, Voices, read_spans
+from ...fixtures.tracer import Tracer, Voices, capacity_frames, read_spans
 from ...oracles.frames import Chunk
 from ...oracles.geometry import Geometry
 from ...oracles.mismatch import Mismatch
-from ...oracles.sessions import Chunking, SessionCase, Speaker, judge_audio, judge_chunks
+from ...oracles.sessions import MAX_FRAMES, Chunking, SessionCase, Speaker, judge_audio, judge_chunks
 from ...sweeps.sessions import pinned_cases, session_cases
 from ..core.tracing import MovesOnly
 from ..errors import SeamproofError
@@ -37,7 +37,7 @@ def _play(push: Push[Any], case: SessionCase, known: Voices, planted: bool = Fal
 
 
 def _sweep(
-    start: Callable[[Chunking], Push[Any]], judge_one: _Judge, known: Voices, min_left: int
+    start: Callable[[Chunking], Push[Any]], judge_one: _Judge, known: Voices, min_left: int, longest: int
 ) -> Sweep[SessionCase]:
     def judge(case: SessionCase, *, planted: bool = False) -> list[Mismatch]:
         outputs: list[list[Any]] = [[] for _ in case.speakers]
@@ -55,6 +55,7 @@ def _sweep(
         control=partial(judge, SessionCase(Chunking(2, min_left), (Speaker(6 + min_left),)), planted=True),
         axes=("frames of the first request", "chunk, frames"),
         pinned=partial(pinned_cases, min_left),
+        also=lambda: [SessionCase(Chunking(25, max(25, min_left)), (Speaker(longest),))],
         strategy=session_cases(min_left_frames=min_left),
         setup={**TRACER_SETUP, "graphs": "none"},
     )
@@ -78,7 +79,7 @@ def producer_sweep(start: Callable[[Chunking], Push[Chunk]], known: Voices) -> S
         spoken = [list(map(tuple, known.codes[v, :, : s.frames].T.tolist())) for v, s in enumerate(case.speakers)]
         return judge_chunks(case, voice, chunks, spoken)
 
-    return _sweep(frozen, judge_one, known, 0)
+    return _sweep(frozen, judge_one, known, 0, MAX_FRAMES)
 
 
 def streaming_sweep(
@@ -98,7 +99,8 @@ def streaming_sweep(
 
     moves, plain = MovesOnly(tracer, outputs), SessionCase(Chunking(4, 2 + min_left), (Speaker(60),))
     moves.require_called(plain)
-    sweep = moves.guarding(_sweep(partial(start, tracer), judge_one, known, min_left))
+    longest = min(MAX_FRAMES, capacity_frames(geometry.hop_samples))
+    sweep = moves.guarding(_sweep(partial(start, tracer), judge_one, known, min_left, longest))
     # Code that computes may fail a short case in a way that is its own, before any case shows the computing.
     sweep.judge(plain)
     return sweep

@@ -8,6 +8,7 @@ from itertools import islice
 
 import torch
 
+from ...fixtures.tracer import capacity_frames
 from ...oracles.crop_cases import Call, Graphs
 from ...oracles.geometry import Geometry
 from ...oracles.mismatch import Mismatch
@@ -153,6 +154,12 @@ def stage_sweep(stage: Stage, job: Job) -> Sweep[StageCase]:
         if not real:
             yield from every_window(space, max(space.graphs.bucket_frames) + 1 if space.graphs else PINNED_FRAMES)
 
+    def widest() -> Iterator[StageCase]:
+        """A stage that does not stream is given the whole utterance as one window."""
+        if not real and not space.graphs:
+            window = Window(capacity_frames(stage.hop_samples))
+            yield from (space.case([window], variant=variant) for variant in space.variants)
+
     def exhaust(part: int, parts: int, recorder: Recorder[StageCase]) -> None:
         for case in islice(every_window(space, GRID_FRAMES), part, None, parts):
             recorder.record(case, judges.judge(case))
@@ -168,6 +175,7 @@ def stage_sweep(stage: Stage, job: Job) -> Sweep[StageCase]:
         axes=AXES,
         named={name: space.case(*calls) for name, calls in stage.named.items()},
         pinned=pinned,
+        also=widest,
         strategy=stage_cases(space, max_frames=frames, max_batch=batch, max_calls=2),
         shrink_budget=(15 if job.profile == "quick" else 60) if real else 200,
         exhaust=exhaust if job.method == "grid" else None,

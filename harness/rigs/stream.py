@@ -8,7 +8,7 @@ from itertools import accumulate, chain
 
 import torch
 
-from ...fixtures.tracer import read_spans
+from ...fixtures.tracer import capacity_frames, read_spans
 from ...oracles import crop_cases
 from ...oracles.frames import Chunk, Frame
 from ...oracles.geometry import Interval
@@ -54,7 +54,7 @@ class StreamRig:
         self._producer = producer = declared.adapt(declared, source)
         self._adapters = Adapters(source, f"{PROCESSORS}.{producer.module}", self.function)
         deploys = read_deploys(source, producer.deploys)
-        self._streaming = {deploy.name for deploy in deploys if deploy.async_chunk}
+        self._streaming = {deploy.name for deploy in deploys if deploy.async_chunk and producer.stage in deploy.stages}
         self.domain = domain_of(producer, deploys)
         self.player = producer.player(source) if producer.player else None
         self.counters: Counter[str] = Counter()
@@ -128,13 +128,21 @@ class StreamRig:
                 # What follows from a payload that was never made, or cannot be read, is no fault of its own.
                 found += [((voice, segments - 1), _blame(problem, lines)) for problem in outcome.problems][:1]
                 continue
-            marks = judge_marks(outcome.parcels, segments=segments, finished=outcome.finished, lines=lines)
+            talk = outcome.talk
+            marks = judge_marks(
+                outcome.parcels, segments=segments, finished=outcome.finished, lines=lines, parked=talk.parked
+            )
+            audible = (
+                player
+                and voice < crop_cases.MAX_REQUESTS
+                and sum(talk.segments) <= capacity_frames(player.geometry.hop_samples)
+            )
             found += (((voice, 0), mismatch) for mismatch in marks)
             for segment, chunks in enumerate(by_segment(outcome.parcels, segments)):
                 owed = self._owed(outcome, voice, segment, settings, everyone)
                 faults = judge_frames(chunks, owed, (*lines, f"segment   {segment}") if segments > 1 else lines)
                 found += (((voice, segment), mismatch) for mismatch in faults)
-                if voice < crop_cases.MAX_REQUESTS and all(fault.kinds == ("wrong-context",) for fault in faults):
+                if audible and all(fault.kinds == ("wrong-context",) for fault in faults):
                     playable[voice, segment] = chunks
         return [*found, *self._listen(case, player, playable)] if player else found
 
@@ -191,7 +199,7 @@ def _a_sample_late(play: Callable[..., object], chunks: Sequence[Chunk], windows
 
 
 def stream_sweep(producer: Producer, job: Job, named: Mapping[str, StreamCase]) -> Sweep[StreamCase]:
-    from ...sweeps.stream import pinned_cases, stream_cases
+    from ...sweeps.stream import long_cases, parked_cases, pinned_cases, stream_cases
 
     rig = StreamRig(producer, job.source)
     possible = {name: case for name, case in named.items() if not rig.domain.objection(case)}
@@ -202,6 +210,7 @@ def stream_sweep(producer: Producer, job: Job, named: Mapping[str, StreamCase]) 
         axes=AXES,
         named=possible,
         pinned=lambda: chain(pinned_cases(rig.domain), possible.values()),
+        also=lambda: chain(parked_cases(rig.domain), long_cases(rig.domain, thorough=job.profile != "quick")),
         strategy=stream_cases(rig.domain),
         shrink_budget=20 if job.profile == "quick" else 150,
         shipped=rig.shipped,

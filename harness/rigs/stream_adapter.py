@@ -72,6 +72,19 @@ class Adapters:
 
         replaced = {"recv_loop": idle, "save_loop": idle, "create_connector": classmethod(connect)}
         self.idle = type(self.real.__name__, (self.real,), replaced)
+        self._source = source
+
+    @functools.cached_property
+    def scheduler(self) -> Any:
+        """The target's scheduler class, as far as it takes a request's last update."""
+        real, aborted = member(self._source.module(SCHEDULER), "OmniARScheduler"), self.status.FINISHED_ABORTED
+
+        class Base:
+            def add_request(self: Any, request: Request) -> None:
+                """What vLLM does with a last update that finds its request parked."""
+                self.finish_requests(request.request_id, aborted)
+
+        return type(real.__name__, (real, Base), {})
 
 
 class Sender:
@@ -173,10 +186,25 @@ class Sender:
         known = {name: value for name, value in options.items() if name in self._adapters.save_options}
         self._adapter.save_async({"hidden": _HIDDEN, **output}, request, ends_segment, **known)
 
+    def _finish(self, request: Request, status: object) -> None:
+        self._adapter.finish_requests([request.request_id], status, {request.request_id: request})
+        request.status = status
+
     def abort(self, request: Request) -> None:
-        aborted = self._adapters.status.FINISHED_ABORTED
-        self._adapter.finish_requests([request.request_id], aborted, {request.request_id: request})
-        request.status = aborted
+        self._finish(request, self._adapters.status.FINISHED_ABORTED)
+
+    def close(self, request: Request) -> None:
+        """Tell the target's own scheduler that a request which waits for more input will get none."""
+        request.status = self._adapters.status.WAITING_FOR_STREAMING_REQ
+        scheduler = object.__new__(self._adapters.scheduler)
+        scheduler.requests, scheduler.chunk_transfer_adapter = {request.request_id: request}, self._adapter
+        scheduler.finish_requests = lambda request_ids, finished_status: self._finish(request, finished_status)
+        try:
+            scheduler.add_request(Given(request_id=request.request_id, resumable=False))
+        except AttributeError as error:
+            if error.obj is not scheduler:
+                raise
+            raise SeamproofError(f"seamproof does not give the scheduler its {error.name}; update seamproof") from None
 
     def send(self) -> None:
         """Let the sending thread catch up."""

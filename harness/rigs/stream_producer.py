@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...oracles.frames import Frame
-from ...oracles.stream_cases import MAX_REQUESTS, Domain, Settings, Value
+from ...oracles.stream_cases import MAX_REQUEST_FRAMES, MAX_REQUESTS, Domain, Settings, Value
 from ..engines.vllm_omni.deploy import Deploy, StageSettings
 from ..errors import SeamproofError, Unsupported
 from ..loading.source import Source
@@ -15,6 +15,9 @@ from .stream_talker import Codes, Talker
 
 PROCESSORS = "model_executor.stage_input_processors"
 MODELS = "model_executor.models"
+
+# How far a request goes where no deploy file limits it.
+_UNLIMITED_STEPS = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +30,8 @@ class Producer:
     still be waiting when a session is closed; with `stateful_sessions`, a session's chunks need no context.
     `is_invalid` knows a frame that was made from the `later` ones, after the real frames' end.
     `resumable` requests have segments that each start afresh. `adapt` fits the declaration to what the target's
-    source shows, and `player` mounts the stage that plays the chunks.
+    source shows, and `player` mounts the stage that plays the chunks. `max_frames` caps the longest request, for a
+    producer whose cost grows with the square of that.
     """
 
     model: str
@@ -45,6 +49,7 @@ class Producer:
     is_invalid: Callable[[Frame, list[Codes]], bool] = lambda frame, later: False
     stateful_sessions: bool = False
     resumable: bool = False
+    max_frames: int = MAX_REQUEST_FRAMES
     adapt: Callable[["Producer", Source], "Producer"] = lambda producer, source: producer
     player: Callable[[Source], Player] | None = None
 
@@ -79,6 +84,11 @@ def domain_of(producer: Producer, deploys: Sequence[Deploy]) -> Domain:
         deploys=settings,
         max_running={name: stage.max_num_seqs or MAX_REQUESTS for name, stage in stages.items()},
         endings={name: talker.least_frames(name) for name in talker.endings},
+        longest={
+            (name, ending): min(producer.max_frames, talker.most_frames(ending, stage.max_steps or _UNLIMITED_STEPS))
+            for name, stage in stages.items()
+            for ending in talker.endings
+        },
         options=producer.options,
         request_options=producer.request_options,
         prefills=talker.prefill is not None,

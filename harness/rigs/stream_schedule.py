@@ -98,7 +98,7 @@ class Schedule:
         outcome = self._outcomes[voice]
         talk = outcome.talk
         options = {name: value for name, value in talk.options if name not in (REFERENCE_FRAMES, SEGMENT_STEPS)}
-        resumable = len(talk.segments) > 1 or outcome.script.reason == "session"
+        resumable = len(talk.segments) > 1 or talk.parked or outcome.script.reason == "session"
         outcome.request = self._sender.admit(f"engine-{request_id}-{voice}", request_id, options, resumable=resumable)
         self._tenants[request_id], self._received[request_id] = outcome, 0
 
@@ -128,13 +128,17 @@ class Schedule:
         last, session = outcome.steps_run == len(script.steps), script.reason == "session"
         stop = script.reason if last and not session else "segment" if step.ends_segment else None
         output = step.beside_audio if batch_has_audio and step.beside_audio else step.output
-        self._sender.step(request, output, step.token, stop)
+        parks = outcome.talk.parked and outcome.steps_run + 1 == len(script.steps)
+        if last and outcome.talk.parked:
+            self._sender.close(request)
+        else:
+            self._sender.step(request, output, step.token, stop)
         if not self._case.lag_steps or (last and session):
             self._sender.send()
         aborted = not last and outcome.steps_run >= (outcome.talk.abort_after_steps or len(script.steps))
         if aborted or (last and session):
             self._sender.abort(request)
-        elif stop == "segment" and self._fresh_ids and not session:
+        elif stop == "segment" and self._fresh_ids and not (session or parks):
             self._admit(voice, f"request-{voice}-{outcome.steps_run}")
         outcome.whole, outcome.gone = last, last or aborted
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import torch
 
-from ...fixtures.codes import utterance
+from ...fixtures.codes import long_utterance, utterance
 from ...oracles.stream_cases import Settings, Talk
 
 TEXT_TOKEN = 7
@@ -82,10 +82,14 @@ class Talker:
         end = self.endings[ending]
         return int(not (self.may_be_silent and end.reason == "stop" and (end.steps or self.prefill)))
 
+    def most_frames(self, ending: str, steps: int) -> int:
+        """The frames of a request that takes `steps`, of which some read the prompt, fill a delay or end it."""
+        return steps + 1 - len(write_script(self, Talk((1,), ending), 0, 0).steps)
+
     def codes(self, voice: int, serial: int, frames: int) -> torch.Tensor:
         """`[frames, codebooks]`, unlike any other request's. `serial` counts the frames of the requests before."""
         if self.codebooks > 1:
-            return utterance(voice, self.codebooks, self.codebook_size)[:, :frames].T.clamp(min=self.lowest_code)
+            return long_utterance(voice, self.codebooks, self.codebook_size, frames).T.clamp(min=self.lowest_code)
         # Counting down from 0 puts the lowest code and the highest in the first two frames.
         return (-torch.arange(serial, serial + frames) % self.codebook_size)[:, None]
 
@@ -96,7 +100,7 @@ class Talker:
 
 @dataclass(frozen=True)
 class Script:
-    """One request written out: its steps, and the real frames of each segment."""
+    """One request written out: its steps, and the real frames of each segment. A parked one's last step closes it."""
 
     steps: list[Step]
     segments: list[list[Codes]]
@@ -141,4 +145,5 @@ def write_script(talker: Talker, talk: Talk, voice: int, serial: int) -> Script:
             steps.append(replace(step, has_audio=True, ends_segment=session and (index + 1) % every == 0))
         steps += ending.steps
         steps[-1] = replace(steps[-1], ends_segment=True)
+    steps += [Step()] * talk.parked
     return Script(steps, segments, as_frames(reference), ending.reason)

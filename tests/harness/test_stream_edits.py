@@ -4,10 +4,11 @@ import textwrap
 
 import pytest
 
-from support import Checkout, kinds, seamproof
+from support import TAIL, Checkout, kinds, seamproof
 
 PROCESSORS = "model_executor/stage_input_processors"
 USUAL_NAME = "talker2code2wav_async_chunk"
+FIXED_CASES = ("--examples", 0, "--jobs", 1, "--json")
 
 WRAPPER = """
 _unedited = {function}
@@ -100,3 +101,43 @@ def test_a_scheduler_that_is_not_known_is_an_error(checkout, run):
     result = run("check", checkout.root, "-c", "audex/stream", "--json").result()
     assert result["verdict"] == "error"
     assert "when this scheduler flags a segment's end" in result["reason"]
+
+
+def test_a_fault_that_only_a_long_stream_shows_is_found_in_quick(checkout, run):
+    forgetting = """
+        _unedited = slow_ar_to_codec_decoder_async_chunk
+
+        def slow_ar_to_codec_decoder_async_chunk(transfer_manager, multimodal_output, request, is_finished=False):
+            del transfer_manager.code_prompt_token_ids[request.external_req_id][:-512]
+            return _unedited(transfer_manager, multimodal_output, request, is_finished)
+    """
+    cutting = """
+        _whole = talker2code2wav_async_chunk
+
+        def talker2code2wav_async_chunk(transfer_manager, multimodal_output, request, is_finished=False):
+            if len(transfer_manager.code_prompt_token_ids[request.external_req_id]) == 2000:
+                raise OverflowError
+            return _whole(transfer_manager, multimodal_output, request, is_finished)
+    """
+    checkout.append(f"{PROCESSORS}/audio8_tts.py", forgetting).append(f"{PROCESSORS}/higgs_audio_v3.py", cutting)
+    done = run("check", checkout.root, "-c", "audio8-tts/stream", "-c", TAIL, "-m", "trace", *FIXED_CASES)
+    assert ("lost",) in kinds(done.result(check="audio8-tts/stream"))
+    assert ("raised",) in kinds(done.result(check=TAIL))
+
+
+def test_a_parked_request_is_closed_by_the_targets_own_scheduler(checkout, run):
+    draining = """
+        _cancel = OmniChunkTransferAdapter.cleanup_sender
+
+        def _drain_first(self, external_id):
+            token = self._sender_tokens.get(external_id)
+            _cancel(self, external_id)
+            if token and token.terminal_pending:
+                token.cancelled = False
+
+        OmniChunkTransferAdapter.cleanup_sender = _drain_first
+    """
+    checkout.append("distributed/omni_connectors/transfer_adapter/chunk_transfer_adapter.py", draining)
+    assert run("check", checkout.root, "-c", "qwen3-tts/stream", *FIXED_CASES).result()["verdict"] == "pass"
+    checkout.append("core/sched/omni_scheduler_mixin.py", "del OmniSchedulerMixin.add_request")
+    assert ("finish",) in kinds(run("check", checkout.root, "-c", "qwen3-tts/stream", *FIXED_CASES).result())

@@ -10,6 +10,7 @@ from seamproof.harness.models.streams.checks import PRODUCERS
 from support import kinds, seamproof
 
 LOST, REPEATED, LEFT, INHERITED = ("lost",), ("repeated",), ("state-left",), ("lost", "state-left")
+FINISH = ("finish",)
 
 FAULTS_IN_0_30 = {
     "fish-speech": {LOST, REPEATED},
@@ -17,7 +18,8 @@ FAULTS_IN_0_30 = {
     "higgs-audio-v3": {LOST, ("invalid-frame",), ("wrong-context",), LEFT, INHERITED},
     "mimo-audio": {REPEATED, ("padding",)},
     "moss-tts": {LEFT},
-    "qwen3-omni": {LEFT, INHERITED, ("state-left", "raised")},
+    "qwen3-omni": {LEFT, INHERITED, ("state-left", "raised"), LOST, FINISH},
+    "qwen3-tts": {LOST, FINISH},
     "voxtral-tts": {LOST},
 }
 
@@ -104,6 +106,7 @@ def test_a_release_that_fixed_a_fault_no_longer_shows_it(latest, tmp_path):
     omni, fish = {"check": "qwen3-omni/stream"}, {"check": "fish-speech/stream"}
     assert [run.result(**omni)["named"]["finish-after-the-last-row"] for run in (old, newer)] == [False, True]
     assert [LOST in kinds(run.result(**omni)) for run in (old, newer)] == [True, False]
+    assert FINISH in kinds(newer.result(**omni)), "a parked request gets no terminal chunk"
     assert [run.result(**omni)["named"]["short-beside-long"] for run in (newer, latest)] == [False, True]
     assert [run.result(**fish)["named"]["sender-behind-at-the-finish"] for run in (newer, latest)] == [False, True]
 

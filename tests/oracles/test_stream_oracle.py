@@ -115,7 +115,7 @@ def test_an_inherited_fault_has_an_identity_of_its_own():
         (lambda: Talk((), "stop"), "has a segment"),
         (lambda: Talk((1,), "stop", start_step=10**9), "steps count"),
         (lambda: StreamCase((Talk((1,), "stop", copies=64),) * 2), "from 1 to 64"),
-        (lambda: StreamCase((Talk((900,), "stop", copies=60),)), "at most 6,000"),
+        (lambda: StreamCase((Talk((900,), "stop", copies=60),)), "at most 16,384"),
         (lambda: StreamCase((Talk((1,), "stop", reuses_id=True),)), "no id to reuse"),
         (lambda: StreamCase((Talk((1,), "stop"),), max_running=0), "at least one request"),
     ],

@@ -106,5 +106,6 @@ NEMOTRON_VOICECHAT = Producer(
     request_options={SEGMENT_STEPS: (2, 5)},
     least_context=_whole_prefix,
     stateful_sessions=True,
+    max_frames=600,
     held_frames=lambda settings: number_in(settings, CHUNK, 13) - 1,
 )
