@@ -1,15 +1,14 @@
 """Playing the scheduler's part: running a case's requests, step by step, through one adapter."""
 
-import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...oracles.stream import Parcel
 from ...oracles.stream_cases import Settings, StreamCase, Talk
 from ..errors import SeamproofError
+from .blame import quietly
 from .stream_adapter import Adapters, Request, Sender
 from .stream_payloads import Unreadable, open_parcel
 from .stream_producer import Producer
@@ -37,17 +36,6 @@ class Outcome:
     @property
     def cut_short(self) -> bool:
         return self.gone and not self.whole
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The adapter logs every exception that it swallows, and a sweep may cause thousands."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logging.disable(before)
 
 
 class Schedule:
@@ -147,7 +135,7 @@ class Schedule:
         waiting: list[int] = list(range(len(outcomes)))
         running: list[int] = []
         tick = 0
-        with _quietly():
+        with quietly():
             while waiting or running:
                 for voice in list(waiting):
                     room = len(running) < self._max_running

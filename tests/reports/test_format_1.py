@@ -45,7 +45,10 @@ def test_a_stored_baseline_still_accepts_its_findings(run, name):
     baseline = ("--baseline", STORED / name / "baseline.toml")
     done = run("check", target, *options, "--examples", 0, "--jobs", 1, "--device", "cpu", *baseline, "--json")
     accepted = {finding["id"] for result in done.results() for finding in result["findings"] if finding["accepted"]}
-    assert (done.status, len(accepted)) == (0, findings)
+    # No baseline accepts what was found after it was written: these streams had no parked ending.
+    later = [finding for result in done.results() for finding in result["findings"] if not finding["accepted"]]
+    assert all(finding["case"]["talks"][0]["parked"] for finding in later)
+    assert (done.status, len(accepted)) == (int(name == "streams"), findings)
 
 
 @pytest.mark.parametrize("name", RUNS)
