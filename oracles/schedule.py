@@ -199,6 +199,7 @@ class Domain:
     max_requests: int
     max_frames: int
     references: bool = False
+    shortest_reference: int = 1
     end_markers: bool = False
     aborts: bool = True
     reuses_ids: bool = True
@@ -210,13 +211,14 @@ class Domain:
         marker = request.end_marker and self.end_markers and self.max_frames > 1
         request = request.first(self.max_frames - marker)
         room = self.max_frames - marker - sum(request.pieces) if self.references else 0
-        reference = request.reference
+        reference = request.reference if room >= self.shortest_reference else None
+        frames = min(room, max(reference.frames, self.shortest_reference)) if reference else 0
         return replace(
             request,
             content="random" if request.content == "speech" and not self.speech else request.content,
             ending=ending,
             end_marker=marker,
-            reference=replace(reference, frames=min(room, reference.frames)) if reference and room else None,
+            reference=reference and replace(reference, frames=frames),
         )
 
     def fit(self, schedule: Schedule) -> Schedule:

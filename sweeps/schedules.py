@@ -144,7 +144,7 @@ def _simpler_requests(request: Request) -> Iterator[Request]:
 
 
 def simpler_schedules(schedule: Schedule) -> Iterator[Schedule]:
-    """Each stays in any domain that `schedule` is in."""
+    """Each stays in any domain that `schedule` is in, but for a reference that becomes too short."""
     indices = range(len(schedule.requests))
     candidates = [
         schedule.only(*indices[:start], *indices[start + many :])

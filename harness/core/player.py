@@ -32,6 +32,7 @@ class Subject:
     weights ran. `costly` is true of a decoder that takes milliseconds a frame. `approximate_db` is how low a seam may
     go in an engine that approximates on purpose. `shipped` says whether a shipped config produces a schedule.
     An engine with a `promise` decodes windows by design, and is owed those and not the one-shot decode.
+    Each lies behind the last `kept_reference` frames of the request's reference, or all of it if that is 0.
     """
 
     start: Callable[[Settings], Stream]
@@ -41,6 +42,7 @@ class Subject:
     costly: bool
     approximate_db: float | None = None
     promise: Promise | None = None
+    kept_reference: Callable[[Settings], int] = lambda settings: 0
     shipped: Callable[[Schedule], bool] | None = None
     counters: Counter[str] = field(default_factory=Counter)
 
@@ -48,7 +50,7 @@ class Subject:
 class Player:
     def __init__(self, subject: Subject, job: Job) -> None:
         self.subject, self.truth, self._job = subject, subject.truth, job
-        self._windows = Windows(self.truth, subject.promise) if subject.promise else None
+        self._windows = Windows(self.truth, subject.promise, subject.kept_reference) if subject.promise else None
 
     def said(self, schedule: Schedule) -> list[Said]:
         return list(map(self.truth.said, schedule.requests))

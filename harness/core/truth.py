@@ -134,10 +134,11 @@ class Truth:
     def _decode_words(self, words: Words, reference: Words | None) -> torch.Tensor:
         return self.decode(self.codes(words), self._reference(reference))
 
-    def _decode_window(self, words: Words, reference: Words | None, first: int, stop: int) -> torch.Tensor:
-        if (first, stop) == (0, words.frames):
+    def _decode_window(self, words: Words, reference: Words | None, first: int, stop: int, kept: int) -> torch.Tensor:
+        """Behind the last `kept` frames of the reference, or all of it if that is 0."""
+        if (first, stop) == (0, words.frames) and not (reference and 0 < kept < reference.frames):
             return self._decoded(words, reference)
-        return self.decode(self.codes(words)[:, first:stop], self._reference(reference))
+        return self.decode(self.codes(words)[:, first:stop], self.codes(reference)[:, -kept:] if reference else None)
 
     def _in_float64(self, codes: torch.Tensor, reference: torch.Tensor | None = None) -> torch.Tensor:
         try:

@@ -92,7 +92,7 @@ class Values:
             cut = schedule.swapping(index, schedule.requests[index].first(frames))
             cuts += [each for each in (cut.only(index), cut) if each.size < schedule.size]
         for candidate in (*cuts, *simpler_schedules(schedule)):
-            if candidate.frames <= self._shrink_frames:
+            if candidate.frames <= self._shrink_frames and self._subject.domain.fit(candidate) == candidate:
                 self._shrink_frames -= candidate.frames
                 yield candidate
 

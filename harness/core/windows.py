@@ -25,12 +25,14 @@ def _more_context(promised: int, delivered: int) -> Iterator[int]:
 
 
 class Windows:
-    def __init__(self, truth: Truth, promise: Promise) -> None:
-        self._truth, self.promise = truth, promise
+    def __init__(self, truth: Truth, promise: Promise, kept_reference: Callable[[Settings], int]) -> None:
+        self._truth, self.promise, self._kept_reference = truth, promise, kept_reference
 
-    def _decoded(self, request: Request, first: int, stop: int, before_end: int, samples: int) -> torch.Tensor:
+    def _decoded(
+        self, request: Request, kept: int, first: int, stop: int, before_end: int, samples: int
+    ) -> torch.Tensor:
         """`samples` of the decode of frames `first` up to `stop`, which end `before_end` samples before it does."""
-        audio = self._truth.window(request.words, request.reference, first, stop)
+        audio = self._truth.window(request.words, request.reference, first, stop, kept)
         audio = audio[: len(audio) - before_end]
         return pad(audio, (samples - len(audio), 0))
 
@@ -38,7 +40,7 @@ class Windows:
         """The engine chooses where its chunks end. Frames that it never delivered are owed their one-shot decode."""
         request, hop = transcript.schedule.requests[index], self._truth.hop_samples
         frames, expected = sum(request.pieces), one_shot.exact.clone()
-        trim = frames * hop - len(expected)
+        trim, kept = frames * hop - len(expected), self._kept_reference(transcript.schedule.settings)
         delivered, searching = 0, True
         for chunk, end in zip(transcript.chunks[index], transcript.chunk_ends(index), strict=True):
             stop = min(frames, round((end + trim) / hop))
@@ -50,7 +52,8 @@ class Windows:
 
             def behind(context: int, at: tuple[int, int, int, int] = (delivered, stop, ahead, samples)) -> Envelope:
                 start, stop, ahead, samples = at
-                return one_shot.around(self._decoded(request, start - context, stop + ahead, ahead * hop, samples))
+                audio = self._decoded(request, kept, start - context, stop + ahead, ahead * hop, samples)
+                return one_shot.around(audio)
 
             window = behind(min(left, delivered))
             if searching and len(chunk.audio) == samples and window.breach(chunk.audio):

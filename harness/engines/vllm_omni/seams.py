@@ -2,17 +2,18 @@
 
 import importlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ....oracles.schedule import MAX_FRAMES, Domain, Schedule, Settings
 from ....oracles.stream_cases import Settings as Connector
 from ....reports.model import Scalar
-from ...core.player import Subject
+from ...core.player import Player, Subject
 from ...core.truth import Codec, Truth, holds_speech
 from ...core.values import values_sweep
 from ...errors import SeamproofError
 from ...rigs.blame import setting_up
+from ...rigs.graphs import expecting_replay, graph_kind
 from ...rigs.stream_adapter import Adapters
 from ...rigs.stream_producer import Producer
 from ...rigs.sweep import Job, Sweep
@@ -25,6 +26,8 @@ from .served import Served, Serving
 SESSION = "duplex_session"
 # More requests at once find nothing more, and each has a one-shot decode to pay for.
 _MOST_REQUESTS = 4
+
+Context = Callable[[Connector, int], tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,15 @@ class Site:
 class Mounted:
     """`new_stage` makes a stage around the real decoder, for the connector's settings. `record` goes in the result.
 
-    `max_requests` is for a stage that has room for fewer requests than its talker may run.
+    `max_requests` is for a stage that has room for fewer requests than its talker may run. With `graphs`, the
+    stage replays graphs at the shipped settings, and there is no pass unless it does.
     """
 
     new_stage: Callable[[Connector], Any]
     truth: Truth
     record: Mapping[str, Scalar] = field(default_factory=dict)
     max_requests: int = _MOST_REQUESTS
+    graphs: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +59,9 @@ class Model:
     """`pipeline` is the model's name in the target's registry of pipelines, and `producer` says how its talker talks.
 
     A `windowed` model is owed the decode of each window, with the context that `producer.least_context` promises.
-    Any other is owed its one-shot decode. With `references`, some requests carry a voice.
+    Any other is owed its one-shot decode. With `references`, some requests carry a voice, of at least
+    `shortest_reference` frames. A window lies behind the last `kept_reference` of those, or all if that is 0.
+    Where releases differ in their design, `try_context` plays the target to see what context it is owed.
     """
 
     pipeline: str
@@ -63,6 +70,9 @@ class Model:
     mount: Callable[[Site], Mounted]
     windowed: bool = False
     references: bool = False
+    shortest_reference: int = 1
+    kept_reference: Callable[[Connector], int] = lambda settings: 0
+    try_context: Callable[[Player], Context] | None = None
     max_frames: int = MAX_FRAMES
 
 
@@ -85,11 +95,19 @@ def _site(model: Model, job: Job) -> Site:
     return Site(job, pipeline, deploys[0])
 
 
+def _counting_replays(sweep: Sweep[Schedule]) -> Sweep[Schedule]:
+    """A wrapper that cannot capture only logs that, and goes eager. The control runs before every pass."""
+    judge = expecting_replay(None, sweep.counters)(sweep.judge)
+    control = expecting_replay("a short request at the shipped settings", sweep.counters)(sweep.control)
+    return replace(sweep, judge=judge, control=control)
+
+
 def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
     site = _site(model, job)
     pipeline, deploy, talker = site.pipeline, site.deploy, site.deploy.stage(site.pipeline.talker)
     with setting_up("the target's stage does not load"):
         mounted = model.mount(site)
+    graphs = graph_kind(job.device) if mounted.graphs else "none"
     running = talker.max_num_seqs or _MOST_REQUESTS
     serving = Serving(
         source=job.source,
@@ -110,7 +128,7 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
         return Served(serving, mounted.new_stage(chosen), chosen, session=SESSION in dict(settings))
 
     def promise(settings: Settings, delivered: int) -> tuple[int, int]:
-        return model.producer.least_context(connector(settings), delivered)
+        return least_context(connector(settings), delivered)
 
     subject = Subject(
         start=start,
@@ -120,16 +138,20 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
             # The talker spends a step on its prompt, or on a late codebook.
             max_frames=min(model.max_frames, (talker.max_steps or MAX_FRAMES) - 1),
             references=model.references,
+            shortest_reference=model.shortest_reference,
             speech=holds_speech(model.codec),
             choices=_choices(model.producer),
         ),
-        record={**mounted.record, "producer": pipeline.function, "deploy": deploy.name},
+        record={**mounted.record, "graphs": graphs, "producer": pipeline.function, "deploy": deploy.name},
         costly=True,
         promise=promise if model.windowed else None,
+        kept_reference=lambda settings: model.kept_reference(connector(settings)),
         # The front ends make every id unique.
         shipped=lambda case: deploy.async_chunk and not (case.reuses_ids or dict(case.settings).keys() - {SESSION}),
     )
-    return values_sweep(subject, job)
+    least_context = model.try_context(Player(subject, job)) if model.try_context else model.producer.least_context
+    sweep = values_sweep(subject, job)
+    return _counting_replays(sweep) if mounted.graphs else sweep
 
 
 def seams(job: Job, file: str) -> Sweep[Schedule]:

@@ -31,7 +31,7 @@ _SMALL = {
 }
 
 
-class _NoCheckpoint:
+class NoCheckpoint:
     """vLLM's loaders, for weights that are already in place."""
 
     Source = Given
@@ -68,7 +68,7 @@ class Qwen3TTS:
             self._module,
             Qwen3TTSTokenizerV2Config=Given(from_pretrained=lambda *path, **options: config),
             Qwen3TTSTokenizerV2Decoder=Given(_from_config=lambda *config, **options: decoder),
-            **dict.fromkeys(["DefaultModelLoader", "AutoWeightsLoader", "WeightsMapper"], _NoCheckpoint),
+            **dict.fromkeys(["DefaultModelLoader", "AutoWeightsLoader", "WeightsMapper"], NoCheckpoint),
         )
         # The decoder is shared, and already has its device, its dtype and what it derives from them.
         in_place = replaced(decoder, to=lambda *place, **options: decoder, precompute_snake_caches=lambda: None)

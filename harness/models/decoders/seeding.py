@@ -51,9 +51,11 @@ def seeded_decoder(
     sample_rate: int,
     tables: tuple[str, ...] = (),
     record: dict[str, Scalar] | None = None,
+    adjust: Callable[[Any], None] = lambda model: None,
 ) -> Decoder:
     """`run` decodes `[batch, codebooks, frames]` with what `build` made. `tables` names buffers that hold codebooks.
 
+    `adjust` may change the seeded weights in place.
     Its audio comes back in float32 whatever the working precision is, as every stage hands it on.
     """
     if job.weights.named:
@@ -66,6 +68,7 @@ def seeded_decoder(
             model = build().eval()
         make_seedable(model, *tables)
         state = seed_weights(model, lambda: run(model, codes(0)[None, :, :8]))
+        adjust(model)
     except SeamproofError:
         raise
     except Exception as error:

@@ -1,0 +1,18 @@
+"""Breeze TTS 2: small chunks, for Qwen3-TTS's stage that keeps state. The voice goes to the talker alone."""
+
+from dataclasses import replace
+from functools import partial
+
+from ....models.streams.incremental import BREEZE_TTS_2
+from ..qwen_codec import CODEC, mount_tokenizer, remembered
+from ..seams import Model
+
+MODEL = Model(
+    pipeline="breeze",
+    producer=replace(BREEZE_TTS_2, least_context=remembered),
+    codec=CODEC,
+    mount=partial(mount_tokenizer, subfolder="audio_tokenizer"),
+    windowed=True,
+    # Past two attention windows. Every chunk of 5 frames is owed the decode of 77.
+    max_frames=160,
+)
