@@ -15,7 +15,7 @@ from ...oracles.transcript import Chunk, Transcript
 from ...reports.model import Seam, storable_db, worst_seam
 from ..errors import SeamproofError, Unsupported
 from ..rigs.sweep import Job, Sweep
-from .diagnosis import Diagnosis, moved, with_cause
+from .diagnosis import Cause, Diagnosis, moved, with_cause
 from .player import Player, Subject
 
 AXES = ("requests", "longest request, frames")
@@ -69,7 +69,7 @@ class Values:
         )
         self.seam = worst_seam(Seam(storable_db(each.snr_db), each.within_rounding) for each in measured)
         ways: dict[object, list[Mismatch]] = {}
-        for mismatch in judge(transcript, owed) or (judge(transcript, one_shots) if self._has_a_bar else []):
+        for mismatch in judge(transcript, owed):
             ways.setdefault(mismatch.kinds, []).append(mismatch)
         found = []
         for first, *others in ways.values():
@@ -81,6 +81,12 @@ class Values:
             found.append(replace(first, observed=observed, wrong_by=sum(filter(None, size)) or None))
         if self._poisons and not found and len(schedule.requests) > 1:
             found += self._leaks(transcript)
+        if self._has_a_bar and not found:
+            cause: Cause = (
+                ("wrong-context",),
+                "each chunk is the decode of its window, so the windows are too short",
+            )
+            found += [with_cause(low, cause) for low in judge(transcript, one_shots) if isinstance(low, SeamMismatch)]
         return found
 
     def simpler(self, schedule: Schedule) -> Iterator[Schedule]:

@@ -60,6 +60,7 @@ _PROMPT_TYPES = ("TextPrompt", "TokensPrompt", "EmbedsPrompt", "TokenInputs", "T
 WORKING: dict[str, object] = {
     # The engine warns when its version and vLLM's differ, unless one of them is unknown.
     "vllm.__version_tuple__": (0, 0),
+    "vllm.envs.VLLM_USE_MODELSCOPE": False,
     "vllm.logger.init_logger": init_logger,
     "vllm.v1.request.RequestStatus": RequestStatus,
     "vllm.v1.utils.ConstantList": ConstantList,

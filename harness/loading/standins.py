@@ -6,6 +6,7 @@ decide anything, it raises, so no verdict rests on one.
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -112,7 +113,13 @@ class StandIn:
     def _value(self, *arguments: object) -> NoReturn:
         _refuse(self._standing_for)
 
-    __bool__ = __int__ = __index__ = __float__ = __len__ = __iter__ = __contains__ = __str__ = __enter__ = _value
+    def __bool__(self) -> bool:
+        # A type variable asks whether it has a bound, which is only an annotation.
+        if sys._getframe(1).f_globals.get("__name__") != "typing":
+            self._value()
+        return True
+
+    __int__ = __index__ = __float__ = __len__ = __iter__ = __contains__ = __str__ = __enter__ = _value
     __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __add__ = __radd__ = __sub__ = __rsub__ = __exit__ = _value
     __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _value
 

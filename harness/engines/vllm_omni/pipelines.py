@@ -46,7 +46,7 @@ def audio_pipelines(source: Source) -> dict[str, tuple[Any, Any]]:
     return {each.model_type: (each, stage) for each, stage in stages if stage.final_output_type == "audio"}
 
 
-def _stage_class(source: Source, architecture: str) -> Any:
+def registered_class(source: Source, architecture: str) -> Any:
     models = member(source.module("model_executor.models.registry"), "OmniModelRegistry").models
     if architecture not in models:
         raise SeamproofError(f"the target's model registry has no {architecture}, which its pipeline names")
@@ -64,5 +64,5 @@ def find_pipeline(source: Source, model_type: str) -> Pipeline:
     if talker is None:
         raise Unsupported(f"this target's {model_type} pipeline names no streaming producer before its audio stage")
     module, _, function = talker.async_chunk_process_next_stage_input_func.rpartition(".")
-    stage = _stage_class(source, last.model_arch or pipeline.model_arch)
+    stage = registered_class(source, last.model_arch or pipeline.model_arch)
     return Pipeline(talker.stage_id, module.removeprefix(f"{source.package}."), function, stage, last.model_stage)

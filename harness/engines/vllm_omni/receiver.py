@@ -44,9 +44,9 @@ class Receiver:
         data = self._mailbox.pop(key, None)
         return None if data is None else (self._wire.deserialize(data), len(data))
 
-    def admit(self, engine_id: str, request_id: str, *, resumable: bool) -> None:
-        self._requests[engine_id] = request = Given(
-            request_id=engine_id,
+    def admit(self, request_id: str, *, resumable: bool) -> None:
+        self._requests[request_id] = request = Given(
+            request_id=request_id,
             external_req_id=request_id,
             resumable=resumable,
             prompt_token_ids=[],
@@ -72,8 +72,8 @@ class Receiver:
                 adapter._finished_load_reqs.discard(request.request_id)
                 adapter.load_async(request)
 
-    def release(self, engine_id: str) -> None:
-        request = self._requests.pop(engine_id)
-        self._adapter.cleanup_receiver(engine_id)
-        for key in [key for key in self._mailbox if key.startswith(f"{request.external_req_id}_")]:
+    def release(self, request_id: str) -> None:
+        del self._requests[request_id]
+        self._adapter.cleanup_receiver(request_id)
+        for key in [key for key in self._mailbox if key.startswith(f"{request_id}_")]:
             del self._mailbox[key]

@@ -64,8 +64,9 @@ class Served:
         )
 
     def _admit(self, request_id: str) -> _Live:
+        """The first stage gives a request an id of its own. The orchestrator gives later stages the outer one."""
         engine_id = f"engine-{request_id}-{next(self._serials)}"
-        self._receiver.admit(engine_id, request_id, resumable=self._session)
+        self._receiver.admit(request_id, resumable=self._session)
         request = self._sender.admit(engine_id, request_id, {}, resumable=self._session)
         return _Live(request, Talking(self._serving.talker, session=self._session))
 
@@ -123,10 +124,10 @@ class Served:
         return audio
 
     def _release(self, request_id: str) -> None:
-        engine_id = self._live.pop(request_id).request.request_id
-        self._receiver.release(engine_id)
+        del self._live[request_id]
+        self._receiver.release(request_id)
         if hasattr(self._stage, "on_requests_finished"):
-            self._stage.on_requests_finished({engine_id})
+            self._stage.on_requests_finished({request_id})
 
     def abort(self, request_id: str) -> None:
         with quietly():

@@ -43,7 +43,7 @@ def _mount(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
     return engines(stage, send_tensors if variant == "tensor-codes" else send_ids)
 
 
-def _build(source: Source, cls: Any) -> Any:
+def build_codec(source: Source, cls: Any) -> Any:
     if not source.has(f"{FOLDER}.dac_modules"):
         raise Unsupported("this target takes its codec from the fish-speech package, so only the tracer can run")
     files = sorted(source.file(f"{FOLDER}.dac_modules").with_suffix("").glob("[a-z]*.py"))
@@ -56,7 +56,7 @@ def _build(source: Source, cls: Any) -> Any:
     return codec
 
 
-def _run(codec: Any, codes: torch.Tensor) -> Any:
+def run_codec(codec: Any, codes: torch.Tensor) -> Any:
     return codec.decode(codes, codes.new_full((len(codes),), codes.shape[-1]))[0]
 
 
@@ -67,7 +67,7 @@ def crop(job: Job) -> Sweep[StageCase]:
         **sizes,
         hop_samples=HOP_SAMPLES,
         mount=partial(_mount, cls),
-        decoder=partial(seeded_decoder, job, partial(_build, job.source, cls), _run, **sizes),
+        decoder=partial(seeded_decoder, job, partial(build_codec, job.source, cls), run_codec, **sizes),
         shipped=shipped_windows(job.source, "fish_.*", first_repeats=True),
         variants=tuple(VARIANTS),
         named=stage_regressions.FISH_SPEECH,

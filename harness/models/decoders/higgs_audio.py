@@ -23,7 +23,7 @@ SIZES: dict[str, Any] = {"codebooks": 8, "codebook_size": 1024, "sample_rate": 2
 _STRIDES, _WIDTH = [8, 5, 4, 2, 3], 16
 
 
-def _construct(cls: Any) -> Any:
+def construct_stage(cls: Any) -> Any:
     require_signature(cls, "config")
     return cls(Given(sample_rate=SIZES["sample_rate"], num_codebooks=8, num_real_codes=SIZES["codebook_size"]))
 
@@ -32,13 +32,13 @@ def _mount(cls: Any, holdback: bool, mount: Mount, variant: str) -> Callable[[],
     def send(stage: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
         return run_stage(stage, windows, window_infos(call, holdback=holdback))
 
-    stage = _construct(cls)
+    stage = construct_stage(cls)
     install(stage, decode_codes=mount.decode)
     return engines(stage, send)
 
 
 def _build(source: Source, cls: Any) -> Any:
-    parts, stage = source.module(f"{MODELS}.higgs_audio_v2.higgs_audio_decoder"), _construct(cls)
+    parts, stage = source.module(f"{MODELS}.higgs_audio_v2.higgs_audio_decoder"), construct_stage(cls)
     dac = {"encoder_hidden_size": 2, "decoder_hidden_size": 64, "n_codebooks": 1, "codebook_size": 2}
     dac_config = {**dac, "hidden_size": _WIDTH, "downsampling_ratios": _STRIDES[::-1], "upsampling_ratios": _STRIDES}
     build_decoder = member(parts, "build_higgs_audio_acoustic_decoder")
@@ -51,7 +51,7 @@ def _build(source: Source, cls: Any) -> Any:
     return stage
 
 
-def _decoder(job: Job, cls: Any, version: str) -> Decoder:
+def higgs_decoder(job: Job, cls: Any, version: str) -> Decoder:
     if version == "v3" and job.weights.kind != "seeded":
         from ..higgs_audio_v3_codec import build_codec as pretrained
 
@@ -69,7 +69,7 @@ def crop(job: Job, version: str) -> Sweep[StageCase]:
         **SIZES,
         hop_samples=960,
         mount=partial(_mount, cls, holdback),
-        decoder=partial(_decoder, job, cls, version),
+        decoder=partial(higgs_decoder, job, cls, version),
         shipped=shipped_windows(
             job.source, "higgs_multimodal_qwen3.*" if holdback else "higgs_audio_v2.*", holdback=holdback
         ),

@@ -47,7 +47,7 @@ _SMALL = {
 }
 
 
-def _build(source: Source) -> Any:
+def build_codec(source: Source) -> Any:
     module = source.module(f"{FOLDER}.modeling_audio_tokenizer")
     config = member(module, "MiMoAudioTokenizerConfig")(**_SMALL, codebook_size=[SIZES["codebook_size"]] * CHANNELS)
     return member(module, "MiMoAudioTokenizer")(config)
@@ -63,7 +63,7 @@ def _patches(steps: torch.Tensor) -> torch.Tensor:
     return steps.reshape(len(steps), -1, STEPS * CHANNELS).transpose(1, 2)
 
 
-def _run(tokenizer: Any, codes: torch.Tensor) -> torch.Tensor:
+def run_codec(tokenizer: Any, codes: torch.Tensor) -> torch.Tensor:
     return torch.cat([tokenizer.decode(_steps(row).T) for row in codes])
 
 
@@ -73,7 +73,7 @@ def _traced(source: Source, mount: Mount) -> Any:
     def decode_packed(steps: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         return mount.decode(_patches(pad_sequence(list(steps.split(lengths.tolist())), batch_first=True)))
 
-    tokenizer = _build(source)
+    tokenizer = build_codec(source)
     install(tokenizer.encoder, decode_vq=lambda codes: codes.T)
     install(tokenizer.decoder, forward=decode_packed)
     if mount.graphs:
@@ -101,19 +101,22 @@ def _send(stage: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
 def _mount(source: Source, cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
     tokenizer = mount.module or _traced(source, mount)
     wrapper = mount.graphs and _wrapper(source, tokenizer, mount.graphs, mount.device)
+    return engines(stage_around(cls, tokenizer, wrapper, mount.device), _send)
+
+
+def stage_around(cls: Any, tokenizer: Any, wrapper: Any, device: torch.device) -> Any:
     layout = Given(group_size=STEPS, audio_channels=CHANNELS)
-    stage = assemble(
+    return assemble(
         cls,
-        device=mount.device,
+        device=device,
         config=layout,
         streamer_config=layout,
         codes=Given(empty=AUDIO_PATCH, eostm=END_OF_STREAM),
         total_upsample=HOP_SAMPLES,
         _codec_chunk_frames=30,
         _codec_left_context_frames=40,
-        _tokenizer_service=Given(audio_tokenizer=tokenizer, device=str(mount.device), cuda_graph_wrapper=wrapper),
+        _tokenizer_service=Given(audio_tokenizer=tokenizer, device=str(device), cuda_graph_wrapper=wrapper),
     )
-    return engines(stage, _send)
 
 
 def sweep(job: Job, subject: str) -> Sweep[StageCase]:
@@ -123,7 +126,7 @@ def sweep(job: Job, subject: str) -> Sweep[StageCase]:
         **SIZES,
         hop_samples=HOP_SAMPLES,
         mount=partial(_mount, source, cls),
-        decoder=partial(seeded_decoder, job, partial(_build, source), _run, **SIZES, tables=("embed",)),
+        decoder=partial(seeded_decoder, job, partial(build_codec, source), run_codec, **SIZES, tables=("embed",)),
         shipped=shipped_windows(source, "mimo_audio.*"),
         named=stage_regressions.MIMO_GRAPH if graphs else stage_regressions.MIMO_CROP,
         graphs=graphs,

@@ -28,7 +28,7 @@ _CODEBOOKS = {"semantic_codebook_size": CODEBOOK_SIZE, "acoustic_codebook_size":
 _SMALL = {"semantic_dim": 8, "dim": 32, "hidden_dim": 64, "head_dim": 16, "n_heads": 2, "n_kv_heads": 2}
 
 
-def _build(module: ModuleType) -> Any:
+def build_codec(module: ModuleType) -> Any:
     audio = {
         "codec_args": {**_CODEBOOKS, **_SMALL, "encoder_transformer_lengths_str": "0,0,0,0"},
         "audio_model_args": {**_CODEBOOKS, "n_acoustic_codebook": CODEBOOKS - 1},
@@ -37,7 +37,7 @@ def _build(module: ModuleType) -> Any:
     return construct(member(module, "VoxtralTTSAudioTokenizer"), vllm_config("cpu", {}, hf_config=config))
 
 
-def _run(tokenizer: Any, codes: torch.Tensor) -> Any:
+def run_codec(tokenizer: Any, codes: torch.Tensor) -> Any:
     # The codebook's table is derived once and kept, which would outlive seeding and casts.
     tokenizer.quantizer.semantic_codebook._embedding = None
     return tokenizer.decode(codes, dtype=next(tokenizer.parameters()).dtype)
@@ -57,7 +57,7 @@ def _mount(cls: Any, module: ModuleType, mount: Mount, variant: str) -> Callable
         with replaced(module, current_omni_platform=Given(device_type=mount.device.type)):
             return run_stage(stage, ids, None, key="audio")
 
-    tokenizer = fresh_copy(mount.module or _build(module))
+    tokenizer = fresh_copy(mount.module or build_codec(module))
     install(tokenizer, decode=lambda codes, dtype=None: mount.decode(codes))
     return engines(assemble(cls, model_stage="audio_tokenizer", audio_tokenizer=tokenizer, model=tokenizer), send)
 
@@ -72,8 +72,8 @@ def crop(job: Job) -> Sweep[StageCase]:
         decoder=partial(
             seeded_decoder,
             job,
-            partial(_build, module),
-            _run,
+            partial(build_codec, module),
+            run_codec,
             **SIZES,
             tables=("embedding_sum",),
         ),

@@ -1,29 +1,90 @@
-"""Models that decode overlapping windows: right as released, and wrong with a mistake beside their codes."""
+"""Models of vllm-omni 0.30.0 from frames to audio: as released, with mistakes beside their codes, and rewritten."""
+
+from dataclasses import replace
+
+import pytest
 
 from seamproof.oracles.schedule import Request, Schedule
-from support import Checkout, play
+from support import play
 
-PROCESSORS = "model_executor/stage_input_processors"
-TWO = Schedule((Request((9, 30)), Request((5, 2), voice=1, ending="after")), 2)
+PROCESSORS, MODELS = "model_executor/stage_input_processors", "model_executor/models"
+PRODUCERS = {
+    "audex": "thinker2code2wav_async_chunk",
+    "audio8_tts": "slow_ar_to_codec_decoder_async_chunk",
+    "fish_speech": "slow_ar_to_dac_decoder_async_chunk",
+    "mimo_audio": "llm2code2wav_async_chunk",
+    "voxtral_tts": "generator2tokenizer_async_chunk",
+    "higgs_audio_v3": "talker2code2wav_async_chunk",
+}
+CASES = [Schedule((Request((9, 60)), Request((5, 2), voice=1, ending="after")), 2)]
+IN_TURN = [replace(CASES[0], slots=1)]
+# Higgs's tail is wrong as released, so its requests never end.
+UNFINISHED = [Schedule((Request((9, 50), ending="abort"),))]
+
+HALF_THE_CONTEXT = "manager.connector.config['codec_left_context_frames'] = 12"
+# For each model: what its producer does before it runs and with its payload, and the kinds of the finding.
+MISTAKES = {
+    "audex": ("", "payload.meta.req_id = ['the same for all']", "lost, foreign"),
+    "audio8_tts": ("", "payload.codes.audio = payload.codes.audio.T.clone()", "lost"),
+    "fish_speech": (HALF_THE_CONTEXT, "", "wrong-context"),
+    "mimo_audio": ("", "payload.meta.left_context_size = 0", "repeated"),
+    "voxtral_tts": (HALF_THE_CONTEXT, "", "wrong-context"),
+    "higgs_audio_v3": ("", "payload.meta.right_holdback_size = 0", "wrong-value"),
+}
 
 
-def verdicts(results):
-    return {check: r.reason or sorted(" ".join(f.kinds) for f in r.findings) for check, r in results.items()}
+def verdicts(target, models, scratch, **options):
+    schedules = {
+        f"{m.replace('_', '-')}/seams": {"higgs_audio_v3": UNFINISHED, "mimo_audio": IN_TURN}.get(m, CASES)
+        for m in models
+    }
+    results = play(target, schedules, scratch, **options).values()
+    return {
+        m: r.reason or ", ".join(" ".join(f.kinds) for f in r.findings) for m, r in zip(models, results, strict=True)
+    }
 
 
-def test_a_payload_that_the_stage_rejects_is_a_finding(tmp_path):
-    copy = Checkout(tmp_path / "copy").append(
-        f"{PROCESSORS}/audio8_tts.py",
-        """
-        _right = slow_ar_to_codec_decoder_async_chunk
+def wrap(copy, model, before, after=""):
+    name = PRODUCERS[model]
+    copy.append(
+        f"{PROCESSORS}/{model}.py",
+        f"""
+        import functools
 
-        def slow_ar_to_codec_decoder_async_chunk(*arguments, **options):
-            if (payload := _right(*arguments, **options)) and payload.codes.audio.ndim == 2:
-                payload.codes.audio = payload.codes.audio.T.contiguous()
+        @functools.wraps({name})
+        def {name}(*, _right={name}, **call):
+            manager = call["transfer_manager"]
+            {before}
+            if (payload := _right(**call)) and payload.codes.audio.numel():
+                {after or "pass"}
             return payload
         """,
     )
-    released, changed = (
-        play(target, {"audio8-tts/seams": [TWO]}, tmp_path) for target in ("vllm-omni==0.30.0", copy.root)
-    )
-    assert (verdicts(released), verdicts(changed)) == ({"audio8-tts/seams": []}, {"audio8-tts/seams": ["lost"]})
+
+
+def test_more_context_and_a_moved_stage_change_nothing(checkout, tmp_path):
+    for model in PRODUCERS:
+        wrap(checkout, model, "manager.connector.config['codec_left_context_frames'] = 44")
+    stage = checkout.package / MODELS / "fish_speech/fish_speech_dac_decoder.py"
+    stage.rename(stage.with_name("moved.py"))
+    registry = checkout.package / MODELS / "registry.py"
+    registry.write_text(registry.read_text().replace(stage.stem, "moved"))
+    assert verdicts(checkout.root, PRODUCERS, tmp_path) == dict.fromkeys(PRODUCERS, "")
+
+
+def test_a_mistake_beside_the_codes_is_a_finding(checkout, tmp_path):
+    for model, (before, after, _) in MISTAKES.items():
+        wrap(checkout, model, before, after)
+    assert verdicts(checkout.root, MISTAKES, tmp_path) == {model: kinds for model, (*_, kinds) in MISTAKES.items()}
+
+
+def test_a_pipeline_that_names_another_models_producer_is_a_finding(checkout, tmp_path):
+    pipeline = checkout.package / MODELS / "audio8_tts/pipeline.py"
+    text = pipeline.read_text().replace(PRODUCERS["audio8_tts"], PRODUCERS["voxtral_tts"])
+    pipeline.write_text(text.replace("processors.audio8_tts", "processors.voxtral_tts"))
+    assert verdicts(checkout.root, ["audio8_tts"], tmp_path) == {"audio8_tts": "lost"}
+
+
+@pytest.mark.parametrize(("bar", "found"), [(None, ""), (60, "wrong-context")])
+def test_a_windows_seam_is_a_finding_only_below_min_snr(tmp_path, bar, found):
+    assert verdicts("vllm-omni==0.30.0", ["audio8_tts"], tmp_path, min_snr_db=bar) == {"audio8_tts": found}
