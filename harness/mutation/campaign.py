@@ -94,6 +94,8 @@ class Campaign:
             survey.covered.setdefault(module, set()).update(lines)
         if not survey.covered:
             return survey.refuse("error", "none of the code ran, so there was nothing to mutate")
+        if region.borrows:
+            return survey
         # Code that several checks run counts once, under the first of them.
         for subject in make_subjects(self._target, survey.covered, survey.not_run):
             if (key := (subject.mutant.module, subject.mutant.function, subject.mutant.code)) not in self._made:
@@ -153,7 +155,10 @@ class Campaign:
                 survey.refuse("error", INTERRUPTED)
             if not tried and not survey.refusal:
                 survey.refuse(
-                    "skip", "none of its mutants was drawn" if survey.subjects else "it has no code of its own"
+                    "skip",
+                    "none of its mutants was drawn"
+                    if survey.subjects
+                    else "its code is mutated under the model's other checks",
                 )
             rivals = self._has_rivals(survey)
             result = survey.refusal or summarise(name, tried, reasons, not_run=survey.not_run, rivals=rivals)
