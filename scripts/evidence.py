@@ -121,6 +121,7 @@ def sampled_mutants():
         f"{errors} more. {survived} survive. None is excused here, though a survivor may change nothing, or only an",
         "input that the engine never gives. Statements that no check runs are not mutated. A red check is one that has",
         "an open finding; code that several checks run is counted under the first.",
+        f"The `seams` checks in this run are {', '.join(r.check for r in done.results if r.check.endswith('/seams'))}.",
         "",
         *table("Checks", totals),
         *table("Check", {f"{check} (red)" if check in red else check: row for check, row in rows.items()}),
