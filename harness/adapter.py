@@ -25,6 +25,7 @@ from .core.stream import Piece
 from .core.tracing import MovesOnly
 from .core.truth import Codec
 from .core.values import values_sweep
+from .engines.vllm_omni.declared import VllmOmniModel
 from .errors import SeamproofError
 from .rigs.crop import Mount, Subject
 from .rigs.crop_bitwise import bitwise_sweep
@@ -44,6 +45,7 @@ __all__ = [
     "Decode",
     "Piece",
     "Push",
+    "VllmOmniModel",
     "crop_check",
     "decoder_check",
     "producer_check",

@@ -27,6 +27,8 @@ class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     timeout: Annotated[float, msgspec.Meta(gt=0, le=86_400)] | None = None
     baseline: str | None = None
     min_snr: float | None = None
+    # A target's own, so it is read from the target's file and never from here.
+    models: list[str] | str = []
 
 
 def _rooted(spec: str, folder: Path) -> str:

@@ -33,3 +33,8 @@ CHECKS = (
         engines=("moshi",),
     ),
 )
+
+
+def declared_check(model: str) -> Check:
+    about = "from frames to audio, as the target's own file declares it"
+    return Check(f"{model}/seams", about, f"engines.vllm_omni.declared:seams:{model}", _VALUES)

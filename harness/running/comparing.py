@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from ...reports.model import Options, Run
 from ...reports.verdicts import selects
+from ..catalog.seams import declared_check
 from ..checks import Check
 from ..loading.layout import pipelines
+from ..targets.declarations import model_of
 from ..targets.target import Target
 from .messages import Done, Task
 from .plan import plan, unknown
@@ -74,14 +76,20 @@ def run_in_turn(targets: Sequence[Target], options: Options, means: Means) -> It
         yield run_target(last, options, means)
         return
     validate_removals(others[-1], options)
-    for target in others[:-1]:
-        yield run_target(target, options, means)
-    ledgers = tempfile.mkdtemp(dir=means.scratch)
+    # A model that only some of the targets declare is a skip on the others.
+    declared = {model: declared_check(model) for target in targets for model in map(model_of, target.declarations)}
 
     def planned(checks: Sequence[Check], options: Options, **roles: str) -> list[Task]:
-        return [replace(task, **roles) for task in plan(checks, options)]
+        absent = [check for check in declared.values() if check.id not in {each.id for each in checks}]
+        return [replace(task, **roles) for task in plan([*checks, *absent], options)]
 
-    yield (before := run_target(others[-1], options, means, partial(planned, ledger=ledgers)))
+    # The change that adds a model may ask for its check by name.
+    earlier = replace(options, allow_removed=(*options.allow_removed, *(check.id for check in declared.values())))
+    for target in others[:-1]:
+        yield run_target(target, earlier, means, planned)
+    ledgers = tempfile.mkdtemp(dir=means.scratch)
+
+    yield (before := run_target(others[-1], earlier, means, partial(planned, ledger=ledgers)))
     review = partial(_ask_earlier, others[-1], before, means)
     after = run_target(last, options, means, partial(planned, against=ledgers), review=review)
     checked = {check.model.replace("-", "_") for check in builtin_checks(last)}

@@ -12,7 +12,9 @@ from ...reports.merge import join_parts
 from ...reports.model import Options, Result, Run
 from ...reports.verdicts import demand_named
 from ..catalog import CHECKS
+from ..catalog.seams import declared_check
 from ..checks import Check
+from ..targets.declarations import model_of
 from ..targets.target import Target
 from .environment import timestamp, usable_cores
 from .messages import Done, Hello, Task
@@ -46,7 +48,9 @@ class Interrupted(KeyboardInterrupt):
 
 
 def builtin_checks(target: Target) -> list[Check]:
-    return [check for check in CHECKS if target.engine in check.engines]
+    """With those of the models that the target declares, which take the place of any of the same name."""
+    own = map(declared_check, map(model_of, target.declarations))
+    return list({check.id: check for check in (*CHECKS, *own) if target.engine in check.engines}.values())
 
 
 def checks_of(target: Target) -> list[Check]:

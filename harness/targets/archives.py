@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from ..cache import cache_folder, drafting, writing_cache
 from ..errors import SeamproofError
+from .declarations import PROJECT_FILE, declared_names
 from .target import ENGINES, content_hash
 
 MAX_UNPACKED_BYTES = 1 << 30
@@ -38,7 +39,7 @@ def cached(kind: str, name: str, fill: Callable[[Path], None]) -> Path:
 
 
 def _unpack(members: Iterable[_Member], into: Path, source: str) -> None:
-    wanted = [member for member in members if member[0].partition("/")[0] in ENGINES.values()]
+    wanted = list(members)
     if not wanted:
         raise SeamproofError(f"{source} holds no vllm_omni package, nor another engine's; is it the engine's?")
     if sum(size for _, size, _ in wanted) > MAX_UNPACKED_BYTES:
@@ -54,6 +55,7 @@ def unpack_wheel(wheel: Path, into: Path) -> None:
     try:
         with zipfile.ZipFile(wheel) as archive:
             files = (info for info in archive.infolist() if not info.is_dir())
+            files = (info for info in files if info.filename.partition("/")[0] in ENGINES.values())
             _unpack(((info.filename, info.file_size, partial(archive.read, info)) for info in files), into, wheel.name)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise SeamproofError(f"{wheel.name} is not a readable wheel ({error}); download it again") from None
@@ -75,12 +77,19 @@ def unpack_revision(repository: Path, revision: str) -> tuple[Path, str]:
     commit = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
     tree = _git(repository, "rev-parse", f"{commit}:./").decode().strip()
 
-    def fill(into: Path) -> None:
-        packages = _git(repository, "ls-tree", "--name-only", commit, *ENGINES.values()).decode().split()
-        if not packages:
-            _unpack([], into, f"revision {revision}")
-        with tarfile.open(fileobj=io.BytesIO(_git(repository, "archive", commit, *packages))) as archive:
+    def present(*names: str) -> list[str]:
+        return _git(repository, "ls-tree", "-z", "--name-only", commit, "--", *names).decode().split("\0")[:-1]
+
+    def extract(names: list[str], into: Path) -> None:
+        with tarfile.open(fileobj=io.BytesIO(_git(repository, "archive", commit, "--", *names))) as archive:
             files = [(info, archive.extractfile(info)) for info in archive if info.isfile()]
             _unpack(((info.name, info.size, file.read) for info, file in files if file), into, f"revision {revision}")
 
-    return cached("revisions", tree, fill), commit
+    def fill(into: Path) -> None:
+        if not (packages := present(*ENGINES.values())):
+            _unpack([], into, f"revision {revision}")
+        extract([*packages, *present(PROJECT_FILE)], into)
+        if (declared := declared_names(into)) and (found := present(*declared)):
+            extract(found, into)
+
+    return cached("commits", tree, fill), commit

@@ -14,6 +14,7 @@ from ...fixtures.faults import FAULTS
 from ...reports.files import sha256_of
 from ..errors import SeamproofError
 from .archives import cached, unpack_revision, unpack_wheel
+from .declarations import declared_files
 from .releases import fetch_release
 from .target import ENGINES, Kind, Target, content_hash
 
@@ -37,6 +38,7 @@ def _package_in(root: Path, *, label: str, spec: str, kind: Kind, version: str |
                 location=str(location),
                 sha256=content_hash(location),
                 version=version,
+                declarations=declared_files(root) if kind in ("tree", "revision") else (),
             )
     raise SeamproofError(
         f"{root} holds no vllm_omni/, nor another engine; pass the folder that holds the engine's package"

@@ -17,7 +17,10 @@ Kind = Literal["release", "wheel", "tree", "revision", "installed", "reference",
 
 
 class Target(msgspec.Struct, kw_only=True, frozen=True):
-    """`location` is the package's folder, or an adapter's file. It is never stored; `spec` and `label` are."""
+    """`location` is the package's folder, or an adapter's file. It is never stored; `spec` and `label` are.
+
+    `declarations` are the files in which it declares models of its own.
+    """
 
     label: str
     spec: str
@@ -27,6 +30,7 @@ class Target(msgspec.Struct, kw_only=True, frozen=True):
     sha256: str
     version: str | None = None
     fault: str | None = None
+    declarations: tuple[str, ...] = ()
 
     def record(self) -> model.Target:
         return model.Target(label=self.label, spec=self.spec, kind=self.kind, version=self.version, sha256=self.sha256)

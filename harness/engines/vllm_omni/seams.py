@@ -3,10 +3,11 @@
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 from ....oracles.schedule import MAX_FRAMES, Domain, Schedule, Settings
 from ....oracles.stream_cases import Settings as Connector
+from ....oracles.stream_cases import Value
 from ....reports.model import Scalar
 from ...core.player import Player, Subject
 from ...core.truth import Codec, Truth, holds_speech
@@ -15,7 +16,7 @@ from ...errors import SeamproofError
 from ...rigs.blame import setting_up
 from ...rigs.graphs import expecting_replay, graph_kind
 from ...rigs.stream_adapter import Adapters
-from ...rigs.stream_producer import Producer
+from ...rigs.stream_talker import Talker
 from ...rigs.sweep import Job, Sweep
 from ...weights.decoder import Decoder
 from .. import reference
@@ -28,6 +29,19 @@ SESSION = "duplex_session"
 _MOST_REQUESTS = 4
 
 Context = Callable[[Connector, int], tuple[int, int]]
+
+
+class Habits(Protocol):
+    """The part of a model's `Producer` declaration that says how it streams, whatever its payloads hold."""
+
+    @property
+    def talker(self) -> Talker: ...
+    @property
+    def deploys(self) -> str: ...
+    @property
+    def options(self) -> Mapping[str, tuple[Value, ...]]: ...
+    @property
+    def least_context(self) -> Context: ...
 
 
 @dataclass(frozen=True)
@@ -65,7 +79,7 @@ class Model:
     """
 
     pipeline: str
-    producer: Producer
+    producer: Habits
     codec: Codec
     mount: Callable[[Site], Mounted]
     windowed: bool = False
@@ -81,7 +95,7 @@ def one_shot(decoder: Decoder, codec: Codec, job: Job, *, blank_code: int | None
     return Truth(lambda codes, reference: decoder.decode(codes[None]), codec, None, job, blank_code=blank_code)
 
 
-def _choices(producer: Producer) -> tuple[tuple[str, tuple[int, ...]], ...]:
+def _choices(producer: Habits) -> tuple[tuple[str, tuple[int, ...]], ...]:
     numbers = {name: tuple(int(v) for v in values if isinstance(v, int)) for name, values in producer.options.items()}
     sessions = any(ending.reason == "session" for ending in producer.talker.endings.values())
     return (*((name, values) for name, values in numbers.items() if values), *[(SESSION, (1,))] * sessions)
