@@ -46,7 +46,7 @@ CHECKS = (
     Check(
         "qwen3-omni/stream",
         "whole requests through the streaming decoder's scheduler",
-        "sglang_omni:stream",
+        "engines.sglang_omni.traced:stream",
         (Method("trace", (150, 1000, 4000)),),
         engines=("sglang-omni",),
     ),

@@ -12,18 +12,12 @@ CHECKS = (
     *(
         Check(
             f"{file.stem.replace('_', '-')}/seams",
-            "producer, transfer, stage and decoder, from frames to audio",
-            f"engines.vllm_omni.seams:seams:{file.stem}",
+            "from a talker's frames to audio, through the engine's streaming code and a real decoder",
+            f"engines.{file.parts[-3]}.seams:seams:{file.stem}",
             _VALUES,
+            engines=(file.parts[-3].replace("_", "-"),),
         )
-        for file in sorted(_ENGINES.glob("vllm_omni/models/[a-z]*.py"))
-    ),
-    Check(
-        "personaplex/seams",
-        "scheduler, decode slots and streaming Mimi, against the one-shot decode",
-        "engines.sglang_omni.personaplex:seams",
-        _VALUES,
-        engines=("sglang-omni",),
+        for file in sorted(_ENGINES.glob("*/models/[a-z]*.py"))
     ),
     Check(
         "mimi/seams",

@@ -43,8 +43,8 @@ class Codec:
     def __post_init__(self) -> None:
         if not (1 <= self.codebooks <= 64 and 2 <= self.codebook_size <= 1 << 20 and self.sample_rate > 0):
             raise ValueError("a codec has 1 to 64 codebooks of 2 to 2**20 codes, and a positive sample rate")
-        if self._geometry.hop_samples > 4096 or self.trim_samples > 12 * self.hop_samples:
-            raise ValueError("the hop can be at most 4,096 samples, and the trim at most 12 hops")
+        if self._geometry.hop_samples > 8192 or self.trim_samples > 12 * self.hop_samples:
+            raise ValueError("the hop can be at most 8,192 samples, and the trim at most 12 hops")
 
     @property
     def _geometry(self) -> Geometry:

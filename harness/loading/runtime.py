@@ -79,7 +79,7 @@ WORKING: dict[str, object] = {
 }
 
 # Stood in for even when they are there. The engine's platform layer only detects hardware through vLLM.
-REPLACED = ("vllm", "vllm_omni.platforms", "sglang", "sglang_omni.platforms")
+REPLACED = {"vllm", "vllm_omni.platforms"}
 
 # Code that finds these importable takes hardware branches, so they must be really there or really absent.
 NEVER_REPLACED = ("triton", "flash_attn", "torch_npu")

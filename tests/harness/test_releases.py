@@ -175,7 +175,7 @@ def test_transformers_loses_samples_at_frame_300(run):
 
 
 def test_sglang_omni_streams_every_sample(run):
-    assert run("check", "sglang-omni==0.1.9", *FEW).result()["verdict"] == "pass"
+    assert run("check", "sglang-omni==0.1.9", "-c", "qwen3-omni/stream", *FEW).result()["verdict"] == "pass"
 
 
 def test_list_says_what_a_release_supports(run):

@@ -1,6 +1,7 @@
 """One of sglang-omni's streaming vocoders as a stream. Its own serving loop runs, on messages put in its inbox."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
@@ -9,7 +10,8 @@ import torch
 
 from ...core.stream import Chunks, Misbehaviour, Piece, require_sample_rate
 from ...loading.source import Source, member
-from ...rigs.blame import quietly
+from ...rigs.blame import quietly, setting_up
+from .talking import Asked, Rows, Talker
 
 
 class Messages:
@@ -23,10 +25,19 @@ class Messages:
         self.payload, self.request = member(requests, "StagePayload"), member(requests, "OmniRequest")
 
 
-class Vocoder:
-    """A talker streams each frame as it makes it, with `metadata`. Its result follows the stream's end.
+@dataclass
+class _Request:
+    asked: Asked
+    talker: Talker
+    frames: torch.Tensor
+    rows: int = 0
+    chunks: int = 0
 
-    `result` gives that result's data from all of the request's frames, `[frames, codebooks]`.
+
+class Vocoder:
+    """Each request has a talker of its own, which streams to `scheduler`. Its result follows the stream's end.
+
+    Channels are interleaved, and `sample_rate` counts the samples of them all.
     """
 
     def __init__(
@@ -34,13 +45,14 @@ class Vocoder:
         scheduler: Any,
         messages: Messages,
         *,
-        metadata: Mapping[str, object],
-        result: Callable[[torch.Tensor], Any],
+        options: Mapping[str, Any],
+        talker: Callable[[Asked], Talker],
+        rows: Rows,
         sample_rate: int,
     ) -> None:
         self._scheduler, self._messages, self._sample_rate = scheduler, messages, sample_rate
-        self._metadata, self._result = metadata, result
-        self._frames: dict[str, list[torch.Tensor]] = {}
+        self._options, self._talker, self._rows = options, talker, rows
+        self._requests: dict[str, _Request] = {}
         waiting = member(scheduler, "next_message")
 
         def next_message() -> Any:
@@ -53,18 +65,40 @@ class Vocoder:
             member(scheduler, name)
         scheduler.next_message = next_message
 
+    def _request(self, piece: Piece) -> _Request:
+        name, kinds = piece.request_id, self._messages
+        if name not in self._requests:
+            payload = kinds.payload(name, kinds.request(inputs=None, params={"stream": True}), {})
+            asked = Asked(name, payload, self._options)
+            with setting_up("the target's talker cannot be given a request"):
+                self._requests[name] = _Request(asked, self._talker(asked), piece.codes.T[:0].cpu())
+        return self._requests[name]
+
     def _incoming(self, piece: Piece) -> list[Any]:
-        name, kinds, said = piece.request_id, self._messages, self._frames.setdefault(piece.request_id, [])
-        sent = []
-        for frame in piece.codes.T.cpu().split(1) if piece.codes.numel() else ():
-            item = kinds.item(chunk_id=len(said), data=frame.clone(), from_stage="lm", metadata=dict(self._metadata))
-            sent.append(kinds.incoming(name, "stream_chunk", item))
-            said.append(frame)
+        name, kinds, request = piece.request_id, self._messages, self._request(piece)
+        request.frames = torch.cat([request.frames, piece.codes.T.cpu()])
+        rows, sent = self._rows(request.frames, piece.last), []
+        for row in rows[request.rows :]:
+            request.talker.push(row.clone())
+        request.rows = len(rows)
         if piece.last:
-            asked = kinds.request(inputs=None, params={"stream": True})
-            payload = kinds.payload(name, asked, self._result(torch.cat(self._frames.pop(name))))
+            request.talker.finish()
+        while not request.asked.outbox.empty():
+            out = request.asked.outbox.get()
+            item = kinds.item(chunk_id=request.chunks, data=out.data, from_stage="talker", metadata=out.metadata)
+            sent.append(kinds.incoming(name, "stream_chunk", item))
+            request.chunks += 1
+        if piece.last:
+            payload = kinds.payload(name, request.asked.payload.request, request.talker.result(rows))
             sent += [kinds.incoming(name, "stream_done"), kinds.incoming(name, "new_request", payload)]
+            del self._requests[name]
         return sent
+
+    def _samples(self, data: Mapping[str, Any]) -> Any:
+        samples = np.frombuffer(data["audio_waveform"], data["audio_waveform_dtype"])
+        channels = np.atleast_2d(samples.reshape(data["audio_waveform_shape"]))
+        require_sample_rate(data["sample_rate"] * len(channels), self._sample_rate)
+        return channels.T
 
     def step(self, pieces: list[Piece]) -> dict[str, Chunks]:
         scheduler = self._scheduler
@@ -84,13 +118,11 @@ class Vocoder:
             elif message.request_id in results:
                 raise Misbehaviour("finish", "late", "audio came after the request's result")
             else:
-                require_sample_rate(message.data["sample_rate"], self._sample_rate)
-                samples = np.frombuffer(message.data["audio_waveform"], message.data["audio_waveform_dtype"])
-                audio.setdefault(message.request_id, Chunks()).append(samples)
+                audio.setdefault(message.request_id, Chunks()).append(self._samples(message.data))
         if sorted(results) != sorted(piece.request_id for piece in pieces if piece.last):
             raise Misbehaviour("finish", "results", "a request did not get exactly one result when it finished")
         return audio
 
     def abort(self, request_id: str) -> None:
-        self._frames.pop(request_id, None)
+        self._requests.pop(request_id, None)
         self._scheduler.abort(request_id)

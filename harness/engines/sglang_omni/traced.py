@@ -1,4 +1,4 @@
-"""sglang-omni's Qwen3-Omni streaming decoder, described through the public adapter interface."""
+"""`qwen3-omni/stream`: the scheduler around a tracer, described through the public adapter interface."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..adapter import Chunking, Codec, Decode, Push, streaming_check
-from ..loading.source import member, require_signature
-from ..rigs.blame import Given
-from ..rigs.sweep import Job, Sweep
+from ...adapter import Chunking, Codec, Decode, Push, streaming_check
+from ...loading.source import member, require_signature
+from ...rigs.blame import Given
+from ...rigs.sweep import Job, Sweep
+from .runtime import stand_in_for_sglang
 
 CODEC = Codec(codebooks=16, codebook_size=2048, hop_samples=1920, trim_samples=555)
 
@@ -21,6 +22,7 @@ class _Model(Given):
 
 
 def stream(job: Job) -> Sweep[Any]:
+    stand_in_for_sglang()
     job.source.require_any("Qwen3-Omni", "models.qwen3_omni")
     scheduler_class = member(job.source.module("models.qwen3_omni.components.code2wav_scheduler"), "Code2WavScheduler")
     require_signature(scheduler_class, "model", "device", stream_chunk_size=None, left_context_size=None)

@@ -1,0 +1,70 @@
+"""Higgs Audio v3: a DAC that is not causal, in overlapping windows. Its talker's codebooks are delayed."""
+
+from typing import Any
+
+from .....fixtures.higgs_codec import HiggsCodec
+from ....core.truth import Codec, Truth
+from ....models.decoders.seeding import seeded_decoder
+from ....rigs.blame import Given
+from ..seams import Model, Mounted, Site
+from ..talking import Asked, Talker, delayed, runner
+
+SIZES: dict[str, Any] = {"codebooks": 8, "codebook_size": 1024, "sample_rate": 24_000}
+CODEC = Codec(**SIZES, hop_samples=960)
+_BEGIN_CODE, _END_CODE = 1024, 1025
+_VOCABULARY = {"num_codebooks": CODEC.codebooks, "codebook_size": _END_CODE + 1}
+_CADENCE = ("stream_stride", "stream_followup_stride", "initial_chunk_frames")
+
+
+def _mount(site: Site) -> Mounted:
+    job = site.job
+    decoder = seeded_decoder(job, lambda: HiggsCodec(width=64), lambda model, codes: model(codes), **SIZES)
+    assert decoder.module
+    # The target wraps transformers' model of the same layers, which cannot be imported without torchaudio.
+    model = Given(
+        decode=lambda codes: Given(audio_values=decoder.decode(codes)),
+        parameters=decoder.module.parameters,
+        config=Given(hop_length=CODEC.hop_samples),
+    )
+    codec, state = site.member("audio_codec", "HiggsAudioCodec"), site.member("payload_types", "HiggsTtsState")
+    runner_class = site.member("model_runner", "HiggsTTSModelRunner")
+    metadata = site.member("request_builders", "build_higgs_stream_metadata")
+
+    def talker(asked: Asked) -> Talker:
+        own = runner(runner_class, outbox=asked.outbox, vocoder_target="vocoder")
+        counts = {"stream_code_seen_rows": 0, "stream_code_next_flush_rows": 0, "stream_code_first_flush_done": False}
+        data = Given(stream_code_buffer=[], **counts, **_VOCABULARY)
+        data.stream_metadata = metadata(asked.payload, data, **{name: asked.options[name] for name in _CADENCE})
+        return Talker(
+            push=lambda row: own.queue_or_emit_code_chunk(Given(request_id=asked.id, data=data), row),
+            finish=lambda: own.on_request_finished(asked.id, data),
+            result=lambda rows: state(output_codes_delayed=rows.tolist(), **_VOCABULARY).to_dict(),
+        )
+
+    return Mounted(
+        loaders={"resolve_checkpoint": str, "get_or_load_codec": lambda *_: codec(model, device=job.device)},
+        talker=talker,
+        truth=Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, None, job),
+        record=decoder.record,
+    )
+
+
+MODEL = Model(
+    architecture="HiggsMultimodalQwen3ForConditionalGeneration",
+    folder="higgs_tts",
+    stage="vocoder",
+    codec=CODEC,
+    mount=_mount,
+    # A window keeps no state, so a longer request only costs more.
+    max_frames=600,
+    rows=delayed(_BEGIN_CODE, _END_CODE),
+    choices=(
+        ("stream_stride", (8, 12, 20)),
+        ("stream_followup_stride", (1, 3, 10)),
+        ("initial_chunk_frames", (0, 1, 4)),
+        ("stream_overlap_tokens", (0, 2, 25)),
+        ("stream_holdback_tokens", (0, 1)),
+    ),
+    # The frames that it holds back are not decoded either, so they are no right context.
+    promise=lambda options: (options["stream_overlap_tokens"], 0),
+)

@@ -1,0 +1,82 @@
+"""PersonaPlex: a streaming Mimi, with a slot of state for each request."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+import torch
+
+from .....fixtures.small import narrowed
+from ....errors import Unsupported
+from ....loading.source import member
+from ....rigs.blame import Given
+from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
+from ....weights.mimi_conversion import checkpoint_folder
+from ..seams import MOST_REQUESTS, Model, Mounted, Options, Site
+from ..talking import Asked, Talker
+
+
+def _load_codec(weights: MimiWeights, site: Site) -> torch.nn.Module:
+    loader, spec = site.module("components.mimi_loader"), site.module("architecture")
+    with ExitStack() as stack:
+        if weights.small:
+            small = replace(
+                member(spec, "MIMI"),
+                dim=SMALL["hidden_size"],
+                n_filters=SMALL["num_filters"],
+                num_heads=SMALL["num_attention_heads"],
+                ffn_dim=SMALL["intermediate_size"],
+                codebook_dim=SMALL["codebook_dim"],
+            )
+            stack.enter_context(narrowed(site.module("components.mimi"), spec=small))
+        folder = stack.enter_context(checkpoint_folder(weights))
+        file = member(loader, "resolve_mimi_weights")(folder, member(spec, "MIMI_WEIGHTS_GLOB"))
+        codec: torch.nn.Module = member(loader, "load_mimi_codec")(file, device=site.job.device, mode="decode")
+    if (dtype := next(codec.parameters()).dtype) != site.job.dtype:
+        raise Unsupported(f"this target runs its Mimi in {str(dtype).removeprefix('torch.')} only")
+    return codec
+
+
+def _options(shipped: Options, chosen: dict[str, int]) -> Options:
+    """The shipped config runs one request at a time, and the slots follow the talker's `max_running_requests`."""
+    ramp = shipped["chunk_ramp_frames"]
+    ramp = [chosen.pop("first_chunk_frames", ramp[0]), *ramp[1:-1], chosen.pop("chunk_frames", ramp[-1])]
+    return {**shipped, "num_decode_slots": MOST_REQUESTS, "chunk_ramp_frames": ramp, **chosen}
+
+
+def _mount(site: Site) -> Mounted:
+    weights = mimi_weights(site.job)
+    codec, state = _load_codec(weights, site), site.member("payload_types", "PersonaPlexState")
+    stream = site.member("request_builders", "lm_stream_output_builder")
+
+    def talker(asked: Asked) -> Talker:
+        def push(row: torch.Tensor) -> None:
+            data = Given(stage_payload=asked.payload, talker_model_inputs={"pending_frames": [row], "num_samples": 0})
+            asked.send(stream(asked.id, data, None))
+
+        return Talker(push=push, result=lambda rows: state(codes=rows).to_dict())
+
+    return Mounted(
+        # The codec has no state of its own, so every instance shares the one that was loaded.
+        loaders={"load_codec": lambda *_, **__: (codec, site.job.device)},
+        talker=talker,
+        truth=mimi_truth(weights, site.job),
+        record=weights.record,
+        shipped_requests=site.stage.shipped["num_decode_slots"],
+    )
+
+
+MODEL = Model(
+    architecture="PersonaPlexForCausalLM",
+    folder="personaplex",
+    stage="code2wav",
+    codec=CODEC,
+    mount=_mount,
+    max_frames=MAX_FRAMES,
+    choices=(
+        ("first_chunk_frames", (2, 5)),
+        ("chunk_frames", (1, 3, 10, 25)),
+        ("max_batch_size", (1, 2)),
+        ("num_decode_slots", (8,)),
+    ),
+    options=_options,
+)

@@ -1,0 +1,127 @@
+"""`MODEL/seams`: how a streaming vocoder is declared, and the sweep from its talker's frames to its audio."""
+
+import importlib
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from ....oracles.schedule import Domain, Schedule, Settings
+from ....reports.model import Scalar
+from ...core.player import Subject
+from ...core.truth import Codec, Truth, holds_speech
+from ...core.values import values_sweep
+from ...errors import SeamproofError
+from ...loading.source import member
+from ...rigs.blame import setting_up
+from ...rigs.hollow import replaced
+from ...rigs.sweep import Job, Sweep
+from .pipelines import Stage, find_pipeline, find_stage
+from .runtime import stand_in_for_sglang
+from .talking import Asked, Rows, Talker
+from .vocoder import Messages, Vocoder
+
+Options = Mapping[str, Any]
+# More requests at once find nothing more, and each has a one-shot decode to pay for.
+MOST_REQUESTS = 4
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a model is mounted: its pipeline's default config, and the vocoder's stage in that."""
+
+    job: Job
+    pipeline: Any
+    stage: Stage
+
+    def module(self, name: str) -> ModuleType:
+        """A module of the model's own folder, which is the one that holds its config."""
+        folder = str(sys.modules[type(self.pipeline).__module__].__package__).partition(".")[2]
+        return self.job.source.module(f"{folder}.{name}")
+
+    def member(self, module: str, name: str) -> Any:
+        return member(self.module(module), name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mounted:
+    """`loaders` take the place of the functions with which the stage's factory would read a checkpoint.
+
+    `shipped_requests` is how many requests the shipped config serves at once.
+    """
+
+    loaders: Mapping[str, Callable[..., Any]]
+    talker: Callable[[Asked], Talker]
+    truth: Truth
+    record: Mapping[str, Scalar]
+    shipped_requests: int = MOST_REQUESTS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """`architecture` is the model's key in the target's registry, and `stage` its vocoder's name in the pipeline.
+
+    A target that has neither that key nor `folder`, among its models, is skipped.
+    `choices` are other values for options of the stage's factory, and `options` lays some over the shipped ones.
+    A model with a `promise` is owed the decode of each window, and any other its one-shot decode.
+    """
+
+    architecture: str
+    folder: str
+    stage: str
+    codec: Codec
+    mount: Callable[[Site], Mounted]
+    max_frames: int
+    rows: Rows = lambda frames, last: frames
+    end_markers: bool = False
+    choices: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    options: Callable[[Options, dict[str, int]], Options] = lambda shipped, chosen: {**shipped, **chosen}
+    promise: Callable[[Options], tuple[int, int]] | None = None
+
+
+def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
+    stand_in_for_sglang()
+    pipeline = find_pipeline(job.source, model.architecture, model.folder)
+    stage, messages, promise = find_stage(job.source, pipeline, model.stage), Messages(job.source), model.promise
+    with setting_up("the target's vocoder does not load"):
+        mounted = model.mount(Site(job, pipeline, stage))
+        wanted = model.options(stage.shipped, {name: values[0] for name, values in model.choices})
+    for name in mounted.loaders:
+        member(stage.module, name)
+    if unknown := sorted(wanted.keys() - stage.shipped.keys()):
+        raise SeamproofError(f"{stage.factory.__name__} takes no {unknown[0]}; update seamproof if it was renamed")
+
+    def options(settings: Settings) -> Options:
+        return {**model.options(stage.shipped, dict(settings)), "device": str(job.device), "gpu_id": job.device.index}
+
+    def start(settings: Settings) -> Vocoder:
+        chosen = options(settings)
+        with replaced(stage.module, **mounted.loaders):
+            scheduler = stage.factory(**chosen)
+        rate = model.codec.sample_rate
+        return Vocoder(scheduler, messages, options=chosen, talker=mounted.talker, rows=model.rows, sample_rate=rate)
+
+    subject = Subject(
+        start=start,
+        truth=mounted.truth,
+        domain=Domain(
+            max_requests=MOST_REQUESTS,
+            max_frames=model.max_frames,
+            end_markers=model.end_markers,
+            # A scheduler drops every message under an id that was aborted, and the front end makes each id unique.
+            reuses_ids=False,
+            speech=holds_speech(model.codec),
+            choices=model.choices,
+        ),
+        record=dict(mounted.record),
+        costly=True,
+        promise=(lambda settings, delivered: promise(options(settings))) if promise else None,
+        shipped=lambda case: not case.settings and case.slots <= mounted.shipped_requests,
+    )
+    return values_sweep(subject, job)
+
+
+def seams(job: Job, file: str) -> Sweep[Schedule]:
+    """For the `MODEL` that `models/FILE.py` declares."""
+    return seams_sweep(importlib.import_module(f".models.{file}", __package__).MODEL, job)
