@@ -12,7 +12,7 @@ import msgspec
 
 from ..errors import SeamproofError
 from ..running.pool import INTERRUPTED
-from .families import Engine
+from .dialects import DEFAULT_ENGINE, dialects
 from .problems import Problem, refusal, reported
 from .requests import Asking
 from .server import Server
@@ -86,7 +86,7 @@ def _listed_models(server: Server, limits: Limits) -> list[_Model]:
         raise SeamproofError("the server's list of models cannot be read; check the URL, or pass --model") from None
 
 
-def served(server: Server, limits: Limits, model: str | None, engine: Engine | None) -> tuple[str, Engine]:
+def served(server: Server, limits: Limits, model: str | None, engine: str | None) -> tuple[str, str]:
     """The model and the engine, as given or else as the server lists them. With a model given, it need list none."""
     listed: list[_Model] = []
     if not (model and engine):
@@ -95,8 +95,8 @@ def served(server: Server, limits: Limits, model: str | None, engine: Engine | N
     names = [model] if model else [each.id for each in listed]
     if len(names) != 1:
         raise SeamproofError(server.storable(f"choose a model with --model; the server has {names or 'none'}"))
-    is_sglang = any(each.owned_by == "sglang-omni" for each in listed)
-    return names[0], engine or ("sglang-omni" if is_sglang else "vllm-omni")
+    owners = (name for name in dialects() if any(each.owned_by == name for each in listed))
+    return names[0], engine or next(owners, DEFAULT_ENGINE)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,37 +7,34 @@ from typing import Any, Literal
 from ...oracles.chunking import Chunking
 from ...oracles.geometry import Geometry
 from ..errors import SeamproofError
+from .dialects import dialects
 
 Mode = Literal["chat", "speech", "raw"]
-Engine = Literal["vllm-omni", "sglang-omni"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """`served_as` recognises a served model's name. `chunking` is what each engine ships.
+    """`served_as` recognises a served model's name.
 
     In vllm-omni, a chat request's `seed` reaches only the first stage. A later stage takes one only as part of a full
     set of sampling settings, which replaces the server's, so `stages` restates the shipped ones.
     """
 
+    name: str
     served_as: str
     mode: Mode
     sample_rate: int
-    chunking: dict[Engine, Chunking]
+    geometry: Geometry
     stages: tuple[dict[str, Any], ...] = ()
 
 
-_QWEN, _HIGGS = Geometry(hop_samples=1920, trim_samples=555), Geometry(hop_samples=960)
-
-FAMILIES = {
-    "qwen3-omni": Family(
+_FAMILIES = (
+    Family(
+        name="qwen3-omni",
         served_as=r"qwen3[-_ ]?omni",
         mode="chat",
         sample_rate=24_000,
-        chunking={
-            "vllm-omni": Chunking(_QWEN, chunk_frames=25, initial_frames=4),
-            "sglang-omni": Chunking(_QWEN, chunk_frames=10),
-        },
+        geometry=Geometry(hop_samples=1920, trim_samples=555),
         stages=(
             {"temperature": 0.0, "max_tokens": 2048, "detokenize": True},
             {
@@ -58,17 +55,15 @@ FAMILIES = {
             },
         ),
     ),
-    "higgs-audio-v3": Family(
+    Family(
+        name="higgs-audio-v3",
         served_as=r"higgs[-_ ]?(audio[-_ ]?v3|tts[-_ ]?3)",
         mode="speech",
         sample_rate=24_000,
-        chunking={
-            "vllm-omni": Chunking(_HIGGS, chunk_frames=25, initial_frames=1, holdback_frames=4),
-            # It decodes all the rows that have come, so its chunks have no one length.
-            "sglang-omni": Chunking(_HIGGS),
-        },
+        geometry=Geometry(hop_samples=960),
     ),
-}
+)
+FAMILIES = {family.name: family for family in _FAMILIES}
 
 
 def family_named(name: str) -> Family:
@@ -82,12 +77,12 @@ def family_serving(model: str) -> Family | None:
 
 
 def chunking_for(
-    family: Family | None, engine: Engine, geometry: dict[str, int], frames: dict[str, int]
+    family: Family | None, engine: str, geometry: dict[str, int], frames: dict[str, int]
 ) -> Chunking | None:
     """The family's chunking with the given fields of `Geometry` and `Chunking` changed. None if nothing is known."""
     if family:
-        shipped = family.chunking[engine]
-        return replace(shipped, geometry=replace(shipped.geometry, **geometry), **frames)
+        shipped = dialects()[engine].chunk_frames.get(family.name, {})
+        return Chunking(replace(family.geometry, **geometry), **{**shipped, **frames})
     if "hop_samples" in geometry:
         return Chunking(Geometry(**geometry), **frames)
     if geometry or frames:

@@ -9,7 +9,7 @@ from ...oracles.chunking import Chunking
 from ..audio.wav import Encoding
 from ..errors import SeamproofError
 from .client import Limits, served
-from .families import Engine, Mode, chunking_for, family_named, family_serving
+from .families import Mode, chunking_for, family_named, family_serving
 from .prompts import builtin_prompts, read_prompts
 from .requests import Asking, read_extra
 from .server import SECOND_KEY_VARIABLE, Server, server_at
@@ -30,7 +30,7 @@ class Wishes:
     requests: int | None = None
     mode: Mode | None = None
     model: str | None = None
-    engine: Engine | None = None
+    engine: str | None = None
     family: str | None = None
     prompts: Path | None = None
     seed: int = 0
@@ -71,11 +71,11 @@ def _schedule(prompts: list[str], concurrency: int, requests: int | None) -> lis
     return list(islice(cycle(prompts), requests or max(len(prompts), _ROUNDS * concurrency)))
 
 
-def _asking(common: Asking, wishes: Wishes, model: str, engine: Engine) -> Asking:
+def _asking(common: Asking, wishes: Wishes, model: str, engine: str) -> Asking:
     """The same request, as one server takes it."""
     asking = replace(common, model=model, engine=engine)
-    if asking.voice and (engine, asking.mode) == ("sglang-omni", "chat"):
-        raise SeamproofError("sglang-omni's chat endpoint takes no voice; drop --voice")
+    if asking.voice and asking.mode == "chat" and not asking.dialect.chat_takes_voice:
+        raise SeamproofError(f"{engine}'s chat endpoint takes no voice; drop --voice")
     if asking.encoding_in_headers:
         return replace(asking, bare=Encoding(wishes.rate) if wishes.rate else None)
     if not wishes.bare:

@@ -10,7 +10,8 @@ import msgspec
 from ...reports.files import read_text
 from ..audio.wav import Encoding
 from ..errors import SeamproofError
-from .families import Engine, Family, Mode
+from .dialects import DEFAULT_ENGINE, Dialect, dialects
+from .families import Family, Mode
 
 # These choose the endpoint's model and how audio travels, not what is said.
 _TRANSPORT = ("model", "stream", "stream_format", "response_format", "audio")
@@ -24,16 +25,19 @@ class Asking:
     mode: Mode
     model: str
     seed: int
-    engine: Engine = "vllm-omni"
+    engine: str = DEFAULT_ENGINE
     family: Family | None = None
     voice: str | None = None
     bare: Encoding | None = None
     extra: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def dialect(self) -> Dialect:
+        return dialects()[self.engine]
+
+    @property
     def encoding_in_headers(self) -> bool:
-        """sglang-omni streams speech only as headerless PCM, and its response's headers say how to read that."""
-        return self.engine == "sglang-omni" and self.mode != "chat"
+        return self.dialect.bare_speech and self.mode != "chat"
 
     def body(self, prompt: str) -> dict[str, Any]:
         body: dict[str, Any] = {"model": self.model, "stream": True, "seed": self.seed}
@@ -41,13 +45,13 @@ class Asking:
         if self.mode == "chat":
             body |= {"messages": [{"role": "user", "content": prompt}], "modalities": ["text", "audio"]}
             body |= {"audio": {"format": container}} | ({"speaker": self.voice} if self.voice else {})
-            if self.engine == "vllm-omni" and self.family and self.family.stages:
+            if self.dialect.seeds_stages and self.family and self.family.stages:
                 body["sampling_params_list"] = [{**stage, "seed": self.seed} for stage in self.family.stages]
         else:
             body |= {"input": prompt, "response_format": container} | ({"voice": self.voice} if self.voice else {})
             if self.mode == "raw":
                 body["stream_format"] = "audio"
-            elif self.engine == "sglang-omni":
+            elif self.dialect.bare_speech:
                 body["stream_format"] = "sse"
         return body | self.extra
 

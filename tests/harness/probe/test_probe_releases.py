@@ -9,7 +9,7 @@ import pytest
 import yaml
 from speech_server import HIGGS, QWEN
 
-from seamproof.harness.probe.families import FAMILIES
+from seamproof.harness.probe.families import FAMILIES, chunking_for
 from seamproof.harness.targets.resolve import resolve
 from support import ROOT, kinds, seamproof
 
@@ -70,7 +70,7 @@ def test_the_defaults_are_the_shipped_settings(version, name, file):
     with open(f"{resolve(f'vllm-omni=={version}').location}/deploy/{file}") as deploy:
         shipped = yaml.safe_load(deploy)
     (extra,) = (connector["extra"] for connector in shipped["connectors"].values())
-    chunking = family.chunking["vllm-omni"]
+    chunking = chunking_for(family, "vllm-omni", {}, {})
     assert (chunking.chunk_frames, chunking.initial_frames, chunking.holdback_frames) == (
         extra["codec_chunk_frames"],
         extra["initial_codec_chunk_frames"],
