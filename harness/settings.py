@@ -20,6 +20,7 @@ class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     weights: list[str] = []
     device: str | None = None
     dtype: list[str] = []
+    arithmetic: list[str] = []
     seed: int = 0
     examples: int | None = None
     imports: Literal["auto", "native", "isolated"] = "auto"
@@ -52,7 +53,7 @@ def read_settings(start: Path) -> Settings:
             hint = get_type_hints(Settings)[key]
             if get_origin(hint) is Literal and value not in get_args(hint):
                 raise SeamproofError(f"{file}: {unknown(f'{key} setting', str(value), get_args(hint))}")
-            if key in ("check", "method", "weights", "dtype") and isinstance(value, str):
+            if key in ("check", "method", "weights", "dtype", "arithmetic") and isinstance(value, str):
                 table[key] = [value]
     try:
         settings = msgspec.convert(table, Settings)

@@ -113,6 +113,7 @@ def checks(
     weights: str | Sequence[str] = (),
     device: str | None = None,
     dtype: str | Sequence[str] = (),
+    arithmetic: str | Sequence[str] = (),
     seed: int = 0,
     examples: int | None = None,
     baseline: str | Path | None = None,
@@ -131,6 +132,7 @@ def checks(
         weights=many(weights),
         device=device,
         dtypes=many(dtype),
+        arithmetics=many(arithmetic),
         examples=examples,
         min_snr_db=min_snr,
     )

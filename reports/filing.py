@@ -40,7 +40,7 @@ def _elsewhere(run: Run, result: Result, finding: Finding) -> Iterator[Sighting]
             seen.add(other.path)
             # Shrinking can take a case off its path, as when no graph fits it any more. A named case stays on it.
             cases = [same.case, *([same.named.case] if same.named and same.named.case != same.case else [])]
-            yield Sighting(method=other.method, path=other.path, dtype=other.dtype, cases=cases, setup=other.setup)
+            yield Sighting.of(other, cases)
 
 
 def _cases(run: Run, result: Result, finding: Finding, files: dict[str, str], worse: bool) -> dict[str, SavedCase]:
@@ -56,6 +56,7 @@ def _cases(run: Run, result: Result, finding: Finding, files: dict[str, str], wo
         target=run.target,
         path=result.path,
         dtype=result.dtype,
+        arithmetic=result.arithmetic,
         options=run.options,
         setup=result.setup,
     )

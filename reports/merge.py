@@ -73,7 +73,7 @@ def _join(parts: Sequence[Result]) -> Result:
 
 
 def join_parts(parts: Iterable[Result]) -> list[Result]:
-    """One result for each check, method, path and dtype. The outcome does not depend on how the parts were dealt."""
+    """One result for each check, method, path, dtype and arithmetic, however the parts were dealt."""
     groups: dict[object, list[Result]] = {}
     for part in parts:
         groups.setdefault(part.key, []).append(part)

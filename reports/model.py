@@ -13,6 +13,7 @@ MAX_SNR_DB = 200
 REAL_WEIGHTS = ("pretrained", "folder")
 
 Verdict = Literal["pass", "fail", "skip", "error"]
+Arithmetic = Literal["native", "shape-free"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 FindingId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{6}$")]
 FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9.-]*$")]
@@ -149,7 +150,7 @@ class SweepMap(msgspec.Struct):
 
 
 class Result(msgspec.Struct, kw_only=True):
-    """One check by one method, on one path and dtype.
+    """One check by one method, on one path, in one dtype and arithmetic.
 
     `reason` says why the result is a skip or an error, or why a failing sweep did not run to its end. A sweep is cut
     into `total_parts` that do not depend on the number of jobs or shards; `parts` are those that this result holds.
@@ -166,6 +167,7 @@ class Result(msgspec.Struct, kw_only=True):
     findings: list[Finding] = []
     path: str | None = None
     dtype: str | None = None
+    arithmetic: Arithmetic = "native"
     reason: str | None = None
     setup: dict[str, Scalar] = {}
     counters: dict[str, int] = {}
@@ -188,8 +190,8 @@ class Result(msgspec.Struct, kw_only=True):
             raise ValueError("a pass needs cases, and none that failed")
 
     @property
-    def key(self) -> tuple[str, str, str | None, str | None]:
-        return self.check, self.method, self.path, self.dtype
+    def key(self) -> tuple[str, str, str | None, str | None, str | None]:
+        return self.check, self.method, self.path, self.dtype, None if self.arithmetic == "native" else self.arithmetic
 
     @property
     def how(self) -> str:
@@ -224,6 +226,7 @@ class Options(msgspec.Struct, kw_only=True, frozen=True):
     weights: tuple[str, ...] = ()
     device: str | None = None
     dtypes: tuple[str, ...] = ()
+    arithmetics: tuple[str, ...] = ()
     examples: int | None = None
     imports: Literal["auto", "native", "isolated"] = "auto"
     min_snr_db: float | None = None
@@ -284,8 +287,14 @@ class Sighting(msgspec.Struct, kw_only=True):
     method: str
     path: str | None = None
     dtype: str | None = None
+    arithmetic: Arithmetic = "native"
     cases: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
     setup: dict[str, Scalar] = {}
+
+    @classmethod
+    def of(cls, seen: "Result | SavedCase", cases: list[dict[str, Any]]) -> "Sighting":
+        where = {name: getattr(seen, name) for name in ("method", "path", "dtype", "arithmetic", "setup")}
+        return cls(cases=cases, **where)
 
 
 class SavedCase(msgspec.Struct, kw_only=True):
@@ -301,6 +310,7 @@ class SavedCase(msgspec.Struct, kw_only=True):
     target: Target
     path: str | None = None
     dtype: str | None = None
+    arithmetic: Arithmetic = "native"
     options: Options = Options()
     setup: dict[str, Scalar] = {}
     files: dict[FileName, str] = {}

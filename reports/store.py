@@ -201,7 +201,7 @@ def load_case(path: Path) -> SavedCase:
         # Earlier releases left each further path's case only in a folder beside this one.
         others = [read_json(other, SavedCase, "a saved case") for other in sorted(file.parent.glob(f"*/{CASE}"))]
         saved.elsewhere = [
-            Sighting(method=other.method, path=other.path, dtype=other.dtype, cases=[other.case], setup=other.setup)
+            Sighting.of(other, [other.case])
             for other in others
             if (other.id, other.method) == (saved.id, saved.method) and other.path != saved.path
         ]

@@ -42,7 +42,7 @@ def mixed_batches(done):
         bitwise = (result for result in each.results if result.method == "bitwise")
         exact = [passed for result in bitwise for name, passed in result.named.items() if name.endswith("-beside-50")]
         rows.append([each.target.label, len(exact), sum(exact)])
-    return markdown.table(["Target", "Causal-prefix comparisons beside 50 frames", "Bitwise exact"], rows)
+    return markdown.table(["Target", "Comparisons beside 50 frames", "Bitwise exact"], rows)
 
 
 def named_finding(done):

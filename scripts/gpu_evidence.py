@@ -61,14 +61,30 @@ def tests(folder, options):
     return lines, problems or ([f"pytest stopped with status {status}"] if status else [])
 
 
-def decoding(targets, ids, folder, options):
+def across_shapes(folder, options):
+    """The TF32 control: how far a request in a batch is from its decode alone, before the fix and after it."""
+    flags = ["--device", options.device, "--profile", options.profile]
+    flags += ["--weights", options.folders.get("qwen3-omni", "seeded")]
+    lines, problems = [], []
+    for target in (RED, GREEN):
+        status, last_line = call([sys.executable, ROOT / "scripts/across_shapes.py", target, *flags], folder, options)
+        if status:
+            problems.append(f"{target}: {last_line}")
+        else:
+            log = (folder / "log.txt").read_text().splitlines()
+            lines += log[next(n for n, line in enumerate(log) if line.startswith("| Dtype")) - 2 :]
+    about = "Twelve short requests, each batched beside 50 frames, against the same request decoded alone."
+    return lines and [about, "", *lines], problems
+
+
+def decoding(targets, ids, folder, options, arithmetic="native"):
     """The real decoders of these checks. A model is seeded unless --weights has a folder for it."""
     checks = [check for check in CHECKS if check.id in ids and targets[0].partition("==")[0] in check.engines]
     methods = sorted({method.name for check in checks for method in check.methods} & set(DECODING))
     stored = {check.model: options.folders.get(FOLDERS.get(check.model)) for check in checks}
     weights = ["seeded", *(f"{model}={place}" for model, place in stored.items() if place)]
     command = [Path(sys.executable).with_name("seamproof"), "compare" if targets[1:] else "check", *targets]
-    for flag, values in (("-c", ids), ("-m", methods), ("--weights", weights)):
+    for flag, values in (("-c", ids), ("-m", methods), ("--weights", weights), ("--arithmetic", [arithmetic])):
         command += [word for value in values for word in (flag, value)]
     for name in ("profile", "device", "examples", "jobs"):
         command += [f"--{name}", str(getattr(options, name))]
@@ -99,6 +115,11 @@ def other_decoders():
 PARTS = {
     "tests": ("Real graphs against emulated ones", tests),
     "founding-faults": ("The two founding faults", partial(decoding, [RED, GREEN], FOUNDING)),
+    "tf32": ("The error across shapes, with TF32 on and off", across_shapes),
+    "shape-free": (
+        "The two founding faults in shape-free arithmetic",
+        partial(decoding, [RED, GREEN], FOUNDING, arithmetic="shape-free"),
+    ),
     "decoders": ("The other decoders", partial(decoding, [GREEN], other_decoders())),
     "vllm-omni-mimi": ("vllm-omni's streaming Mimi", partial(decoding, [GREEN], [PERSONAPLEX])),
     "sglang-omni-mimi": ("sglang-omni's streaming Mimi", partial(decoding, ["sglang-omni==0.1.9"], [PERSONAPLEX])),

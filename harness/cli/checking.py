@@ -55,6 +55,7 @@ def run_checks(
         weights=tuple(settings.weights),
         device=settings.device,
         dtypes=tuple(settings.dtype),
+        arithmetics=tuple(settings.arithmetic),
         examples=settings.examples,
         imports=settings.imports,
         min_snr_db=settings.min_snr,

@@ -37,6 +37,10 @@ Device = Annotated[str | None, Option("--device", metavar="NAME", help="auto, cp
 Dtypes = Annotated[
     list[str] | None, Option("--dtype", metavar="NAME", help="float32 or bfloat16, for real decoders. Repeatable.")
 ]
+Arithmetics = Annotated[
+    list[str] | None,
+    Option("--arithmetic", metavar="NAME", help="native or shape-free, for real decoders. Repeatable."),
+]
 Seed = Annotated[int | None, Option("--seed", metavar="N", help="Decides the generated cases.  [default: 0]")]
 Examples = Annotated[
     int | None, Option("--examples", metavar="N", help="Generated cases for each method, path and dtype.")

@@ -56,7 +56,7 @@ def run_replay(
 ) -> int:
     saved = load_case(case_file)
     target = _original(saved) if spec is None else resolve(spec)
-    first = Sighting(method=saved.method, path=saved.path, dtype=saved.dtype, cases=[saved.case], setup=saved.setup)
+    first = Sighting.of(saved, [saved.case])
     sightings = [first, *saved.elsewhere]
     decoded = next((each for each in sightings if each.method in DECODING), first)
     chosen = {
@@ -76,7 +76,15 @@ def run_replay(
         if (saved.method, saved.path) not in ways or any(each.dtype not in (None, *DTYPES) for each in sightings):
             raise SeamproofError(f"{check.id} has no such method, path or dtype as this case needs; upgrade seamproof")
         return [
-            Task(check=check, method=each.method, path=each.path, dtype=each.dtype, goal="replay", cases=each.cases)
+            Task(
+                check=check,
+                method=each.method,
+                path=each.path,
+                dtype=each.dtype,
+                arithmetic=each.arithmetic,
+                goal="replay",
+                cases=each.cases,
+            )
             for each in sightings
             if (each.method, each.path) in ways
         ]

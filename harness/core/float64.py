@@ -1,12 +1,14 @@
 """Running a model in float64, although its weights are narrower and its code asks for float32 here and there."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
+
+from ..arithmetic.mode import natively
 
 _NARROW = (torch.float32, torch.bfloat16, torch.float16)
 _WIDER = {**dict.fromkeys(_NARROW, torch.float64), torch.complex64: torch.complex128}
@@ -48,14 +50,16 @@ class Float64(TorchDispatchMode):
         return False
 
     def __enter__(self) -> "Float64":
-        self._default = torch.get_default_dtype()
+        self._restore = ExitStack()
+        self._restore.enter_context(natively())
+        self._restore.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float64)
         super().__enter__()  # type: ignore[no-untyped-call]
         return self
 
     def __exit__(self, *exception: Any) -> None:
         super().__exit__(*exception)  # type: ignore[no-untyped-call]
-        torch.set_default_dtype(self._default)
+        self._restore.close()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -15,7 +15,9 @@ from ...oracles.mismatch import Audio, Kind, Mismatch
 from ...reports.model import Measurement
 from ...sweeps.crop import crop_cases
 from ...sweeps.simplify import simpler_crops
-from ..errors import SeamproofError
+from ..arithmetic.gpu import only_aten_kernels
+from ..arithmetic.mode import is_shape_free, shape_free
+from ..errors import SeamproofError, describe
 from ..weights.decoder import Decoder
 from .crop import AXES, Answer, Driver, Subject, drop_first_sample
 from .graphs import as_if_capturing, graph_kind
@@ -38,7 +40,7 @@ def _cut(decode: Decode, extra_samples: int) -> Decode:
 
 class BitwiseCrop:
     def __init__(self, subject: Subject, decoder: Decoder) -> None:
-        self._decoder = decoder
+        self._subject, self._decoder = subject, decoder
         self.driver = Driver(
             subject,
             decoder=self._trimmed,
@@ -132,8 +134,10 @@ class BitwiseCrop:
         decoded, row = places[-1]
         batch, _, width = decoded.codes.shape
         padded = width > frames
-        by_bits = self._decoder.causal or not padded
-        shape = (batch, row, width, decoded.replayed) if by_bits else (1, 0, frames, False)
+        # Only a causal decoder is owed the same with its genuine future in place of the padding.
+        comparable = self._decoder.causal or not padded
+        by_bits, alone = comparable or is_shape_free(), is_shape_free() or not comparable
+        shape = (1, 0, frames, False) if alone else (batch, row, width, decoded.replayed)
         expected = self._independent(answer.voice, *shape)[:, owed.start : owed.stop]
         difference = bit_difference(got, expected) if by_bits else self._outside_envelope(answer, expected, owed)
         self.driver.counters["bitwise_comparisons" if by_bits else "envelope_comparisons"] += 1
@@ -149,7 +153,10 @@ class BitwiseCrop:
         spans = self._whereabouts(answer, decoded, row, owed)
         mismatch = None if spans is None else judge_spans(case, answer.call_index, answer.row, spans, self.rate)
         if mismatch is None:
-            leaks = (moved and not got.isnan().any()) or (not by_bits and spans is not None)
+            leaks = (moved and not got.isnan().any()) or (not comparable and spans is not None)
+            if is_shape_free() and difference and spans and not leaks:
+                leaks, cause = self._moved_by_shape(answer, decoded, row, owed)
+                difference = f"{cause}: {difference}"
             kind: Kind = ("padding" if padded else "foreign") if leaks else "wrong-value"
             mismatch = answer.mismatch(kind, difference or "the output depends on companions or padding")
             mismatch = replace(mismatch, timeline=timeline(case, call, answer.row, [owed] if spans else []))
@@ -160,6 +167,19 @@ class BitwiseCrop:
             tensors["poisoned"] = poisoned
         control = (f"poison    {moved or 'no bit moved'}",) if exposed else ()
         return replace(mismatch, detail=mismatch.detail + control, audio=Audio(self.rate, tensors))
+
+    def _moved_by_shape(self, answer: Answer, decoded: Decoded, row: int, owed: Interval) -> tuple[bool, str]:
+        """Whether the padded width alone takes the decoder from the request's own decode, and what does, in words."""
+        frames, (batch, _, width) = answer.call.requests[answer.row].frames, decoded.codes.shape
+        alone, wider, placed = (
+            self._independent(answer.voice, *shape, False)[:, owed.start : owed.stop]
+            for shape in ((1, 0, frames), (1, 0, width), (batch, row, width))
+        )
+        if bit_difference(wider, alone):
+            return True, f"the decoder's output depends on the width, here {width} frames"
+        if bit_difference(placed, alone):
+            return False, f"the decoder's output depends on its place, here row {row} of {batch}"
+        return False, "not the request's own decode"
 
     def _replay_differs(self, answer: Answer, decoded: Decoded) -> Mismatch | None:
         """A replay against an eager decode of the very same bucket, padding and all. Once for each shape."""
@@ -188,6 +208,22 @@ class BitwiseCrop:
     def control(self, case: CropCase) -> list[Mismatch]:
         return self.driver.run(case, self._judge_answer, plant=drop_first_sample)
 
+    def _without_kernel_rounding(self, case: CropCase) -> Measurement:
+        name, answers = "differs from a singleton decode, the engine's output if shape-free", list[Answer]()
+        rig, owed = BitwiseCrop(self._subject, self._decoder), case.owed(case.calls[0], 0)
+        try:
+            with only_aten_kernels(self._decoder.device), shape_free():
+                rig.driver.run(case, answers.append)
+                alone = rig._independent(0, 1, 0, case.calls[0].requests[0].frames, False)[:, owed.start : owed.stop]
+        except SeamproofError as error:
+            return Measurement(name, None, f"({describe(error).partition(';')[0]})")
+        if not answers or (answers[0].audio.shape, answers[0].audio.dtype) != (alone.shape, alone.dtype):
+            return Measurement(name, None, "(the engine gave no such output)")
+        samples = len(differing(answers[0].audio, alone))
+        return Measurement(
+            name, samples, f"of {alone.numel():,} samples, so it is {'logic' if samples else 'kernel rounding'}"
+        )
+
     def singleton_measurements(self, case: CropCase) -> Iterator[Measurement]:
         """The first request against a decode of it alone, beside two decodes that no crop has touched."""
         call, answers = case.calls[0], list[Answer]()
@@ -205,6 +241,8 @@ class BitwiseCrop:
             largest = float((audio.double() - alone.double()).abs().max()) if alone.numel() else 0.0
             unit = f"of {alone.numel():,} samples, by at most {largest:.2g}"
             yield Measurement(f"differs from a singleton decode, {name}", len(differing(audio, alone)), unit)
+        if not is_shape_free() and bit_difference(compared.get("the engine's output", alone), alone):
+            yield self._without_kernel_rounding(case)
 
 
 def bitwise_sweep(subject: Subject, decoder: Decoder, job: Job) -> Sweep[CropCase]:

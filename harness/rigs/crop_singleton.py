@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import torch
 
@@ -11,6 +11,7 @@ from ...oracles.crop import timeline
 from ...oracles.crop_cases import CropCase
 from ...oracles.envelope import Envelope
 from ...oracles.mismatch import Audio, Kind, Mismatch
+from ..arithmetic.mode import is_shape_free
 from ..weights.decoder import Decoder
 from .crop import Answer, Driver, Subject, drop_first_sample
 
@@ -18,21 +19,22 @@ from .crop import Answer, Driver, Subject, drop_first_sample
 class SingletonCrop:
     """A request is owed what it would get alone, eager and unpadded.
 
-    Where that is how it was decoded, every bit must match. Anywhere else it must lie within the decoder's rounding.
+    Where that is how it was decoded, or in shape-free arithmetic, every bit must match. Anywhere else it must lie
+    within the decoder's rounding.
     """
 
     def __init__(self, subject: Subject, decoder: Decoder) -> None:
         assert decoder.in_float64
-        self._decoder, self._in_float64 = decoder, decoder.in_float64()
+        self._decoder, self._in_float64 = decoder, cache(decoder.in_float64)
         self.driver = Driver(
             subject, decoder=lambda _: decoder.decode, codes=decoder.codes, device=decoder.device, module=decoder.module
         )
         self._alone = lru_cache(maxsize=64)(self._decode_alone)
 
-    def _decode_alone(self, voice: int, frames: int) -> tuple[torch.Tensor, Envelope]:
+    def _decode_alone(self, voice: int, frames: int) -> tuple[torch.Tensor, Envelope | None]:
         codes = self.driver.window(voice, frames)[None]
         audio = self._decoder.decode(codes)[0].cpu()
-        return audio, Envelope.measure(audio, self._in_float64(codes))
+        return audio, None if is_shape_free() else Envelope.measure(audio, self._in_float64()(codes))
 
     def _judge_answer(self, answer: Answer) -> Mismatch | None:
         case, call, got = answer.case, answer.call, answer.audio.cpu()
@@ -40,9 +42,9 @@ class SingletonCrop:
         alone, envelope = self._alone(answer.voice, frames)
         expected, plan = alone[:, owed.start : owed.stop], self.driver.plan(case)
         buckets = plan.bucket_frames if plan and plan.holds(call) else ()
-        by_bits = len(call.requests) == 1 and not buckets
+        by_bits = envelope is None or (len(call.requests) == 1 and not buckets)
         self.driver.counters["bitwise_comparisons" if by_bits else "envelope_comparisons"] += 1
-        if by_bits or got.shape != expected.shape or got.dtype != expected.dtype:
+        if envelope is None or by_bits or got.shape != expected.shape or got.dtype != expected.dtype:
             difference = bit_difference(got, expected)
         else:
             difference = envelope[owed.start : owed.stop].breach(got)

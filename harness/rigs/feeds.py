@@ -17,6 +17,7 @@ from ...oracles.envelope import Envelope
 from ...oracles.feeds import MAX_FEEDS, Cadence, Feed, FeedCase
 from ...oracles.mismatch import Audio, Band, Kind, Mismatch, Timeline, count, in_order
 from ...sweeps.feeds import feed_cases, longest_feed, pinned_feeds
+from ..arithmetic.mode import natively
 from ..errors import SeamproofError, describe
 from ..weights.decoder import Decoder
 from .blame import out_of_memory, raised
@@ -102,7 +103,7 @@ class FedRig:
     def __init__(self, stage: FedStage) -> None:
         self._stage, self._decoder = stage, stage.decoder
         assert stage.decoder.in_float64
-        self._in_float64, self._hop = stage.decoder.in_float64(), stage.decoder.geometry.hop_samples
+        self._in_float64, self._hop = natively()(stage.decoder.in_float64()), stage.decoder.geometry.hop_samples
         self.counters: Counter[str] = Counter()
         self._mounted = lru_cache(maxsize=4)(self._mount)
         self._one_shot = lru_cache(maxsize=16)(self._decode_at_once)
@@ -154,7 +155,7 @@ class FedRig:
         """The feed's last chunk in the one-shot decode, and then as a decoder that forgets would give it."""
         yield one_shot
         if self._stage.forgetful and sum(feed.chunk_frames) > self._stage.memory_frames:
-            yield one_shot.around(self._stage.forgetful(feed, codes))
+            yield one_shot.around(natively()(self._stage.forgetful)(feed, codes))
 
     def _owed(self, voice: int, feed: Feed, whole_frames: int) -> Envelope:
         whole = self._one_shot(voice, -(-whole_frames // _ONE_SHOT_FRAMES) * _ONE_SHOT_FRAMES)

@@ -20,6 +20,7 @@ _real_capture = torch.cuda.graph
 _really_capturing = torch.cuda.is_current_stream_capturing
 
 _on_cuda = False
+_emulating = False
 _pretending = False
 _replays = 0
 _being_captured: "Graph | None" = None
@@ -69,8 +70,8 @@ def _capture_on_cuda(graph: Graph, pool: Any = None, *arguments: Any, **options:
 @contextmanager
 def _capture(graph: Graph, *arguments: Any, **options: Any) -> Iterator[None]:
     global _being_captured
-    emulated = isinstance(graph.inner, Recording)
-    with graph.inner.capturing() if emulated else _capture_on_cuda(graph, *arguments, **options):
+    recorded = isinstance(graph.inner, Recording)
+    with graph.inner.capturing() if recorded else _capture_on_cuda(graph, *arguments, **options):
         _being_captured = graph
         try:
             yield
@@ -142,13 +143,24 @@ def _without_a_gpu() -> Iterator[None]:
 
 
 @contextmanager
+def emulating() -> Iterator[None]:
+    """In this block, graphs are emulated on a GPU too."""
+    global _emulating
+    before, _emulating = _emulating, True
+    try:
+        yield
+    finally:
+        _emulating = before
+
+
+@contextmanager
 def capturing_on(device: torch.device) -> Iterator[Any]:
     """Graphs made in this block are real if `device` is a GPU. Yields the device to give to the target's wrapper."""
     global _on_cuda
-    before, _on_cuda = _on_cuda, device.type == "cuda"
+    before, _on_cuda = _on_cuda, graph_kind(device) == "real"
     try:
-        with nullcontext() if _on_cuda else _without_a_gpu():
-            yield device if _on_cuda else _CpuAsCuda("cpu")
+        with nullcontext() if device.type == "cuda" else _without_a_gpu():
+            yield device if device.type == "cuda" else _CpuAsCuda("cpu")
     finally:
         _on_cuda = before
 
@@ -169,7 +181,7 @@ def across_the_bus(decode: Callable[..., Any], device: torch.device) -> Callable
 
 
 def graph_kind(device: torch.device) -> str:
-    return "real" if device.type == "cuda" else "emulated"
+    return "real" if device.type == "cuda" and not _emulating else "emulated"
 
 
 def _only_on_cuda(real: Callable[..., None]) -> Callable[..., None]:

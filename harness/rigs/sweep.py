@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 import torch
 
 from ...oracles.mismatch import Mismatch
-from ...reports.model import Measurement, Scalar, Seam
+from ...reports.model import Arithmetic, Measurement, Scalar, Seam
 from ..loading.source import Source
 from ..weights.choice import WeightsChoice
 from ..weights.decoder import Decoder
@@ -44,6 +44,7 @@ class Job:
     weights: WeightsChoice
     device: torch.device
     dtype: torch.dtype
+    arithmetic: Arithmetic = "native"
     min_snr_db: float | None = None
     alive: Callable[[str], None]
 

@@ -14,6 +14,7 @@ import torch
 from ...oracles.mismatch import Mismatch
 from ...oracles.severity import Severity, account
 from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Result, Scalar, finding_id
+from ..arithmetic.sweeps import Build, built, explanations
 from ..checks import DECODING
 from ..core.context import measure_context
 from ..devices import repeatable
@@ -66,6 +67,7 @@ class Executor:
             weights=weights_for_check(task.check, self._options),
             device=self._device if task.method in DECODING else torch.device("cpu"),
             dtype=getattr(torch, task.dtype or "float32"),
+            arithmetic=task.arithmetic,
             min_snr_db=self._options.min_snr_db,
             alive=self.alive,
         )
@@ -78,8 +80,10 @@ class Executor:
                 repeatable(job.device) as attempt.flags,
                 planted(self._source, task.mutant),
                 watching(self._source, task.watch) as lines,
+                built(build := self._builder(task), job) as sweep,
             ):
-                attempt.run(self._builder(task)(job), self._options.seed)
+                attempt.run(sweep, self._options.seed)
+                attempt.explain(build)
         except BaseException as error:
             problem = error
         try:
@@ -173,6 +177,13 @@ class _Attempt:
         if task.goal == "sweep" and task.part == 0 and not task.first_failure:
             self._measurements = list(sweep.measure())
 
+    def explain(self, build: Build) -> None:
+        task = self._task
+        shown = task.goal in ("sweep", "replay") and not task.first_failure
+        if shown and task.method in DECODING and task.arithmetic == "native":
+            for kinds, cause in explanations(build, self._job, self._tally.simplest()).items():
+                self._tally.add_detail(kinds, f"cause     {cause}")
+
     def _judge_borrowed(
         self, documents: Sequence[object], sweep: Sweep[Any]
     ) -> Iterator[tuple[Any, Sequence[Mismatch] | None]]:
@@ -240,7 +251,13 @@ class _Attempt:
         findings = self._tally.findings(task.check.id, scratch)
         if not (findings or problem or self._tally.cases):
             reason, skipped = "there were no cases to run", True
-        setup = {"dtype": task.dtype, **sweep.setup, **self.flags, "imports": self._job.source.imports}
+        setup = {
+            "dtype": task.dtype,
+            "arithmetic": task.arithmetic,
+            **sweep.setup,
+            **self.flags,
+            "imports": self._job.source.imports,
+        }
         return task.result(
             "fail" if findings else "skip" if skipped else "pass" if reason is None else "error",
             cases=self._tally.cases,

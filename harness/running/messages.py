@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from ...oracles.severity import Severity
-from ...reports.model import Context, Options, Result, Witness
+from ...reports.model import Arithmetic, Context, Options, Result, Witness
 from ..checks import Check
 from ..targets.target import Target
 
@@ -42,6 +42,7 @@ class Task(msgspec.Struct, tag=True, kw_only=True):
     method: str
     path: str | None = None
     dtype: str | None = None
+    arithmetic: Arithmetic = "native"
     goal: Literal["sweep", "replay", "weigh", "digest", "rivals", "probe", "context"] = "sweep"
     part: int = 0
     parts: int = 1
@@ -56,12 +57,13 @@ class Task(msgspec.Struct, tag=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        return " ".join(filter(None, [self.check.id, self.method, self.path, self.dtype]))
+        return f"{self.check.id} {self.result('skip').how}"
 
     def result(self, verdict: Literal["pass", "fail", "skip", "error"], **fields: Any) -> Result:
         where: dict[str, Any] = {
             "path": self.path,
             "dtype": self.dtype,
+            "arithmetic": self.arithmetic,
             "parts": [self.part],
             "total_parts": self.parts,
         }

@@ -4,8 +4,10 @@ import difflib
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from typing import get_args
 
-from ...reports.model import MAX_SNR_DB, Options
+from ...reports.model import MAX_SNR_DB, Arithmetic, Options
 from ...reports.verdicts import selects
 from ..checks import DECODING, METHODS, PROFILES, Check, Method
 from ..errors import SeamproofError
@@ -13,6 +15,7 @@ from ..weights.choice import validate_weights, weights_for_check
 from .messages import Task
 
 DTYPES = ("float32", "bfloat16")
+ARITHMETICS: tuple[Arithmetic, ...] = get_args(Arithmetic)
 MAX_EXAMPLES = 1_000_000
 
 
@@ -25,7 +28,11 @@ def unknown(what: str, name: str, known: Iterable[str], remedy: str = "") -> Sea
 
 def validate(options: Options) -> None:
     """Refuse options that are wrong for any target."""
-    for what, names, known in (("method", options.methods, METHODS), ("dtype", options.dtypes, DTYPES)):
+    for what, names, known in (
+        ("method", options.methods, METHODS),
+        ("dtype", options.dtypes, DTYPES),
+        ("arithmetic", options.arithmetics, ARITHMETICS),
+    ):
         for name in names:
             if name not in known:
                 raise unknown(what, name, known)
@@ -54,14 +61,24 @@ def _method_tasks(check: Check, method: Method, options: Options) -> Iterator[Ta
         examples = options.examples
     parts = max(method.parts, math.ceil(examples / method.part_examples))
     dtypes: Sequence[str | None] = [None]
+    arithmetics = ARITHMETICS[:1]
     if method.name in DECODING:
+        wanted = options.arithmetics or (ARITHMETICS if options.profile == "release" else arithmetics)
+        arithmetics = tuple(each for each in ARITHMETICS if each in wanted)
         dtypes = list(dict.fromkeys(options.dtypes)) or (DTYPES if options.profile == "release" else DTYPES[:1])
-    for dtype in dtypes:
+    for arithmetic, dtype in product(arithmetics, dtypes):
         for path in method.paths:
             for part in range(parts):
                 share = len(range(part, examples, parts))
                 yield Task(
-                    check=check, method=method.name, path=path, dtype=dtype, part=part, parts=parts, examples=share
+                    check=check,
+                    method=method.name,
+                    path=path,
+                    dtype=dtype,
+                    arithmetic=arithmetic,
+                    part=part,
+                    parts=parts,
+                    examples=share,
                 )
 
 
@@ -89,6 +106,8 @@ def plan(checks: Sequence[Check], options: Options) -> list[Task]:
     ]
     if options.min_snr_db is not None and not any(task.method == "values" for task in tasks):
         raise SeamproofError("--min-snr needs a measured seam, and nothing that was chosen runs the method values")
+    if "shape-free" in options.arithmetics and not any(task.method in DECODING for task in tasks):
+        raise SeamproofError("--arithmetic needs a real decoder, and nothing that was chosen runs bitwise or values")
     for method in options.methods:
         if not any(task.method == method for task in tasks):
             raise SeamproofError(f"none of the chosen checks has the method {method}; `seamproof list` shows which do")

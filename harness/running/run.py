@@ -121,7 +121,15 @@ def run_target(
 def not_reached(like: Run, target: Target) -> Run:
     """The run of a target that Ctrl-C came before."""
     results = [
-        Result(check=r.check, method=r.method, path=r.path, dtype=r.dtype, verdict="error", reason=INTERRUPTED)
+        Result(
+            check=r.check,
+            method=r.method,
+            path=r.path,
+            dtype=r.dtype,
+            arithmetic=r.arithmetic,
+            verdict="error",
+            reason=INTERRUPTED,
+        )
         for r in like.results
     ]
     return replace(like, target=target.record(), results=results)

@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic
 
@@ -112,6 +112,10 @@ class Tally(Generic[Case]):
 
     def simplest(self) -> dict[Kinds, Case]:
         return {kinds: way.case for kinds, way in self._ways.items()}
+
+    def add_detail(self, kinds: Kinds, line: str) -> None:
+        way = self._ways[kinds]
+        way.mismatch = replace(way.mismatch, detail=(*way.mismatch.detail, line))
 
     def findings(self, check: str, scratch: Path | None) -> list[model.Finding]:
         """With a `scratch` folder, each finding's audio is saved under it."""

@@ -10,11 +10,15 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from shape_free_operations import CHANNELS, OPERATIONS, moved_bits, noise
 
+from seamproof.harness.arithmetic.gpu import only_aten_kernels
+from seamproof.harness.arithmetic.mode import shape_free
 from seamproof.harness.devices import repeatable
 from seamproof.harness.errors import SeamproofError
 from seamproof.harness.rigs import graphs
 from seamproof.harness.rigs.blame import raised
+from seamproof.oracles.bits import assert_bitwise_equal
 from support import CROP, GRAPH, kinds
 
 
@@ -177,3 +181,46 @@ def test_real_graphs_give_the_verdicts_of_emulated_ones(run, target, check, verd
     assert (real["setup"]["graphs"], emulated["setup"]["graphs"]) == ("real", "emulated")
     assert real["counters"]["graph_replays"] == emulated["counters"]["graph_replays"] > 0
     assert (real["verdict"], real["named"], kinds(real)) == (verdict, emulated["named"], kinds(emulated))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_every_operation_is_shape_free_on_a_gpu(dtype):
+    signal, moved = noise(3, CHANNELS, 700).to("cuda", dtype), {}
+    for name, operation in OPERATIONS.items():
+        try:
+            moved[name] = sum(moved_bits(operation, signal, row, frames) for row, frames in ((0, 1), (1, 29), (2, 300)))
+        except SeamproofError as error:
+            moved[name] = str(error).partition(" ")[0]
+    fused = {"gru": "aten._thnn_fused_gru_cell", "lstm": "aten._thnn_fused_lstm_cell"}
+    assert {name: outcome for name, outcome in moved.items() if outcome} == fused
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["conv", "transposed", "mm", "sum", "cumsum", "sin", "tanh", "exp"])
+def test_what_is_rounded_once_has_the_same_bits_on_a_gpu_and_a_cpu(name):
+    signal = noise(3, CHANNELS, 4000)
+    with shape_free():
+        on_gpu, on_cpu = OPERATIONS[name](signal.cuda()), OPERATIONS[name](signal)
+    assert_bitwise_equal(on_gpu, on_cpu)
+
+
+def test_a_graph_replays_in_shape_free_arithmetic(device):
+    signal, decode = noise(2, CHANNELS, 16).to(device), lambda x: OPERATIONS["conv"](OPERATIONS["attention, eager"](x))
+    with only_aten_kernels(device), shape_free():
+        static = torch.zeros_like(signal)
+        graph, output = capture(device, lambda: decode(static))
+        static.copy_(signal)
+        graph.replay()
+        assert graphs.graph_kind(device) == "emulated"
+        assert_bitwise_equal(output[1:, :, :5], decode(signal[1:, :, :5]))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("target", "verdict"), [("vllm-omni==0.28.0", "fail"), ("vllm-omni==0.30.0", "pass")])
+def test_the_singleton_decides_the_crop_on_a_gpu(run, target, verdict, dtype):
+    options = ("-m", "bitwise", "--arithmetic", "shape-free", "--dtype", dtype, "--device", "cuda", "--timeout", 200)
+    results = run("check", target, "-c", CROP, *options, "--jobs", 1, "--json").results()
+    seen = [(r["verdict"], *map(r["setup"].get, ("device", "graphs", "snake_kernel"))) for r in results]
+    assert seen == [(verdict, "cuda", "none", "torch"), (verdict, "cuda", "emulated", "torch")]

@@ -1,0 +1,44 @@
+"""On a GPU, graphs and Triton run kernels that no aten operation shows, so shape-free arithmetic does without."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from unittest.mock import patch
+
+import torch
+
+from ..rigs import graphs
+from .mode import is_shape_free, refuse
+
+
+@contextmanager
+def _without_triton() -> Iterator[None]:
+    from triton.runtime.jit import JITFunction
+
+    def run(kernel: object, *arguments: object, launch: object = JITFunction.run, **options: object) -> object:
+        if is_shape_free():
+            refuse(f"the Triton kernel {getattr(kernel, '__name__', '')}")
+        assert callable(launch)
+        return launch(kernel, *arguments, **options)
+
+    with patch.object(JITFunction, "run", run):
+        yield
+
+
+@contextmanager
+def only_aten_kernels(device: torch.device) -> Iterator[None]:
+    """Graphs are emulated, since settling a rounding reads values back, which a real capture forbids."""
+    with ExitStack() as stack:
+
+        def take_the_torch_path(layer: torch.nn.Module, inputs: object) -> None:
+            # This is how vllm-omni's Snake activations note that there is no Triton.
+            for owner in type(layer).__mro__:
+                if vars(owner).get("_triton_kernel", False) is not False:
+                    stack.enter_context(patch.object(owner, "_triton_kernel", False))
+
+        if device.type == "cuda":
+            stack.enter_context(graphs.emulating())
+            stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(take_the_torch_path))
+            if find_spec("triton"):
+                stack.enter_context(_without_triton())
+        yield
