@@ -83,13 +83,11 @@ def run_in_turn(targets: Sequence[Target], options: Options, means: Means) -> It
         absent = [check for check in declared.values() if check.id not in {each.id for each in checks}]
         return [replace(task, **roles) for task in plan([*checks, *absent], options)]
 
-    # The change that adds a model may ask for its check by name.
-    earlier = replace(options, allow_removed=(*options.allow_removed, *(check.id for check in declared.values())))
     for target in others[:-1]:
-        yield run_target(target, earlier, means, planned)
+        yield run_target(target, options, means, planned)
     ledgers = tempfile.mkdtemp(dir=means.scratch)
 
-    yield (before := run_target(others[-1], earlier, means, partial(planned, ledger=ledgers)))
+    yield (before := run_target(others[-1], options, means, partial(planned, ledger=ledgers)))
     review = partial(_ask_earlier, others[-1], before, means)
     after = run_target(last, options, means, partial(planned, against=ledgers), review=review)
     checked = {check.model.replace("-", "_") for check in builtin_checks(last)}

@@ -21,16 +21,13 @@ def declare(root, project=BLOCKS["models.toml"]):
 
 
 def test_a_change_brings_its_own_check(run, checkout):
-    options = ("-c", "my-audex", "--examples", 0, "--jobs", 1, "--json")
-    added = run("compare", "vllm-omni==0.30.0", declare(checkout.root), *options)
-    assert (added.status, added.result()["verdict"], added.result()["setup"]["declaration"]) == (
-        0,
-        "pass",
-        "my_audex.py",
-    )
+    options = ("--examples", 0, "--jobs", 1, "--json")
+    added = run("compare", "vllm-omni==0.30.0", declare(checkout.root), "-c", "*audex/seams", *options)
+    own = added.result(check="my-audex/seams")
+    assert (added.status, own["verdict"], own["setup"]["declaration"]) == (0, "pass", "my_audex.py")
     flush = "AudexCausalSpeechDecoderSession.flush = lambda self: ()"
     checkout.append("model_executor/models/audex/audex_code2wav.py", flush)
-    assert kinds(run("check", checkout.root, *options).result()) == {("lost",)}
+    assert kinds(run("check", checkout.root, "-c", "my-audex", *options).result()) == {("lost",)}
 
 
 def test_a_revision_has_the_declarations_that_it_committed(tmp_path):
