@@ -60,6 +60,19 @@ def recurrent(kernel, gates, x):
     return kernel(x.mT, (state, state) if gates == 4 else state, weights, True, 1, 0.0, False, False, True)[0].mT
 
 
+def spectrum(x):
+    return torch.complex(*x.to(torch.promote_types(x.dtype, torch.float32)).chunk(2, 1))
+
+
+def fold(x):
+    return functional.fold(x, (1, 5 * x.shape[-1] + 11), (1, 18), padding=(0, 1), stride=(1, 5))[..., :-12]
+
+
+def istft(x):
+    window = torch.hamming_window(34, device=x.device, dtype=x.dtype if x.dtype == torch.float64 else None)
+    return torch.istft(spectrum(x), 34, 8, window=window, center=False)[..., :-26].to(x.dtype)
+
+
 def positions(x):
     return torch.arange(x.shape[-1], device=x.device)
 
@@ -112,6 +125,11 @@ OPERATIONS = {
     "conv, traced": lambda x: torch._convolution(x, w(x, 20, C, 1), None, [1], [0], [1], False, [0], 1, *[False] * 4),
     "transposed": lambda x: functional.conv_transpose1d(x, w(x, C, 20, 8), w(x, 20), 4)[..., :-4],
     "transposed, uneven": lambda x: functional.conv_transpose1d(x, w(x, C, 5, 4), w(x, 10), 3, 1, 2, 2, 2)[..., :-6],
+    "complex": lambda x: (spectrum(x).exp() * spectrum(x).conj() * 0.3j + x[:, :1]).abs().to(x.dtype),
+    "polar": lambda x: torch.polar(spectrum(x).real, spectrum(x).imag).imag.to(x.dtype),
+    "irfft": lambda x: torch.fft.irfft(spectrum(x), 33, 1, "ortho").to(x.dtype),
+    "fold": fold,
+    "istft": istft,
     "sum": lambda x: x.sum(1),
     "cumsum": lambda x: x.cumsum(-1),
     "mean": lambda x: x.unflatten(1, (4, 9)).mean((1, 2)),

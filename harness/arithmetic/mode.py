@@ -41,7 +41,7 @@ def _treatment(func: Any) -> tuple[bool, Rule | None, bool]:
     name = func.overloadpacket.__name__
     in_place, name = name.endswith("_") and not name.endswith("__"), name.removesuffix("_")
     rule = RULES.get(f"{name}.{func._overloadname}") or RULES.get(name)
-    return name in AS_THEY_ARE or func.is_view or torch.Tag.inplace_view in func.tags, rule, in_place
+    return not rule and (name in AS_THEY_ARE or func.is_view or torch.Tag.inplace_view in func.tags), rule, in_place
 
 
 def _by_rule(rule: Rule, in_place: bool, args: Any, kwargs: dict[str, Any]) -> Any:

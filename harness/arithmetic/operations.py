@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import layers, pointwise, products
+from . import layers, pointwise, products, spectra
 from .sums import NotShapeFree
 
 Rule = Callable[..., Any]
@@ -25,7 +25,7 @@ _EXACT = """
     slice_scatter select_scatter where complex _conj_physical
     eq ne lt le gt ge equal isnan isinf isneginf isposinf isin signbit any all nonzero count_nonzero argmax argmin
     logical_not logical_and logical_or searchsorted bucketize _unique2 _assert_async
-    neg abs sign sgn floor ceil trunc nan_to_num
+    neg sign floor ceil trunc nan_to_num
 """
 # What these give depends on their size, by definition. Noise that is drawn for a whole batch is a fault to be found.
 _BY_SIZE = """
@@ -63,11 +63,17 @@ def _scatter(*arguments: Any, reduce: str | None = None) -> Any:
     return torch.ops.aten.scatter(*arguments)
 
 
+def _view(values: torch.Tensor, shape: Any) -> torch.Tensor:
+    """Code may count on the layout that a fused kernel leaves, as of attention's heads. A rule's can be another."""
+    return values.reshape(shape)
+
+
 _CHOOSING = ("relu", "hardtanh", "clamp", "clamp_min", "clamp_max", "maximum", "minimum", "max", "min", "amax", "amin")
 
 RULES: dict[str, Rule] = {
     **pointwise.OF_ONE,
     **{name: _choosing(name) for name in _CHOOSING},
+    "view.default": _view,
     "round": _round,
     "index_put": _index_put,
     "scatter": _scatter,
@@ -81,6 +87,9 @@ RULES: dict[str, Rule] = {
     "_prelu_kernel": lambda values, slope: values.where(values > 0, pointwise.mul(values, slope)),
     "pow": pointwise.power,
     "atan2": pointwise.atan2,
+    "exp": pointwise.exponential,
+    "abs": pointwise.absolute,
+    "polar": pointwise.polar,
     "glu": pointwise.glu,
     "arange": pointwise.arange,
     "dot": products.dot,
@@ -91,6 +100,9 @@ RULES: dict[str, Rule] = {
     "baddbmm": products.addmm,
     "convolution": products.convolution,
     "_convolution": products.convolution,
+    "_fft_c2r": spectra.inverse_real_fft,
+    "col2im": spectra.fold,
+    "unfold_backward": spectra.unfold_backward,
     "sum": layers.sum_,
     "cumsum": layers.cumsum,
     "mean": layers.mean,

@@ -50,7 +50,18 @@ def _basic(operation: Function, left: Operand, right: Operand) -> Tensor:
     return operation(first, second).to(dtype)
 
 
+def _complex_parts(left: Operand, right: Operand) -> tuple[Tensor, ...]:
+    """Real and imaginary parts, of one operand and then of the other. There are none unless the result is complex."""
+    if not (dtype := torch.result_type(left, right)).is_complex:
+        return ()
+    first, second = (torch.as_tensor(each, dtype=dtype).resolve_conj() for each in (left, right))
+    return first.real, first.imag, second.real, second.imag
+
+
 def mul(left: Operand, right: Operand) -> Tensor:
+    if parts := _complex_parts(left, right):
+        a, b, c, d = parts
+        return torch.complex(a * c - b * d, a * d + b * c)
     return _basic(torch.mul, left, right)
 
 
@@ -62,7 +73,11 @@ def div(left: Operand, right: Operand, *, rounding_mode: str | None = None) -> T
 
 def add(left: Operand, right: Operand, alpha: float = 1) -> Tensor:
     """A kernel may or may not fuse the multiplication by `alpha`, so it is done apart."""
-    return _basic(torch.add, left, right if alpha == 1 else mul(right, alpha))
+    right = right if alpha == 1 else mul(right, alpha)
+    if parts := _complex_parts(left, right):
+        a, b, c, d = parts
+        return torch.complex(a + c, b + d)
+    return _basic(torch.add, left, right)
 
 
 def sub(left: Operand, right: Operand, alpha: float = 1) -> Tensor:
@@ -154,6 +169,20 @@ _FORMULAS: dict[str, Function] = {
     "leaky_relu": _leaky_relu,
 }
 OF_ONE = {name: _elementwise(formula) for name, formula in _FORMULAS.items()}
+
+
+def polar(length: Tensor, angle: Tensor) -> Tensor:
+    return torch.complex(length * OF_ONE["cos"](angle), length * OF_ONE["sin"](angle))
+
+
+def exponential(values: Tensor) -> Tensor:
+    return polar(OF_ONE["exp"](values.real), values.imag) if values.is_complex() else OF_ONE["exp"](values)
+
+
+def absolute(values: Tensor) -> Tensor:
+    if not values.is_complex():
+        return values.abs()
+    return OF_ONE["sqrt"](values.real * values.real + values.imag * values.imag)
 
 
 def glu(values: Tensor, dim: int = -1) -> Tensor:

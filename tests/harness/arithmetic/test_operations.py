@@ -113,6 +113,17 @@ def test_an_unknown_operation_is_an_error_that_names_it_even_if_it_is_swallowed(
         operation(torch.ones(3))
 
 
+def test_code_that_counts_on_the_layout_of_fused_attention_runs():
+    heads = noise(2, 5, 4, 8).transpose(1, 2)
+
+    def merged():
+        return torch.nn.functional.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).view(2, 5, 32)
+
+    with shape_free():
+        got = merged()
+    torch.testing.assert_close(got, merged())
+
+
 def test_a_mixture_of_dtypes_fails_as_it_does_natively():
     with pytest.raises(RuntimeError, match="dtype"), shape_free():
         torch.ones(2, 2) @ torch.ones(2, 2).bfloat16()
