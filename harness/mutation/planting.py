@@ -55,6 +55,11 @@ def planted(source: Source, mutant: Mutant | None) -> Iterator[None]:
         function.__code__ = original
 
 
+@cache
+def _lines_of(code: CodeType) -> set[int]:
+    return {line for *_, line in code.co_lines() if line and line != code.co_firstlineno} or {code.co_firstlineno}
+
+
 @contextmanager
 def watching(source: Source, entry_points: dict[str, list[str]]) -> Iterator[dict[str, set[int]]]:
     """Collects the lines that run in these modules or packages, by module, inside a call of an entry point.
@@ -64,6 +69,8 @@ def watching(source: Source, entry_points: dict[str, list[str]]) -> Iterator[dic
     places = {source.file(name).with_suffix(""): name for name in entry_points}
     lines: dict[str, set[int]] = {}
     depth = imports = 0
+    # Code whose every line has been seen is followed no further, or a long request would outlast the time limit.
+    exhausted: dict[int, CodeType] = {}
 
     @cache
     def locate(file: str) -> tuple[str, list[str]] | None:
@@ -87,14 +94,19 @@ def watching(source: Source, entry_points: dict[str, list[str]]) -> Iterator[dic
 
     def on_call(frame: FrameType, event: str, argument: object) -> Any:
         nonlocal depth, imports
-        if frame.f_code.co_name == "<module>":
+        code = frame.f_code
+        if depth and id(code) in exhausted:
+            return None
+        if code.co_name == "<module>":
             imports += 1
             return importing
-        if imports or (place := locate(frame.f_code.co_filename)) is None:
+        if imports or (place := locate(code.co_filename)) is None:
             return None
         module, entries = place
-        if entries and not depth and frame.f_code.co_name not in entries:
+        if entries and not depth and code.co_name not in entries:
             return None
+        if lines.get(module, set()) >= _lines_of(code):
+            exhausted[id(code)] = code
         depth += 1
         return partial(inside, module)
 
