@@ -87,6 +87,8 @@ def every_length(domain: Domain, longest: int) -> Iterator[Schedule]:
 def long_schedules(domain: Domain, frames: int, *, variations: bool) -> list[Schedule]:
     """`frames` is the longest request. The variations matter to a cache, whose faults depend on the piece sizes."""
     found = [_long(frames)] if frames > QUICK_FRAMES else []
+    # A stage that gathers chunks of up to 25 frames has state to lose only if the abort comes after one.
+    found.append(Schedule((Request((27,), ending="abort"), Request((3, 4), voice=1))))
     if variations:
         frames = min(frames, QUICK_FRAMES)
         found += [Schedule((Request((1,) * frames),)), Schedule((Request((frames,)), Request((3, 4), voice=1)))]

@@ -46,6 +46,9 @@ def _make_gentle(model: torch.nn.Module) -> None:
         elif name.endswith(".alpha"):
             # The logarithm of a Snake activation's frequency.
             parameter.sub_(1)
+        elif "code_embedding" in name:
+            # Qwen3-Omni's transformer takes the mean of these as it is, which attention would drown.
+            parameter.mul_(32)
 
 
 def gentle_decoder(job: Job, build: Callable[[], Any]) -> Decoder:
