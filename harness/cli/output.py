@@ -6,7 +6,7 @@ import secrets
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -78,7 +78,9 @@ class ProgressBar:
 def showing_progress(*, every_part: bool = True) -> Iterator[ProgressBar]:
     console = make_console(stderr=True)
     columns = (TimeElapsedColumn(), BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    # Before 14.3, rich prints an empty line when a disabled bar stops.
+    with bar if console.is_terminal else nullcontext():
         yield ProgressBar(bar, every_part=every_part)
 
 
