@@ -42,3 +42,8 @@ def lag(expected: Block, got: Block, first: int) -> int | None:
     size = min(_PATCH_SAMPLES, (len(got) - first) // 2)
     starts = (first, first + size, first + 8 * size, len(got) - size)
     return next(filter(None, (_lag_of_patch(expected, got[at : at + size], at) for at in starts)), None)
+
+
+def nearest_lag(expected: Block, patch: Block, start: int) -> int:
+    """How many samples later `patch`, which came at `start`, is than the stretch of `expected` that is most like it."""
+    return start - int(_residuals(patch, expected).argmin())

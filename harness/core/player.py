@@ -4,6 +4,7 @@ import gc
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -15,6 +16,8 @@ from ...oracles.transcript import Transcript
 from ...reports.model import Scalar
 from ..rigs.blame import setting_up
 from ..rigs.sweep import Job
+from .noise import same_noise
+from .sampled import Sampled
 from .stream import Said, Stream, drive
 from .truth import PROBE_FRAMES, Truth
 from .windows import Promise, Windows
@@ -33,6 +36,7 @@ class Subject:
     go in an engine that approximates on purpose. `shipped` says whether a shipped config produces a schedule.
     An engine with a `promise` decodes windows by design, and is owed those and not the one-shot decode.
     Each lies behind the last `kept_reference` frames of the request's reference, or all of it if that is 0.
+    A `sampled` one draws noise, and is owed what `Sampled` says.
     """
 
     start: Callable[[Settings], Stream]
@@ -43,6 +47,7 @@ class Subject:
     approximate_db: float | None = None
     promise: Promise | None = None
     kept_reference: Callable[[Settings], int] = lambda settings: 0
+    sampled: bool = False
     shipped: Callable[[Schedule], bool] | None = None
     counters: Counter[str] = field(default_factory=Counter)
 
@@ -51,6 +56,8 @@ class Player:
     def __init__(self, subject: Subject, job: Job) -> None:
         self.subject, self.truth, self._job = subject, subject.truth, job
         self._windows = Windows(self.truth, subject.promise, subject.kept_reference) if subject.promise else None
+        self.sampled = Sampled(self.truth, subject.domain, self.play) if subject.sampled else None
+        self._design = self._windows or self.sampled
 
     def said(self, schedule: Schedule) -> list[Said]:
         return list(map(self.truth.said, schedule.requests))
@@ -68,15 +75,18 @@ class Player:
             with setting_up("the engine does not start"):
                 stream = self.subject.start(schedule.settings)
             said = said or self.said(schedule)
-            return drive(stream, schedule, said, device=self._job.device, last_step=last_step, alive=self._job.alive)
+            with same_noise() if self.sampled else nullcontext():
+                return drive(
+                    stream, schedule, said, device=self._job.device, last_step=last_step, alive=self._job.alive
+                )
 
     def owed(self, transcript: Transcript, index: int) -> Owed:
         """Rounding grows along an utterance, so it is measured as far as the request's audio needs it to be."""
         request = transcript.schedule.requests[index]
         truth, frames, measured = self.truth, sum(request.pieces), 0
         envelope = truth.envelope(request)
-        if self._windows:
-            envelope = envelope.around(self._windows.owed(transcript, index, envelope))
+        if self._design:
+            envelope = envelope.around(self._design.owed(transcript, index, envelope))
         got = transcript.audio(index)[: len(envelope.exact)]
 
         def breach(within: Envelope, samples: int) -> int | None:
@@ -95,12 +105,12 @@ class Player:
             sample_rate=truth.sample_rate,
             hop_samples=truth.hop_samples,
             approximate_db=self.subject.approximate_db,
-            required_db=None if self._windows else self._job.min_snr_db,
+            required_db=None if self._design else self._job.min_snr_db,
         )
 
     def seams_against(self, schedule: Schedule, owed: Sequence[Owed]) -> Sequence[Owed]:
         """What seams are measured against: the one-shot decode. A window's count only at its shipped settings."""
-        if not self._windows:
+        if not self._design:
             return owed
         least_db = self._job.min_snr_db or -math.inf
         one_shots = (self.truth.envelope(request).exact for request in schedule.requests if not schedule.settings)

@@ -34,10 +34,10 @@ _COSTLY_VOICES = {"quick": 6, "ci": 24, "release": 48}
 class Values:
     def __init__(self, subject: Subject, job: Job) -> None:
         self._player = Player(subject, job)
-        self._subject, self._diagnosis = subject, Diagnosis(self._player)
+        self._subject, self._diagnosis, self.sampled = subject, Diagnosis(self._player), self._player.sampled
         # Where the allowance is wide, a companion could leak in beneath it.
         self._poisons = subject.approximate_db is not None or job.dtype != torch.float32
-        self._has_a_bar = bool(subject.promise and job.min_snr_db)
+        self._has_a_bar = bool((subject.promise or subject.sampled) and job.min_snr_db)
         self._shrink_frames = _EFFORT[job.profile][subject.costly][2]
         self._cuts: dict[Schedule, list[tuple[int, int]]] = {}
         self.seam: Seam | None = None
@@ -79,6 +79,8 @@ class Values:
                 first = first if transcript.incidents else self._diagnosis.explain(transcript, first)
             observed, size = ([getattr(each, name) for each in (first, *others)] for name in ("observed", "wrong_by"))
             found.append(replace(first, observed=observed, wrong_by=sum(filter(None, size)) or None))
+        if self.sampled and not found:
+            found += self.sampled.strays(transcript)
         if self._poisons and not found and len(schedule.requests) > 1:
             found += self._leaks(transcript)
         if self._has_a_bar and not found:
@@ -142,13 +144,19 @@ def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
     longest = min(domain.max_frames, QUICK_FRAMES) if job.profile == "quick" else domain.max_frames
     thorough = not costly or job.profile == "release"
     subject.truth.counters = subject.counters
+    if sampled := values.sampled:
+        sampled.require_voices()
     return Sweep(
         case_type=Schedule,
         judge=values.judge,
         control=values.control,
         axes=AXES,
         pinned=partial(pinned_schedules, domain),
-        also=lambda: [*every_length(domain, lengths), *long_schedules(domain, longest, variations=thorough)],
+        also=lambda: [
+            *(sampled.schedules() if sampled else ()),
+            *every_length(domain, lengths),
+            *long_schedules(domain, longest, variations=thorough),
+        ],
         strategy=schedules(
             domain,
             max_frames=generated_frames,

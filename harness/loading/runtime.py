@@ -52,6 +52,10 @@ def _load_yaml(path: str | Path) -> Any:
     return document
 
 
+def _window(name: str, samples: int, fftbins: bool = True) -> Any:
+    return getattr(torch, f"{name}_window")(samples, periodic=fftbins, dtype=torch.float64).numpy()
+
+
 _OTHER_HARDWARE = dict.fromkeys(["is_npu", "is_rocm", "is_xpu", "is_musa", "is_tpu"], _no)
 _REGISTRY = "vllm.model_executor.models.registry"
 _PROMPT_MODULES = ("vllm.inputs", "vllm.inputs.data", "vllm.inputs.engine", "vllm.inputs.llm")
@@ -74,6 +78,8 @@ WORKING: dict[str, object] = {
     f"{_REGISTRY}._ModelRegistry": lambda models: SimpleNamespace(models=models),
     "vllm.v1.metrics.stats.PrefillStats": SimpleNamespace,
     "omegaconf.OmegaConf": Partial("omegaconf.OmegaConf", load=_load_yaml, to_container=lambda plain, resolve: plain),
+    "omegaconf.DictConfig": lambda values: SimpleNamespace(**values),
+    "scipy.signal.get_window": _window,
     # No model runner is there to set a forward context.
     "vllm.forward_context.is_forward_context_available": lambda: False,
 }

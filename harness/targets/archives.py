@@ -5,7 +5,7 @@ import subprocess
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -51,11 +51,11 @@ def _unpack(members: Iterable[_Member], into: Path, source: str) -> None:
         (into / name).write_bytes(read())
 
 
-def unpack_wheel(wheel: Path, into: Path) -> None:
+def unpack_wheel(wheel: Path, into: Path, packages: Collection[str] = ()) -> None:
     try:
         with zipfile.ZipFile(wheel) as archive:
             files = (info for info in archive.infolist() if not info.is_dir())
-            files = (info for info in files if info.filename.partition("/")[0] in ENGINES.values())
+            files = (info for info in files if info.filename.partition("/")[0] in (packages or ENGINES.values()))
             _unpack(((info.filename, info.file_size, partial(archive.read, info)) for info in files), into, wheel.name)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise SeamproofError(f"{wheel.name} is not a readable wheel ({error}); download it again") from None

@@ -49,11 +49,11 @@ def _download(requirement: str, into: Path) -> Path:
     raise NoIndex(f"pip could not fetch {requirement} ({cause}); check pip's settings, or pass a wheel")
 
 
-def fetch_release(engine: str, version: str) -> Path:
-    """The cached folder that holds the release's package. Nothing is installed, and no build script runs."""
+def fetch_release(engine: str, version: str, *packages: str) -> Path:
+    """The cached folder that holds the engine's package, or `packages`. Nothing is installed, and no script runs."""
 
     def fill(into: Path) -> None:
         with tempfile.TemporaryDirectory() as downloads:
-            unpack_wheel(_download(f"{engine}=={version}", Path(downloads)), into)
+            unpack_wheel(_download(f"{engine}=={version}", Path(downloads)), into, packages)
 
     return cached("releases", f"{engine}-{version}", fill)

@@ -76,6 +76,7 @@ class Model:
     Any other is owed its one-shot decode. With `references`, some requests carry a voice, of at least
     `shortest_reference` frames. A window lies behind the last `kept_reference` of those, or all if that is 0.
     Where releases differ in their design, `try_context` plays the target to see what context it is owed.
+    A `sampled` model draws noise, as flow matching does, and is owed its audio when served alone.
     """
 
     pipeline: str
@@ -83,6 +84,7 @@ class Model:
     codec: Codec
     mount: Callable[[Site], Mounted]
     windowed: bool = False
+    sampled: bool = False
     references: bool = False
     shortest_reference: int = 1
     kept_reference: Callable[[Connector], int] = lambda settings: 0
@@ -160,6 +162,7 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
         costly=True,
         promise=promise if model.windowed else None,
         kept_reference=lambda settings: model.kept_reference(connector(settings)),
+        sampled=model.sampled,
         # The front ends make every id unique.
         shipped=lambda case: deploy.async_chunk and not (case.reuses_ids or dict(case.settings).keys() - {SESSION}),
     )

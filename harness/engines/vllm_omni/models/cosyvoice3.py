@@ -1,0 +1,87 @@
+"""CosyVoice3: flow matching over the whole prefix for every chunk, and a causal vocoder that keeps a window."""
+
+import tempfile
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from ....core.truth import Codec
+from ....loading.runtime import WORKING
+from ....loading.source import member
+from ....models.decoders.calling import construct, vllm_config
+from ....models.streams.cumulative import COSYVOICE3
+from ....rigs.stream_talker import Step
+from ..flow import HIFT_CHANNELS, HOP_SAMPLES, MAX_FRAMES, Voice, building_a_dit, restarted, seeded_flow, voice_of
+from ..seams import Model, Mounted, Site
+
+CODEC = Codec(codebooks=1, codebook_size=6561, hop_samples=HOP_SAMPLES)
+_PADDING_FRAMES = 2
+# The lookahead is a kernel's width, so only the model's own is valid.
+_OPTIONS = {name: values for name, values in COSYVOICE3.options.items() if "lookahead" not in name}
+
+
+class _AdaLayerNormZero(nn.Module):
+    """The one layer that the decoder takes from diffusers, which cannot be imported without all that it depends on."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, 6 * width)
+
+    def forward(self, hidden: torch.Tensor, emb: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        shift, scale, *for_the_block = self.linear(nn.functional.silu(emb)).chunk(6, dim=1)
+        normal = nn.functional.layer_norm(hidden, hidden.shape[-1:], eps=1e-6)
+        return normal * (1 + scale[:, None]) + shift[:, None], *for_the_block
+
+
+WORKING["diffusers.models.normalization.AdaLayerNormZero"] = _AdaLayerNormZero
+
+
+def _prefill(reference: torch.Tensor) -> Step:
+    """The talker's first step passes the voice on, padded to the longest in its batch, with its true length."""
+    tokens, mel, speaker = voice_of(reference)
+    embed = {
+        "speech_token": torch.nn.functional.pad(tokens, (0, _PADDING_FRAMES)),
+        "speech_feat": torch.nn.functional.pad(mel, (0, 0, 0, 2 * _PADDING_FRAMES)),
+        "speech_token_len": torch.tensor([[tokens.shape[1]]]),
+        "embedding": speaker,
+    }
+    return Step({f"embed.{name}": value for name, value in embed.items()}, token=CODEC.codebook_size + 3)
+
+
+def _mount(site: Site) -> Mounted:
+    job = site.job
+    config = member(job.source.module("transformers_utils.configs.cosyvoice3"), "CosyVoice3Config")()
+    config.flow["pre_lookahead_layer"].update(channels=16)
+    config.flow["decoder"]["estimator"].update(dim=32, depth=1, heads=2, dim_head=16)
+    config.hift.update(base_channels=HIFT_CHANNELS)
+    config.hift["f0_predictor"].update(cond_channels=16)
+    with building_a_dit(job.source), tempfile.TemporaryDirectory() as folder:
+        given = vllm_config(job.device, {}, model=folder, hf_config=config, model_stage=site.pipeline.role)
+        stage = construct(site.pipeline.stage, given).eval()
+    decoder = member(stage, "code2wav")
+    flow, hift = member(decoder, "flow_model"), member(decoder, "hift")
+    # On a GPU the stage would fetch a TensorRT engine, with other weights.
+    stage._code2wav_trt_done = True
+
+    def whole(codes: torch.Tensor, voice: Voice) -> torch.Tensor:
+        tokens, mel, speaker = voice
+        length, prompt, mels = (torch.tensor([each.shape[1]], device=codes.device) for each in (codes, tokens, mel))
+        given = codes, length, tokens, prompt, mel, mels, speaker
+        spectrogram = flow.inference(*given, streaming=False, finalize=True)[0]
+        audio: torch.Tensor = hift.inference(speech_feat=spectrogram, finalize=True)[0]
+        return audio
+
+    truth, record = seeded_flow(job, CODEC, flow, hift, whole)
+    return Mounted(new_stage=lambda settings: restarted(stage, (flow, hift, config)), truth=truth, record=record)
+
+
+MODEL = Model(
+    pipeline="cosyvoice3",
+    producer=replace(COSYVOICE3, talker=replace(COSYVOICE3.talker, prefill=_prefill), options=_OPTIONS),
+    codec=CODEC,
+    mount=_mount,
+    sampled=True,
+    references=True,
+    max_frames=MAX_FRAMES,
+)

@@ -1,0 +1,88 @@
+"""GLM-TTS: flow matching and the vocoder over the whole prefix for every chunk, joined by a crossfade."""
+
+import tempfile
+from dataclasses import replace
+from unittest.mock import patch
+
+import torch
+
+from ....core.truth import Codec
+from ....loading.source import member
+from ....models.decoders.calling import construct, vllm_config
+from ....models.streams.cumulative import GLM_TTS
+from ....rigs.blame import Given
+from ....rigs.hollow import constructed_with
+from ....rigs.stream_talker import LIMIT, Ending, Step
+from ..flow import (
+    HIFT,
+    HIFT_CHANNELS,
+    HOP_SAMPLES,
+    MAX_FRAMES,
+    MELS_A_FRAME,
+    Voice,
+    building_a_dit,
+    restarted,
+    seeded_flow,
+    voice_of,
+)
+from ..seams import Model, Mounted, Site
+
+CODEC = Codec(codebooks=1, codebook_size=32768, hop_samples=HOP_SAMPLES)
+_FOLDER = "model_executor.models.glm_tts"
+_SMALL = {"trans_dim": 32, "depth": 1, "heads": 2, "dim_head": 16, "text_emb_dim": 32, "conv_layers": 1}
+
+
+def _prefill(reference: torch.Tensor) -> Step:
+    """`make_omni_output` passes the voice on once, beside the prompt's placeholder."""
+    voice = dict(zip(("prompt_speech_token", "prompt_feat", "embedding"), voice_of(reference), strict=True))
+    return Step({"speech_tokens": torch.full((1, 1), -1), **voice})
+
+
+# Only audio tokens and the stop token are sampled, and a step passes on the one before, so a finish has a row.
+_TALKER = replace(GLM_TTS.talker, prefill=_prefill, endings={"with-last-row": Ending(), "limit": LIMIT})
+
+
+def _mount(site: Site) -> Mounted:
+    job, source = site.job, site.job.source
+    with building_a_dit(source), tempfile.TemporaryDirectory() as folder:
+        given = vllm_config(job.device, {}, model=folder, model_stage=site.pipeline.role)
+        given.scheduler_config = Given(max_num_seqs=site.deploy.decoder.max_num_seqs or 1)
+        with constructed_with(member(source.module(f"{_FOLDER}.glm_tts_dit"), "GLMTTSDiT"), **_SMALL) as made:
+            stage = construct(site.pipeline.stage, given).eval()
+    (dit,), decoder, vocoders = made, member(stage, "model"), source.module(f"{_FOLDER}.vocoder")
+    with (
+        constructed_with(member(source.module(HIFT), "HiFTGenerator"), base_channels=HIFT_CHANNELS) as made,
+        constructed_with(member(vocoders, "ConvRNNF0Predictor"), cond_channels=16),
+        patch.object(torch.nn.Module, "load_state_dict"),
+    ):
+        vocoder = member(vocoders, "HiFTWrapper")({}, torch.device("cpu"))
+    member(decoder, "_vocoder")
+    (hift,), decoder._vocoder, vocoder.device = made, vocoder, job.device
+
+    def whole(codes: torch.Tensor, voice: Voice) -> torch.Tensor:
+        """The stage's solver, with no cache and no mask, behind the voice's spectrogram."""
+        condition = torch.nn.functional.pad(voice.mel, (0, 0, 0, MELS_A_FRAME * codes.shape[1]))
+        mel, _ = member(decoder, "_do_sample")(
+            speech_tokens=torch.cat([voice.tokens, codes], dim=1),
+            mel_cond=condition,
+            condition=condition,
+            padding_mask=torch.ones_like(condition[..., 0], dtype=torch.bool),
+            spkr_embedding=torch.nn.functional.normalize(voice.speaker),
+            n_timesteps=member(decoder, "n_timesteps"),
+        )
+        audio: torch.Tensor = hift.inference(mel[:, voice.mel.shape[1] :].transpose(1, 2).float())[0]
+        return audio
+
+    truth, record = seeded_flow(job, CODEC, dit, hift, whole)
+    return Mounted(new_stage=lambda settings: restarted(stage, (dit, vocoder)), truth=truth, record=record)
+
+
+MODEL = Model(
+    pipeline="glm_tts",
+    producer=replace(GLM_TTS, talker=_TALKER),
+    codec=CODEC,
+    mount=_mount,
+    sampled=True,
+    references=True,
+    max_frames=MAX_FRAMES,
+)
