@@ -37,9 +37,13 @@ def _is_pcm(samples: Block) -> bool:
 
 
 def _beyond_a_step(got: Block, expected: Block) -> Block:
-    """Converters differ in how they round, which moves a sample by a step, and in scaling by 32,767 or by 32,768."""
+    """Converters differ in how they round, which moves a sample by a step, and in scaling by 32,767 or by 32,768.
+
+    Loud BF16 samples are whole steps too, although nothing converted or clipped them.
+    """
     clipped = expected.clip(-1, 1)
-    return np.asarray((np.abs(got - clipped) - PCM_STEP * (1 + np.abs(clipped))).clip(min=0))
+    error = np.minimum(np.abs(got - clipped), np.abs(got - expected))
+    return np.asarray((error - PCM_STEP * (1 + np.abs(clipped))).clip(min=0))
 
 
 @dataclass(frozen=True, slots=True)

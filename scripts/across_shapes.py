@@ -11,8 +11,8 @@ from itertools import islice
 import torch
 
 from seamproof.fixtures.named import mixed_batches
-from seamproof.harness.arithmetic.gpu import only_aten_kernels
 from seamproof.harness.arithmetic.mode import shape_free
+from seamproof.harness.arithmetic.unseen import nothing_unseen
 from seamproof.harness.devices import choose_device, repeatable
 from seamproof.harness.loading.source import Source
 from seamproof.harness.models.qwen3_omni import qwen_subject
@@ -91,7 +91,7 @@ def main():
             if on_gpu:
                 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
             if arithmetic == "shape-free":
-                stack.enter_context(only_aten_kernels(device))
+                stack.enter_context(nothing_unseen(device))
                 stack.enter_context(shape_free())
             with torch.inference_mode():
                 compared = list(pairs(source, decoder, cases))

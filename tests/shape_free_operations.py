@@ -10,7 +10,7 @@ from functools import cache
 import torch
 from torch.nn import functional
 
-from seamproof.harness.arithmetic.mode import shape_free
+from seamproof.harness.arithmetic.mode import natively, shape_free
 from seamproof.harness.arithmetic.pointwise import LIBRARY
 from seamproof.oracles.bits import bits
 
@@ -60,6 +60,14 @@ def recurrent(kernel, gates, x):
     return kernel(x.mT, (state, state) if gates == 4 else state, weights, True, 1, 0.0, False, False, True)[0].mT
 
 
+@cache
+def encoder(device, dtype):
+    with natively(), torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        layer = torch.nn.TransformerEncoderLayer(C, 2, 24, batch_first=True)
+    return layer.to(device, dtype).eval().requires_grad_(False)
+
+
 def spectrum(x):
     return torch.complex(*x.to(torch.promote_types(x.dtype, torch.float32)).chunk(2, 1))
 
@@ -107,6 +115,8 @@ OPERATIONS = {
     "prelu": lambda x: functional.prelu(x, w(x, C)),
     "pow": lambda x: x.pow(2) + x.abs().pow(0.7) + 1.3**x + x.abs() ** x.flip(1).tanh(),
     "atan2": lambda x: x.atan2(x.flip(1)),
+    "interpolate": lambda x: functional.interpolate(functional.pad(x, (1, 0)), None, 3, "linear")[..., :-1],
+    "transformer": by_time(lambda x: encoder(x.device, x.dtype)(x, ~window(x))),
     "glu": lambda x: functional.glu(x, 1),
     "arange": lambda x: x + torch.arange(0.1, x.shape[-1] * 0.3, 0.3, dtype=x.dtype, device=x.device),
     "index_put": lambda x: x.index_put((torch.arange(len(x), device=x.device), positions(x)[:1]), x.new_ones(())),

@@ -100,12 +100,15 @@ def _switched(active: bool) -> Iterator[None]:
 @contextmanager
 def shape_free() -> Iterator[None]:
     """In this block every operation is shape-free or an error, which is raised even if the code in it swallows it."""
-    known = len(_refusals)
+    known, fused = len(_refusals), torch.backends.mha.get_fastpath_enabled()
+    # Otherwise torch's own transformer layers would each be one opaque kernel.
+    torch.backends.mha.set_fastpath_enabled(False)
     try:
         # Outside inference mode, torch would pick a kernel by shape before the operation got here.
         with torch.inference_mode(), _switched(True), _ShapeFree():  # type: ignore[no-untyped-call]
             yield
     finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
         refused, _refusals[known:] = _refusals[known:], []
         if refused:
             raise refused[0] from None

@@ -90,6 +90,7 @@ RULES: dict[str, Rule] = {
     "exp": pointwise.exponential,
     "abs": pointwise.absolute,
     "polar": pointwise.polar,
+    "upsample_linear1d.default": pointwise.upsample_linear,
     "glu": pointwise.glu,
     "arange": pointwise.arange,
     "dot": products.dot,

@@ -6,7 +6,7 @@ rounded, or is a fixed formula of those.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -188,6 +188,18 @@ def absolute(values: Tensor) -> Tensor:
 def glu(values: Tensor, dim: int = -1) -> Tensor:
     signal, gate = values.chunk(2, dim)
     return mul(signal, OF_ONE["sigmoid"](gate))
+
+
+def upsample_linear(values: Tensor, size: Sequence[int], align_corners: bool, factor: float | None = None) -> Tensor:
+    given, places = values.shape[-1], torch.arange(size[0], device=values.device).double()
+    if align_corners:
+        places = places * ((given - 1) / max(1, size[0] - 1))
+    else:
+        places = ((places + 0.5) * (1 / factor if factor else given / size[0]) - 0.5).clamp(min=0)
+    wide, before = working(values), places.long().clamp(max=given - 1)
+    share = (places - before).to(wide.dtype)
+    mixed = wide[..., before] * (1 - share) + wide[..., (before + 1).clamp(max=given - 1)] * share
+    return narrowed(mixed, values.dtype).contiguous()
 
 
 def arange(*bounds: float, **options: Any) -> Tensor:

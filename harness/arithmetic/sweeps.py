@@ -1,22 +1,39 @@
 """A sweep in the arithmetic that its job asks for, and what the other arithmetic says of a native finding."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-from ...oracles.mismatch import Kind
+import torch
+
+from ...oracles.mismatch import Kind, Mismatch
 from ..errors import SeamproofError, describe
 from ..rigs.sweep import Job, Sweep
-from .gpu import only_aten_kernels
 from .mode import shape_free
+from .unseen import nothing_unseen
 
 Build = Callable[[Job], Sweep[Any]]
 
 # Samples that are lost, repeated or shifted are no matter of rounding.
 _MAY_BE_ROUNDING = {"wrong-value", "padding", "foreign"}
 _STAYS = "logic: the difference stays in shape-free arithmetic"
+_HIDDEN = "figures   from the same case in float32; in 16 bits, rounding could explain the difference"
 _VANISHES = "kernel rounding: the difference vanishes in shape-free arithmetic"
+
+
+def _narrowed(sweep: Sweep[Any], in_float32: Callable[[], Sweep[Any]], case: Any) -> Sequence[Mismatch]:
+    """A stream that regroups its sums is not exact, and 16-bit rounding can hide a fault in it.
+
+    What regrouping changes shrinks with the precision, and what a fault changes does not. So a case that needed the
+    allowance has to pass in float32 too.
+    """
+    before = sweep.counters["envelope_comparisons"]
+    if (found := sweep.judge(case)) or sweep.counters["envelope_comparisons"] == before:
+        return found
+    sweep.counters["cases_settled_in_float32"] += 1
+    return [replace(mismatch, detail=(*mismatch.detail, _HIDDEN)) for mismatch in in_float32().judge(case)]
 
 
 @contextmanager
@@ -25,14 +42,19 @@ def built(build: Build, job: Job) -> Iterator[Sweep[Any]]:
     if job.arithmetic == "native":
         yield build(job)
         return
-    with only_aten_kernels(job.device):
+    with nothing_unseen(job.device):
         sweep = build(job)
-        yield replace(
+        measure = sweep.measure
+        sweep = replace(
             sweep,
             judge=shape_free()(sweep.judge),
             control=shape_free()(sweep.control),
-            measure=shape_free()(lambda: list(sweep.measure())),
+            measure=shape_free()(lambda: list(measure())),
         )
+        if job.dtype != torch.float32:
+            wider = cache(partial(build, replace(job, dtype=torch.float32, arithmetic="native")))
+            sweep = replace(sweep, judge=partial(_narrowed, sweep, wider))
+        yield sweep
 
 
 def explanations(build: Build, job: Job, cases: Mapping[tuple[Kind, ...], Any]) -> dict[tuple[Kind, ...], str]:

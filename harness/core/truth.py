@@ -86,6 +86,10 @@ class Truth:
         self.window = lru_cache(maxsize=256)(self._decode_window)
         self._rounding = lru_cache(maxsize=256)(self._measure_rounding)
 
+    def forget(self) -> None:
+        for decodes in (self._decoded, self.window, self._rounding):
+            decodes.cache_clear()
+
     def codes(self, words: Words) -> torch.Tensor:
         codes = spoken(words, self._codec.codebooks, self._codec.codebook_size)
         if self._end_code is not None:

@@ -6,10 +6,11 @@ from functools import partial
 
 import torch
 
+from ...oracles.bits import bit_difference
 from ...oracles.envelope import RMS_FACTOR, as_floats, rms
 from ...oracles.mismatch import Mismatch
 from ...oracles.schedule import MAX_SLOTS, Request, Schedule
-from ...oracles.seams import SeamMismatch, closeness, judge, judge_request
+from ...oracles.seams import Owed, SeamMismatch, closeness, judge, judge_request
 from ...oracles.snr import decibels
 from ...oracles.transcript import Chunk, Transcript
 from ...reports.model import Seam, storable_db, worst_seam
@@ -31,6 +32,11 @@ _EFFORT = {
 _COSTLY_VOICES = {"quick": 6, "ci": 24, "release": 48}
 
 
+def _is_exact(got: torch.Tensor, owed: Owed) -> bool:
+    """Engines may hand 16-bit floats on as wider ones, and an aborted request has only the start of its audio."""
+    return bit_difference(got.double(), owed.envelope.exact[: len(got)].double()) is None
+
+
 class Values:
     def __init__(self, subject: Subject, job: Job) -> None:
         self._player = Player(subject, job)
@@ -41,6 +47,10 @@ class Values:
         self._shrink_frames = _EFFORT[job.profile][subject.costly][2]
         self._cuts: dict[Schedule, list[tuple[int, int]]] = {}
         self.seam: Seam | None = None
+        self._by_bits = job.arithmetic == "shape-free" and subject.approximate_db is None
+        if self._by_bits:
+            # What was decoded while the subject was built is in native arithmetic.
+            subject.truth.forget()
 
     def _leaks(self, transcript: Transcript) -> Iterator[Mismatch]:
         schedule = transcript.schedule
@@ -60,6 +70,9 @@ class Values:
             raise Unsupported(f"this engine cannot be given the case, because of {other}")
         transcript = self._player.play(schedule)
         owed = [self._player.owed(transcript, request) for request in range(len(schedule.requests))]
+        for request, own in enumerate(owed if self._by_bits else ()):
+            if len(audio := transcript.audio(request)):
+                self._subject.counters["bitwise_comparisons" if _is_exact(audio, own) else "envelope_comparisons"] += 1
         one_shots = self._player.seams_against(schedule, owed)
         measured = (
             closeness(audio, own)
@@ -126,6 +139,9 @@ class Values:
         if caught and len(got) == len(expected) and moved(expected[after:], got[after:], by=1e-3):
             later = replace(transcript, chunks=[[Chunk(0, expected[:after]), Chunk(0, got[after:])]])
             caught = list(filter(None, [judge_request(later, 0, owed)]))
+        if not caught and self._by_bits and not self._subject.counters["envelope_comparisons"]:
+            # No request has needed the allowance, so it does not matter how wide that is.
+            caught = [] if _is_exact(got, owed) else [Mismatch(("wrong-value",), "the wrong frame moved bits", ())]
         if not caught:
             snr_db = decibels(rms(as_floats(expected)) ** 2, (RMS_FACTOR * owed.envelope.rounding.burst) ** 2)
             raise SeamproofError(

@@ -15,8 +15,8 @@ from ...oracles.mismatch import Audio, Kind, Mismatch
 from ...reports.model import Measurement
 from ...sweeps.crop import crop_cases
 from ...sweeps.simplify import simpler_crops
-from ..arithmetic.gpu import only_aten_kernels
 from ..arithmetic.mode import is_shape_free, shape_free
+from ..arithmetic.unseen import nothing_unseen
 from ..errors import SeamproofError, describe
 from ..weights.decoder import Decoder
 from .crop import AXES, Answer, Driver, Subject, drop_first_sample
@@ -212,7 +212,7 @@ class BitwiseCrop:
         name, answers = "differs from a singleton decode, the engine's output if shape-free", list[Answer]()
         rig, owed = BitwiseCrop(self._subject, self._decoder), case.owed(case.calls[0], 0)
         try:
-            with only_aten_kernels(self._decoder.device), shape_free():
+            with nothing_unseen(self._decoder.device), shape_free():
                 rig.driver.run(case, answers.append)
                 alone = rig._independent(0, 1, 0, case.calls[0].requests[0].frames, False)[:, owed.start : owed.stop]
         except SeamproofError as error:

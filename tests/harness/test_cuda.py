@@ -12,8 +12,8 @@ import pytest
 import torch
 from shape_free_operations import CHANNELS, OPERATIONS, moved_bits, noise
 
-from seamproof.harness.arithmetic.gpu import only_aten_kernels
 from seamproof.harness.arithmetic.mode import shape_free
+from seamproof.harness.arithmetic.unseen import nothing_unseen
 from seamproof.harness.devices import repeatable
 from seamproof.harness.errors import SeamproofError
 from seamproof.harness.rigs import graphs
@@ -207,7 +207,7 @@ def test_what_is_rounded_once_has_the_same_bits_on_a_gpu_and_a_cpu(name):
 
 def test_a_graph_replays_in_shape_free_arithmetic(device):
     signal, decode = noise(2, CHANNELS, 16).to(device), lambda x: OPERATIONS["conv"](OPERATIONS["attention, eager"](x))
-    with only_aten_kernels(device), shape_free():
+    with nothing_unseen(device), shape_free():
         static = torch.zeros_like(signal)
         graph, output = capture(device, lambda: decode(static))
         static.copy_(signal)

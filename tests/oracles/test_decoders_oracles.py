@@ -62,3 +62,10 @@ def test_only_a_final_chunk_may_fall_short_of_the_cadence(feed, kept):
 def test_impossible_cases_are_refused(make, why):
     with pytest.raises(ValueError, match=why):
         make()
+
+
+def test_bf16_audio_that_looks_like_pcm_may_pass_full_scale():
+    exact = torch.linspace(0.5, 1.5, 100, dtype=torch.float64)
+    envelope = Envelope.measure(exact[:40].bfloat16(), exact[:40]).around(exact)
+    assert envelope.rounding.pcm
+    assert envelope.breach(exact.bfloat16()) is None

@@ -1,4 +1,5 @@
 import math
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from fractions import Fraction
 
@@ -11,6 +12,7 @@ from shape_free_operations import CHANNELS, OPERATIONS, moved_bits, noise
 from seamproof.harness.arithmetic import mode, pointwise, sums
 from seamproof.harness.arithmetic.mode import natively, shape_free
 from seamproof.harness.arithmetic.operations import RULES
+from seamproof.harness.arithmetic.unseen import nothing_unseen
 from seamproof.harness.errors import SeamproofError
 from seamproof.oracles.bits import assert_bitwise_equal
 
@@ -122,6 +124,16 @@ def test_code_that_counts_on_the_layout_of_fused_attention_runs():
     with shape_free():
         got = merged()
     torch.testing.assert_close(got, merged())
+
+
+def test_a_layer_on_another_thread_is_refused():
+    with (
+        pytest.raises(SeamproofError, match="Tanh, which runs on another thread"),
+        nothing_unseen(torch.device("cpu")),
+        shape_free(),
+        ThreadPoolExecutor(1) as thread,
+    ):
+        thread.submit(torch.nn.Tanh(), torch.ones(1))
 
 
 def test_a_mixture_of_dtypes_fails_as_it_does_natively():

@@ -1,11 +1,13 @@
-"""On a GPU, graphs and Triton run kernels that no aten operation shows, so shape-free arithmetic does without."""
+"""Work that a dispatch mode would not see: other threads, and on a GPU, graphs and Triton. It is avoided or refused."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from unittest.mock import patch
 
 import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from ..rigs import graphs
 from .mode import is_shape_free, refuse
@@ -26,9 +28,16 @@ def _without_triton() -> Iterator[None]:
 
 
 @contextmanager
-def only_aten_kernels(device: torch.device) -> Iterator[None]:
+def nothing_unseen(device: torch.device) -> Iterator[None]:
     """Graphs are emulated, since settling a rounding reads values back, which a real capture forbids."""
+    thread = threading.get_ident()
+
+    def require_this_thread(layer: torch.nn.Module, inputs: object) -> None:
+        if is_shape_free() and threading.get_ident() != thread:
+            refuse(f"{type(layer).__name__}, which runs on another thread,")
+
     with ExitStack() as stack:
+        stack.enter_context(register_module_forward_pre_hook(require_this_thread))
 
         def take_the_torch_path(layer: torch.nn.Module, inputs: object) -> None:
             # This is how vllm-omni's Snake activations note that there is no Triton.
@@ -38,7 +47,7 @@ def only_aten_kernels(device: torch.device) -> Iterator[None]:
 
         if device.type == "cuda":
             stack.enter_context(graphs.emulating())
-            stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(take_the_torch_path))
+            stack.enter_context(register_module_forward_pre_hook(take_the_torch_path))
             if find_spec("triton"):
                 stack.enter_context(_without_triton())
         yield
