@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from collections.abc import Mapping
 
 _URL = re.compile(r"\b[a-z][a-z0-9+.-]*://[^\s'\"<>)]+", re.IGNORECASE)
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.)\]<…/-])(?:[A-Za-z]:)?(?:[/\\][^\s/\\'\"<>:,()]+)+[/\\](?=[^\s/\\])")
@@ -13,7 +14,14 @@ class SeamproofError(Exception):
 
 
 class Unsupported(SeamproofError):
-    """The target does not have what the check is about. This is a skip, unless the check was asked for by name."""
+    """The target does not have what the check is about. This is a skip, unless the check was asked for by name.
+
+    `setup` is what was learnt about the target all the same, and goes in the result.
+    """
+
+    def __init__(self, reason: str, setup: Mapping[str, str] | None = None) -> None:
+        super().__init__(reason)
+        self.setup = dict(setup or {})
 
 
 def scrub(text: str) -> str:

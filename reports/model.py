@@ -249,7 +249,7 @@ class Run(msgspec.Struct, kw_only=True):
     """One target's results. After `compare` it is the last target's, and `earlier` holds the others in order.
 
     `files` maps evidence that belongs to no one finding, such as a server's takes, to its SHA-256.
-    `unchecked_pipelines` are the model folders that the target before lacks, and that no check covers.
+    `unchecked_pipelines` end in audio and have no check, and the target before had no such pipeline.
     """
 
     format: int = FORMAT

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -76,6 +77,15 @@ class Checkout:
     def append(self, file, code):
         with (self.package / file).open("a") as module:
             module.write("\n\n" + textwrap.dedent(code))
+        return self
+
+    def rename(self, names, within="."):
+        """Change each of `names` wherever it stands in the code under `within`, or in that one file."""
+        place = self.package / within
+        for path in place.rglob("*.py") if place.is_dir() else [place]:
+            text = path.read_text()
+            if any(old in text for old in names):
+                path.write_text(re.sub("|".join(map(re.escape, names)), lambda found: names[found[0]], text))
         return self
 
     def replace(self, file, function, code):

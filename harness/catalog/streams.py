@@ -36,12 +36,11 @@ def _check(model: str) -> Check:
     )
 
 
-CHECKS = (
-    *map(_check, _MODELS),
-    Check(
-        "unchecked/stream",
-        "names the target's streaming producers that no check covers",
-        "streams.checks:unchecked",
-        (Method("trace"),),
-    ),
+COVERAGE = Check(
+    "unchecked/stream",
+    "lists the target's pipelines that end in audio, and names those that no check covers",
+    "engines.vllm_omni.coverage:unchecked",
+    (Method("trace"),),
 )
+
+CHECKS = (*map(_check, _MODELS), COVERAGE)

@@ -8,6 +8,7 @@ from ...reports.model import Options
 from ...reports.terminal import make_console, print_table
 from ...reports.verdicts import COULD_NOT_CHECK, OK
 from ..catalog import CHECKS
+from ..catalog.streams import COVERAGE
 from ..checks import Check
 from ..running.messages import Task
 from ..running.run import Means, run_target
@@ -35,8 +36,15 @@ def run_list(spec: str | None, timeout: float | None) -> int:
         means = Means(scratch=Path(scratch), jobs=1, timeout_seconds=timeout)
         run = run_target(resolve(spec), Options(device="cpu"), means, probes)
     rows = [("check", "methods", run.target.label)]
+    pipelines: list[tuple[str, str]] = []
     for check, result in zip(probed, run.results, strict=True):
+        if check == COVERAGE and result.setup:
+            pipelines = [(name, str(checks)) for name, checks in result.setup.items()]
+            continue
         rows.append((check.id, _methods(check), f"{result.verdict}: {result.reason}" if result.reason else "supported"))
     print_table(make_console(), rows)
+    if pipelines:
+        make_console().print()
+        print_table(make_console(), [("pipeline that ends in audio", "checked by"), *pipelines])
     loads = not any(result.verdict == "error" for result in run.results)
     return OK if loads and any(not result.reason for result in run.results) else COULD_NOT_CHECK

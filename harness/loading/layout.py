@@ -13,6 +13,28 @@ REFERENCE_MODULES = {
     "model_executor.stage_input_processors.higgs_audio_v3": "higgs_producer",
 }
 
+MODELS = "model_executor.models"
+MODEL_REGISTRY = f"{MODELS}.registry"
+
+# The architecture by which the model registry finds each of these modules, wherever it has moved to.
+ARCHITECTURES = {
+    f"{MODELS}.{module}": architecture
+    for module, architecture in {
+        "audio8_tts.audio8_tts_codec_decoder": "Audio8TTSCodecDecoder",
+        "fish_speech.fish_speech_dac_decoder": "FishSpeechDACDecoder",
+        "higgs_audio_v2.higgs_audio_v2_code2wav": "HiggsAudioV2Code2WavForConditionalGeneration",
+        "higgs_audio_v3.higgs_audio_v3_code2wav": "HiggsAudioV3Code2WavForConditionalGeneration",
+        "mimo_audio.mimo_audio_code2wav": "MiMoAudioToken2WavModel",
+        "moss_tts.modeling_moss_tts_codec": "MossTTSCodecDecoder",
+        "qwen3_omni.qwen3_omni": "Qwen3OmniMoeForConditionalGeneration",
+        "qwen3_omni.qwen3_omni_code2wav": "Qwen3OmniMoeCode2Wav",
+        "qwen3_tts.qwen3_tts_code2wav": "Qwen3TTSCode2Wav",
+        "voxtral_tts.voxtral_tts": "VoxtralTTSForConditionalGeneration",
+        "voxtral_tts.voxtral_tts_audio_generation": "VoxtralTTSAudioGeneration",
+        "voxtral_tts.voxtral_tts_audio_tokenizer": "VoxtralTTSAudioTokenizer",
+    }.items()
+}
+
 
 def own_name(target: Target, module: str) -> str:
     return REFERENCE_MODULES.get(module, module) if target.kind == "reference" else module
@@ -22,6 +44,11 @@ def module_file(target: Target, module: str) -> Path:
     return Path(target.location, *own_name(target, module).split(".")).with_suffix(".py")
 
 
-def pipelines(target: Target) -> set[str]:
-    """The model folders that define a pipeline."""
-    return {file.parent.name for file in Path(target.location).glob("model_executor/models/*/pipeline.py")}
+def pipeline_files(target: Target) -> list[bytes]:
+    """What defines the target's pipelines. Two targets in which it is the same have the same pipelines."""
+    places = (
+        "config/pipeline_registry.py",
+        "model_executor/models/*/pipeline.py",
+        "model_executor/stage_configs/*.yaml",
+    )
+    return [file.read_bytes() for place in places for file in sorted(Path(target.location).glob(place))]

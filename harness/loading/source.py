@@ -9,13 +9,13 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 from ...fixtures.faults import FAULTS
 from ..errors import SeamproofError, Unsupported, describe
 from ..targets.target import Target
 from .isolated import Finder
-from .layout import REFERENCE_MODULES, module_file, own_name
+from .layout import ARCHITECTURES, MODEL_REGISTRY, REFERENCE_MODULES, module_file, own_name
 
 _REFERENCE_PACKAGE = "seamproof_reference"
 
@@ -32,10 +32,15 @@ def runtime_fits(target: Target) -> bool:
 
 
 class Source:
-    """Modules are named from inside the engine's package, as in `model_executor.models.qwen3_omni.qwen3_omni`."""
+    """Modules are named from inside the engine's package, as in `model_executor.models.qwen3_omni.qwen3_omni`.
+
+    A module is named by its usual place. One that has moved is followed through the target's model registry.
+    """
+
+    current: ClassVar["Source"]
 
     def __init__(self, target: Target, *, native: bool) -> None:
-        self.target = target
+        Source.current, self.target = self, target
         self.is_reference = target.kind == "reference"
         self.folder = Path(target.location)
         self.package = _REFERENCE_PACKAGE if self.is_reference else self.folder.name
@@ -64,14 +69,46 @@ class Source:
             remedy = "try --imports isolated" if self.target.engine == "vllm-omni" else "install what it asks for"
             raise SeamproofError(f"native import failed: {describe(error)}; {remedy}") from None
 
+    @cached_property
+    def registry(self) -> dict[str, tuple[str, str]]:
+        """The module and the class of each architecture that the target itself defines."""
+        if not self.has(MODEL_REGISTRY):
+            return {}
+        models, prefix = member(self.module(MODEL_REGISTRY), "OmniModelRegistry").models, f"{self.package}."
+        return {
+            architecture: (model.module_name.removeprefix(prefix), model.class_name)
+            for architecture, model in models.items()
+            if getattr(model, "module_name", "").startswith(prefix)
+        }
+
+    def place(self, name: str) -> str:
+        """Where the target keeps the module or package now. A model's folder that has gone went with its stage."""
+        if name in ARCHITECTURES and ARCHITECTURES[name] in self.registry:
+            return self.registry[ARCHITECTURES[name]][0]
+        for usual, architecture in ARCHITECTURES.items():
+            folder = usual.rpartition(".")[0]
+            if f"{name}.".startswith(f"{folder}.") and not self._holds(name) and architecture in self.registry:
+                return self.registry[architecture][0].rpartition(".")[0] + name.removeprefix(folder)
+        return name
+
+    def registered(self, module: str, name: str) -> Any:
+        """The class `name` of `module`, under the name that the registry now has for it."""
+        listed = {cls for place, cls in self.registry.values() if place == self.place(module)}
+        loaded = self.module(module)
+        return member(loaded, listed.pop() if len(listed) == 1 else name)
+
     def file(self, name: str) -> Path:
-        return module_file(self.target, name)
+        return module_file(self.target, self.place(name))
+
+    def _holds(self, name: str) -> bool:
+        file = module_file(self.target, name)
+        return file.is_file() or any(file.with_suffix("").glob("*.py"))
 
     def has(self, name: str) -> bool:
         """Whether the target has this module or package."""
         if self.is_reference and any(known.startswith(f"{name}.") for known in REFERENCE_MODULES):
             return True
-        return self.file(name).is_file() or any(self.file(name).with_suffix("").glob("*.py"))
+        return self._holds(self.place(name))
 
     @cached_property
     def nests_metadata(self) -> bool:
@@ -79,8 +116,9 @@ class Source:
         return self.is_reference or self.has("data_entry_keys")
 
     def require_any(self, what: str, *names: str) -> None:
-        """Skip the check if the target has none of `names`. With one of them there, anything missing is an error."""
-        if not any(map(self.has, names)):
+        """Skip the check if the target neither has nor registers any of `names`. Otherwise a gap is an error."""
+        places = tuple(f"{self.place(name)}." for name in names)
+        if not any(map(self.has, names)) and not any(each.startswith(places) for each, _ in self.registry.values()):
             raise Unsupported(f"this target has no {what}")
 
     def module(self, name: str) -> ModuleType:
@@ -88,7 +126,7 @@ class Source:
         if not self.has(name):
             raise SeamproofError(f"the target has no {file}; restore it, or update seamproof if it has moved")
         try:
-            return importlib.import_module(f"{self.package}.{own_name(self.target, name)}")
+            return importlib.import_module(f"{self.package}.{own_name(self.target, self.place(name))}")
         except Exception as error:
             isolable = isinstance(error, ImportError) and self.imports == "native" and self.target.engine == "vllm-omni"
             remedy = "install what it asks for, or try --imports isolated" if isolable else "fix that and run again"

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,10 +12,14 @@ from ...oracles.frames import Chunk
 from ...oracles.mismatch import Kind
 from ...oracles.tail import Step
 from ...oracles.tail_cases import CODEBOOKS, Codes, Entry, Streaming, TailCase
+from ..engines.vllm_omni.fields import field_name
+from ..engines.vllm_omni.pipelines import find_route, producer_of, routes
 from ..errors import Unsupported
 from ..loading.source import Source, member, require_signature
 from ..rigs.blame import Given
+from ..rigs.stream_payloads import LEFT_FIELD, RIGHT_FIELD
 
+PIPELINE = "higgs_multimodal_qwen3"
 PRODUCER = "model_executor.stage_input_processors.higgs_audio_v3"
 FOLDER = "model_executor.models.higgs_audio_v3"
 
@@ -53,10 +58,10 @@ def _frames(flat: Any) -> tuple[Codes, ...]:
     return tuple(tuple(codes[index::frames]) for index in range(frames))
 
 
-def _chunk(payload: Any) -> Chunk:
+def _chunk(payload: Any, context_fields: Sequence[str]) -> Chunk:
     codes = _field(payload, "codes", "audio")
     window = () if codes is None else _frames(codes)
-    left, right = (int(_field(payload, "meta", name) or 0) for name in ("left_context_size", "right_holdback_size"))
+    left, right = (int(_field(payload, "meta", name) or 0) for name in context_fields)
     if min(left, right) < 0 or left + right > len(window):
         raise Malformed("wrong-context", f"contexts of {left} and {right} frames in a window of {len(window)}")
     end = len(window) - right
@@ -106,12 +111,16 @@ class Producer:
 
     def __init__(self, source: Source) -> None:
         source.require_any("Higgs Audio v3", PRODUCER, FOLDER)
-        module = source.module(PRODUCER)
+        place, streaming = PRODUCER, "talker2code2wav_async_chunk"
+        if PIPELINE in routes(source):
+            place, streaming = producer_of(source, find_route(source, PIPELINE))
+        module = source.module(place)
+        self._read = partial(_chunk, context_fields=[field_name(source, name) for name in (LEFT_FIELD, RIGHT_FIELD)])
         self._prompt = member(module, "talker2code2wav")
-        self._chunk = member(module, "talker2code2wav_async_chunk")
+        self._chunk = member(module, streaming)
         self._token_only = getattr(module, "talker2code2wav_token_only", None)
         self._full_payload: Any = getattr(module, "talker2code2wav_full_payload", None)
-        self._batch: Any = getattr(module, "talker2code2wav_async_chunk_batch", None)
+        self._batch: Any = getattr(module, f"{streaming}_batch", None)
         arity = [(self._prompt, 2), (self._token_only, 2), (self._full_payload, 3), (self._chunk, 4), (self._batch, 4)]
         for function, arguments in arity:
             if function:
@@ -156,7 +165,7 @@ class Producer:
 
     def _whole(self, rows: Sequence[Codes], voice: int, *, flat: bool) -> Chunk:
         output = {"codes.audio": torch.tensor(rows)} if flat and rows else _output(rows)
-        return _chunk(self._full_payload(_manager(Streaming()), output, _request(voice, True)))
+        return self._read(self._full_payload(_manager(Streaming()), output, _request(voice, True)))
 
     def _stream(self, all_rows: Sequence[Sequence[Codes]], settings: Streaming, *, batched: bool) -> Delivery:
         manager = _manager(settings)
@@ -177,7 +186,7 @@ class Producer:
                     )
                 counters = vars(manager).get(_COUNTER)
                 counter = counters.get(f"request-{voice}") if isinstance(counters, Mapping) else None
-                delivery.steps[voice].append(Step(rows_seen, final, tuple(map(_chunk, payloads)), counter))
+                delivery.steps[voice].append(Step(rows_seen, final, tuple(map(self._read, payloads)), counter))
         # The row buffer is the engine's, and the engine empties it.
         names = {f"{kind}-{voice}" for kind in ("request", "engine") for voice in range(len(all_rows))}
         delivery.state_left = [

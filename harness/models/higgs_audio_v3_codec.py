@@ -18,6 +18,7 @@ from ...oracles.mismatch import Audio, Mismatch
 from ...oracles.tail import Step, chunks_of, heading, right_windows
 from ...oracles.tail_cases import CODEBOOKS, REAL_CODES, TailCase
 from ...reports.model import Measurement, Scalar
+from ..engines.vllm_omni.fields import in_own_words
 from ..errors import SeamproofError, describe
 from ..loading.source import member, require_signature
 from ..rigs.blame import Given, out_of_memory, raised
@@ -58,7 +59,7 @@ def _state(job: Job) -> tuple[Mapping[str, torch.Tensor], dict[str, Scalar]]:
 
 
 def build_codec(job: Job) -> Decoder:
-    stage_class = member(job.source.module(f"{FOLDER}.higgs_audio_v3_code2wav"), "HiggsAudioV3Code2Wav")
+    stage_class = job.source.registered(f"{FOLDER}.higgs_audio_v3_code2wav", "HiggsAudioV3Code2Wav")
     require_signature(stage_class, "config")
     require_signature(member(stage_class, "load_weights"), "self", "weights", device=None)
     require_signature(member(stage_class, "decode_codes"), "self", "codes")
@@ -119,7 +120,9 @@ class Listener:
         meta = {"left_context_size": len(chunk.left), "right_holdback_size": len(chunk.right)}
         stage: Any = self._decoder.module
         output = stage.forward(
-            input_ids=ids, runtime_additional_information=[{"meta": meta}], seq_token_counts=[len(ids)]
+            input_ids=ids,
+            runtime_additional_information=[{"meta": in_own_words(self._job.source, meta)}],
+            seq_token_counts=[len(ids)],
         )
         return torch.as_tensor(output.multimodal_outputs["model_outputs"][0]).reshape(-1).cpu()
 

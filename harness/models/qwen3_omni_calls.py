@@ -10,6 +10,7 @@ from torch import nn
 
 from ...oracles.crop_cases import Call, Graphs
 from ...oracles.geometry import Geometry
+from ..engines.vllm_omni.fields import field_name
 from ..errors import SeamproofError, Unsupported
 from ..loading.source import Source, member, require_signature, unknown_signature
 from ..rigs.blame import Given, mark_incomplete
@@ -17,6 +18,7 @@ from ..rigs.crop import Engine, Mount
 from ..rigs.crop_grid import Crop
 from ..rigs.graphs import capturing_on
 from ..rigs.hollow import constructed_with, fresh_copy, without_layers
+from ..rigs.stream_payloads import LEFT_FIELD
 
 FOLDER = "model_executor.models.qwen3_omni"
 PACKER = f"{FOLDER}.qwen3_omni"
@@ -53,7 +55,7 @@ class Qwen3Omni:
         source.require_any("Qwen3-Omni", FOLDER)
         self.source = source
         self._module = source.module(CODE2WAV)
-        self.decoder_class = member(self._module, "Qwen3OmniMoeCode2Wav")
+        self.decoder_class = source.registered(CODE2WAV, "Qwen3OmniMoeCode2Wav")
         require_signature(self.decoder_class, vllm_config=None)
         self.has_graphs = hasattr(self.decoder_class, "enable_cudagraph")
         self._hollow = cache(self._build_hollow)
@@ -104,18 +106,25 @@ class Qwen3Omni:
             raise SeamproofError("enable_cudagraph made no graph wrapper, so the target would go eager in silence")
         return wrappers[-1]
 
+    @cached_property
+    def _context_parameter(self) -> str:
+        """What the crop calls its contexts: the one parameter beside the codes and their counts."""
+        _, _, *names = inspect.signature(member(self.decoder_class, "chunked_decode_streaming")).parameters
+        others = [name for name in names if name != "seq_token_counts"]
+        return others[0] if len(others) == 1 else field_name(self.source, LEFT_FIELD)
+
     def crop_method(self, *, called_directly: bool) -> Any:
         crop = member(self.decoder_class, "chunked_decode_streaming")
-        context = inspect.signature(crop).parameters.get("left_context_size")
+        context = inspect.signature(crop).parameters.get(self._context_parameter)
         if context and isinstance(context.default, int):
             raise unknown_signature(crop, "it takes one context for the whole batch; check 0.18.0 or later")
         if called_directly:
-            require_signature(crop, "self", "codes", left_context_size=None, seq_token_counts=None)
+            require_signature(crop, "self", "codes", **{self._context_parameter: None}, seq_token_counts=None)
         return crop
 
     @cache  # noqa: B019 - a worker has one instance, for life
     def packer_class(self) -> Any:
-        packer = member(self.source.module(PACKER), "Qwen3OmniMoeForConditionalGeneration")
+        packer = self.source.registered(PACKER, "Qwen3OmniMoeForConditionalGeneration")
         keywords = dict.fromkeys(["input_ids", "positions", "runtime_additional_information", "seq_token_counts"])
         require_signature(packer.forward, "self", **keywords)
         return packer
@@ -131,12 +140,13 @@ class Qwen3Omni:
         return packer
 
     def run_packer(self, packer: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
-        metas = [{} if r.context_frames is None else {"left_context_size": r.context_frames} for r in call.requests]
+        left = field_name(self.source, LEFT_FIELD)
+        metas = [{} if r.context_frames is None else {left: r.context_frames} for r in call.requests]
         if call.metadata == "no-token-counts" and len(windows) > 1:
             # Flat ids cannot be split without their counts, so only a caller of the crop itself gets here.
-            contexts = [meta["left_context_size"] for meta in metas if meta]
+            contexts = {self._context_parameter: [meta[left] for meta in metas if meta]}
             crop = self.crop_method(called_directly=True)
-            return crop(packer.code2wav, torch.stack(list(windows)), left_context_size=contexts, seq_token_counts=None)
+            return crop(packer.code2wav, torch.stack(list(windows)), **contexts, seq_token_counts=None)
         ids = torch.cat([window.reshape(-1) for window in windows])
         infos = [{"meta": meta} if meta and self.source.nests_metadata else meta for meta in metas]
         counts = {} if call.metadata == "no-token-counts" else {"seq_token_counts": [w.numel() for w in windows]}
@@ -178,7 +188,10 @@ class Qwen3Omni:
             )
         crop = self.crop_method(called_directly=True)
         return lambda codes, contexts, frames: crop(
-            decoder, codes, left_context_size=contexts, seq_token_counts=[count * CODEBOOKS for count in frames]
+            decoder,
+            codes,
+            **{self._context_parameter: contexts},
+            seq_token_counts=[count * CODEBOOKS for count in frames],
         )
 
 

@@ -78,7 +78,9 @@ def watching(source: Source, entry_points: dict[str, list[str]]) -> Iterator[dic
         name = next((name for place, name in places.items() if path.is_relative_to(place)), None)
         if name is None or path.name == "__init__":
             return None
-        return ".".join([name, *path.relative_to(source.file(name).with_suffix("")).parts]), entry_points[name]
+        return ".".join([source.place(name), *path.relative_to(source.file(name).with_suffix("")).parts]), entry_points[
+            name
+        ]
 
     def inside(module: str, frame: FrameType, event: str, argument: object) -> Any:
         nonlocal depth

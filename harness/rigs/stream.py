@@ -16,15 +16,17 @@ from ...oracles.mismatch import Mismatch
 from ...oracles.stream import Owed, by_segment, inherited, judge_audio, judge_frames, judge_marks
 from ...oracles.stream_cases import Settings, StreamCase, Talk
 from ..engines.vllm_omni.deploy import read_deploys
+from ..engines.vllm_omni.fields import renamed_fields
+from ..engines.vllm_omni.pipelines import find_route, producer_of, routes
 from ..errors import SeamproofError, Unsupported
 from ..loading.source import Source
 from .blame import raised
 from .crop import drop_first_sample
 from .crop_trace import TRACER_SETUP
-from .stream_adapter import Adapters
+from .stream_adapter import Adapters, keys_asked_for
 from .stream_audio import Place, Player, play_together
 from .stream_payloads import Unreadable
-from .stream_producer import PROCESSORS, Producer, domain_of, find_function, text_of
+from .stream_producer import Producer, domain_of
 from .stream_schedule import Outcome, Schedule
 from .stream_talker import Script, as_frames, write_script
 from .sweep import Job, Sweep
@@ -50,22 +52,29 @@ class StreamRig:
     def __init__(self, declared: Producer, source: Source) -> None:
         if source.is_reference:
             raise Unsupported("this target has no transfer adapter")
-        self.function = find_function(declared, source)
+        route = find_route(source, *declared.pipelines)
+        module, self.function = producer_of(source, route)
         self._producer = producer = declared.adapt(declared, source)
-        self._adapters = Adapters(source, f"{PROCESSORS}.{producer.module}", self.function)
-        deploys = read_deploys(source, producer.deploys)
-        self._streaming = {deploy.name for deploy in deploys if deploy.async_chunk and producer.stage in deploy.stages}
-        self.domain = domain_of(producer, deploys)
+        self._stage = route.talker
+        self._adapters, self._renamed = Adapters(source, module, self.function), renamed_fields(source)
+        # A stage config that does not stream is a pipeline of its own, without this producer.
+        idle = {f"{name}.yaml" for name, each in routes(source).items() if not each.producer}
+        deploys = [deploy for deploy in read_deploys(source, producer.deploys) if deploy.name not in idle]
+        self._streaming = {deploy.name for deploy in deploys if deploy.async_chunk and self._stage in deploy.stages}
+        self.domain = domain_of(producer, deploys, stage_id=self._stage, segments=self._adapters.has_segments)
         self.player = producer.player(source) if producer.player else None
         self.counters: Counter[str] = Counter()
-        self._require_keys(text_of(source, f"{PROCESSORS}.{producer.module}"))
+        # A producer that also feeds another model's stage has not changed its keys: it is in the wrong pipeline.
+        if len({each.architecture for each in routes(source).values() if each.producer == route.producer}) == 1:
+            self._require_keys()
 
-    def _require_keys(self, text: str) -> None:
-        """A producer that reads other keys than our talker writes would seem to lose every frame."""
-        steps = self._scripts(self._plain_case())[0].steps
-        for key in {key for step in steps if step.has_audio for key in step.output}:
-            if f'{key.rpartition(".")[2]}"' not in text:
-                raise SeamproofError(f"{self._producer.module} does not read the talker's {key}; update seamproof")
+    def _require_keys(self) -> None:
+        """A talker and its producer may rename a key together. Our talker's frames would then all seem to be lost."""
+        case = self._plain_case()
+        step = next(step for step in self._scripts(case)[0].steps if step.has_audio)
+        asked = keys_asked_for(self._adapters, step.output, self.domain.deploys[case.deploy], self._stage)
+        if asked and (unread := step.output.keys() - asked):
+            raise SeamproofError(f"{self.function} does not read the talker's {min(unread)}; update seamproof")
 
     def _plain_case(self) -> StreamCase:
         return StreamCase((Talk((12,), next(iter(self.domain.endings))),), next(iter(self.domain.deploys)))
@@ -106,9 +115,16 @@ class StreamRig:
 
     def _run(self, case: StreamCase, scripts: Sequence[Script], player: Player | None, *, fresh_ids: bool) -> Found:
         settings = {**self.domain.deploys[case.deploy], **dict(case.overrides)}
-        limits = {"max_running": case.max_running or self.domain.max_running[case.deploy]}
         schedule = Schedule(
-            self._producer, self._adapters, case, scripts, settings=settings, fresh_ids=fresh_ids, **limits
+            self._producer,
+            self._adapters,
+            case,
+            scripts,
+            settings=settings,
+            stage=self._stage,
+            max_running=case.max_running or self.domain.max_running[case.deploy],
+            renamed=self._renamed,
+            fresh_ids=fresh_ids,
         )
         try:
             outcomes = schedule.run()

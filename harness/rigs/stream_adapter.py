@@ -1,6 +1,5 @@
 """The target's own transfer adapter, with its threads idle and a connector that records."""
 
-import ast
 import functools
 import inspect
 from collections import deque
@@ -11,31 +10,18 @@ from typing import Any
 import torch
 
 from ...oracles.stream_cases import Settings
+from ..engines.vllm_omni.scheduler import SCHEDULER, flags_last_stop
 from ..errors import SeamproofError, describe
 from ..loading.requests import ConstantList
 from ..loading.source import Source, member, require_signature
-from .blame import Given
-from .stream_producer import text_of
+from .blame import Given, quietly
 
 ADAPTER = "distributed.omni_connectors.transfer_adapter.chunk_transfer_adapter"
-SCHEDULER = "core.sched.omni_ar_scheduler"
 
 _PROMPT = (11, 12, 13)
 _HIDDEN = torch.zeros(1, 1)
 # The receiving half of older adapters marks a request here once it has gone. That is no state of the stream's.
 _TOMBSTONES = "_cancelled_load_reqs"
-
-
-def _flags_last_stop_as_segment_end(source: Source) -> bool:
-    """The scheduler needs a whole engine to run, so this one habit of its is read from its source."""
-    values = {
-        ast.unparse(node.value)
-        for node in ast.walk(ast.parse(text_of(source, SCHEDULER)))
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "is_segment_finished"
-    }
-    if values - {"False"} not in ({"True"}, {"not finished"}):
-        raise SeamproofError("seamproof does not know when this scheduler flags a segment's end; update seamproof")
-    return "True" in values
 
 
 class Request(Given):
@@ -46,21 +32,22 @@ class Request(Given):
 
 
 class Adapters:
-    """Makes adapters that call one producer. What differs between releases is read off the target."""
+    """Makes adapters that call one producer. What differs between releases is learnt from the target."""
 
     def __init__(self, source: Source, module: str, function: str) -> None:
         loaded, self.producers = source.module(ADAPTER), source.module(module)
         self.real = member(loaded, "OmniChunkTransferAdapter")
         self.status = member(loaded, "RequestStatus")
         self.function = f"{self.producers.__name__}.{function}"
-        self.flags_last_stop = _flags_last_stop_as_segment_end(source)
-        for name, arguments in (
-            ("save_async", 3),
-            ("finish_requests", 3),
-            ("_send_single_request", 1),
-            ("save_loop", 0),
-        ):
+        member(self.producers, function)
+        for name, arguments in (("save_async", 2), ("_send_single_request", 1), ("save_loop", 0)):
             require_signature(member(self.real, name), "self", *["argument"] * arguments)
+        # An adapter that cannot be told of a segment's end, or of an abort, is not told.
+        self.has_segments = len(inspect.signature(self.real.save_async).parameters) > 3
+        self.flags_last_stop = self.has_segments and flags_last_stop(source)
+        self.hears_aborts = self.has_segments or hasattr(self.real, "finish_requests")
+        if self.hears_aborts:
+            require_signature(member(self.real, "finish_requests"), "self", *["argument"] * 3)
         member(self.real, "create_connector")
         self.save_options = set(inspect.signature(self.real.save_async).parameters)
 
@@ -184,10 +171,12 @@ class Sender:
             request.resumable = False
         ends_segment = stop == "segment" or (stop is not None and self._adapters.flags_last_stop)
         known = {name: value for name, value in options.items() if name in self._adapters.save_options}
-        self._adapter.save_async({"hidden": _HIDDEN, **output}, request, ends_segment, **known)
+        flag = [ends_segment] if self._adapters.has_segments else []
+        self._adapter.save_async({"hidden": _HIDDEN, **output}, request, *flag, **known)
 
     def _finish(self, request: Request, status: object) -> None:
-        self._adapter.finish_requests([request.request_id], status, {request.request_id: request})
+        if self._adapters.hears_aborts:
+            self._adapter.finish_requests([request.request_id], status, {request.request_id: request})
         request.status = status
 
     def abort(self, request: Request) -> None:
@@ -224,3 +213,42 @@ class Sender:
             and isinstance(value, Mapping | set | list | deque)
             and any(isinstance(key, str) and key in ids for key in value)
         )
+
+
+class _Noting(dict[str, Any]):
+    """A talker's output that notes the full name of each key that is looked up in it, or in a section of it."""
+
+    def __init__(self, output: Mapping[str, Any], asked: set[str], section: str = "") -> None:
+        super().__init__(output)
+        self._asked, self._section = asked, section
+        self.update({k: _Noting(v, asked, f"{section}{k}.") for k, v in output.items() if isinstance(v, Mapping)})
+
+    def __getitem__(self, key: str) -> Any:
+        self._asked.add(f"{self._section}{key}")
+        return super().__getitem__(key)
+
+    def __contains__(self, key: object) -> bool:
+        self._asked.add(f"{self._section}{key}")
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401 - this is `get`
+
+
+def keys_asked_for(adapters: Adapters, output: Mapping[str, torch.Tensor], settings: Settings, stage: int) -> set[str]:
+    """The keys that the producer looks up in one step's `output`, there or not. Empty if it raises."""
+    asked: set[str] = set()
+    sender = Sender(
+        adapters, settings=settings, stage=stage, max_running=1, put=lambda *_: None, fail=lambda *_: asked.clear()
+    )
+    produce = sender._adapter.custom_process_next_stage_input_func
+
+    @functools.wraps(produce)
+    def noting(**call: Any) -> Any:
+        return produce(**{name: _Noting(v, asked) if isinstance(v, dict) else v for name, v in call.items()})
+
+    sender._adapter.custom_process_next_stage_input_func = noting
+    with quietly():
+        sender.step(sender.admit("trial", "trial", {}, resumable=False), output, 1, None)
+        sender.send()
+    return asked

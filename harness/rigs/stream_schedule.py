@@ -1,7 +1,7 @@
 """Playing the scheduler's part: running a case's requests, step by step, through one adapter."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,23 +49,25 @@ class Schedule:
         scripts: Sequence[Script],
         *,
         settings: Settings,
+        stage: int,
         max_running: int,
+        renamed: Mapping[str, str],
         fresh_ids: bool = False,
     ) -> None:
-        self._producer, self._case, self._settings = producer, case, settings
-        self._max_running, self._fresh_ids = max_running, fresh_ids
+        self._producer, self._case, self._settings, self._stage = producer, case, settings, stage
+        self._max_running, self._renamed, self._fresh_ids = max_running, renamed, fresh_ids
         self._outcomes = [Outcome(talk, script) for talk, script in zip(case.requests, scripts, strict=True)]
         self._tenants: dict[str, Outcome] = {}
         self._received: Counter[str] = Counter()
         self._sender = Sender(
-            adapters, settings=settings, stage=producer.stage, max_running=max_running, put=self._put, fail=self._fail
+            adapters, settings=settings, stage=stage, max_running=max_running, put=self._put, fail=self._fail
         )
 
     def _fail(self, request_id: str, error: Exception) -> None:
         self._tenants.get(request_id, self._outcomes[0]).problems.append(error)
 
     def _put(self, key: str, payload: Any) -> None:
-        request_id, _, number = key.rpartition(f"_{self._producer.stage}_")
+        request_id, _, number = key.rpartition(f"_{self._stage}_")
         if request_id not in self._tenants or not number.isdigit():
             raise SeamproofError(f"seamproof does not know whose payload goes under the key {key}; update seamproof")
         outcome, awaited = self._tenants[request_id], self._received[request_id]
@@ -75,7 +77,7 @@ class Schedule:
         try:
             if int(number) != awaited:
                 raise Unreadable("lost", f"payload {awaited} is put as number {number}, where no receiver looks for it")
-            outcome.parcels.append(open_parcel(payload, self._producer.read, self._settings, request_id))
+            outcome.parcels.append(open_parcel(payload, self._producer.read, self._settings, request_id, self._renamed))
         except Unreadable as problem:
             outcome.problems.append(problem)
         except Exception as error:

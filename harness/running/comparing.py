@@ -6,17 +6,19 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from ...reports.changes import newly_unchecked
 from ...reports.model import Options, Run
 from ...reports.verdicts import selects
 from ..catalog.seams import declared_check
+from ..catalog.streams import COVERAGE
 from ..checks import Check
-from ..loading.layout import pipelines
+from ..loading.layout import pipeline_files
 from ..targets.declarations import model_of
 from ..targets.target import Target
 from .messages import Done, Task
 from .plan import plan, unknown
 from .pool import Quiet
-from .run import Means, builtin_checks, checks_of, run_target
+from .run import Means, checks_of, run_target
 from .standing import Standing
 
 
@@ -69,6 +71,19 @@ def _has(check: Check | None, task: Task) -> bool:
     return check is not None and any(each.name == task.method and task.path in each.paths for each in check.methods)
 
 
+def _newly_unchecked(earlier: Target, last: Target, after: Run, means: Means) -> list[str]:
+    """A new pipeline is named whichever checks were chosen, so the check that lists them is run if it was not."""
+    if any(r.check == COVERAGE.id for r in after.results) or pipeline_files(earlier) == pipeline_files(last):
+        return []
+    options = Options(device="cpu", imports=after.options.imports)
+    task, alone = (
+        Task(check=COVERAGE, method="trace"),
+        Means(scratch=means.scratch, timeout_seconds=means.timeout_seconds),
+    )
+    old, new = (run_target(target, options, alone, lambda checks, options: [task]) for target in (earlier, last))
+    return newly_unchecked(replace(new, earlier=[old]))
+
+
 def run_in_turn(targets: Sequence[Target], options: Options, means: Means) -> Iterator[Run]:
     """Each target's run, as it ends."""
     *others, last = targets
@@ -90,5 +105,4 @@ def run_in_turn(targets: Sequence[Target], options: Options, means: Means) -> It
     yield (before := run_target(others[-1], options, means, partial(planned, ledger=ledgers)))
     review = partial(_ask_earlier, others[-1], before, means)
     after = run_target(last, options, means, partial(planned, against=ledgers), review=review)
-    checked = {check.model.replace("-", "_") for check in builtin_checks(last)}
-    yield replace(after, unchecked_pipelines=sorted(pipelines(last) - pipelines(others[-1]) - checked))
+    yield replace(after, unchecked_pipelines=_newly_unchecked(others[-1], last, after, means))

@@ -247,7 +247,8 @@ class _Attempt:
         reason = None if problem is None else explain(problem)
         skipped = isinstance(problem, Unsupported)
         if sweep is None:
-            return task.result("skip" if skipped else "error", reason=reason)
+            learnt = problem.setup if isinstance(problem, Unsupported) else {}
+            return task.result("skip" if skipped else "error", reason=reason, setup=learnt)
         findings = self._tally.findings(task.check.id, scratch)
         if not (findings or problem or self._tally.cases):
             reason, skipped = "there were no cases to run", True

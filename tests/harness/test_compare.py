@@ -122,16 +122,13 @@ def test_a_baseline_notices_a_fault_beyond_the_pinned_cases(run, engine, tmp_pat
 
 
 def test_a_model_that_is_renamed_is_missed_and_its_new_name_is_told(run, checkout):
-    models, processors = checkout.package / "model_executor" / "models", checkout.package / PROCESSORS
-    (models / "audio8_tts").rename(models / "audio9_tts")
-    (processors / "audio8_tts.py").rename(processors / "audio9_tts.py")
-    command = ("compare", RELEASE, checkout.root, "-c", "[auv]*/stream", *CHEAP)
-    done = run(*command)
+    checkout.rename({"arktts": "audio9"}, within="model_executor/models/audio8_tts")
+    done = run("compare", RELEASE, checkout.root, "-c", "[auv]*/stream", *CHEAP)
     assert (done.status, "FAIL audio8-tts/stream no longer runs" in done.out) == (2, True)
-    assert "new and unchecked: audio9_tts, audio9_tts." in done.out
-    # A new pipeline is named whatever was chosen, and whether or not it has a producer of its own.
+    assert "new and unchecked: audio9" in done.out
+    # A new pipeline is named whatever was chosen.
     allowed = run("compare", RELEASE, checkout.root, "-c", "audio8-tts/stream", *CHEAP, "--allow-removed", "audio8-tts")
-    assert (allowed.status, "NOTE audio9_tts is new, and nothing checks it" in allowed.out) == (0, True)
+    assert (allowed.status, "NOTE audio9 is new, and nothing checks it" in allowed.out) == (0, True)
 
 
 def test_a_fix_of_one_path_is_not_a_fix(run, tmp_path):

@@ -182,6 +182,8 @@ def test_list_says_what_a_release_supports(run):
     done = run("list", "vllm-omni==0.18.0")
     assert re.search(rf"{CROP} .* supported", done.out)
     assert re.search(rf"{TAIL} .* skip: this target has no Higgs", done.out)
+    assert re.search(r"fish_speech_s2_pro +fish-speech/stream\n", done.out)
+    assert re.search(r"qwen2_5_omni +unchecked: no producer streams", done.out)
 
 
 @pytest.mark.native

@@ -62,10 +62,9 @@ def edited(tmp_path_factory):
     )
     fish = checkout.package / PROCESSORS / "fish_speech.py"
     fish.write_text(fish.read_text().replace('"audio_codes"', '"frames"'))
-    (checkout.package / PROCESSORS / "newcomer.py").write_text("def speak_async_chunk(transfer_manager): ...\n")
     others = ["step-audio2", "nemotron-voicechat", "minicpmo-4-5", "fish-speech"]
     chosen = [word for model in (*(fault[0] for fault in FAULTS), *others) for word in ("-c", f"{model}/stream")]
-    arguments = [*chosen, "-c", "unchecked", "--examples", 0, "--jobs", 1, "--json"]
+    arguments = [*chosen, "--examples", 0, "--jobs", 1, "--json"]
     return seamproof("check", checkout.root, *arguments, cwd=folder)
 
 
@@ -92,12 +91,8 @@ def test_a_layout_that_is_not_known_is_an_error(edited, model, reason):
     assert reason in result["reason"]
 
 
-def test_a_new_producer_is_listed_as_unchecked(edited):
-    assert "newcomer.speak_async_chunk" in edited.result(check="unchecked/stream")["reason"]
-
-
 def test_a_scheduler_that_is_not_known_is_an_error(checkout, run):
-    checkout.append("core/sched/omni_ar_scheduler.py", "is_segment_finished = decide()")
+    checkout.replace("core/sched/omni_ar_scheduler.py", "update_from_output", "def update_from_output(*given): pass")
     result = run("check", checkout.root, "-c", "audex/stream", "--json").result()
     assert result["verdict"] == "error"
     assert "when this scheduler flags a segment's end" in result["reason"]

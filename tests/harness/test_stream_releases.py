@@ -86,11 +86,24 @@ def test_a_finding_says_which_frames_arrived(latest, model, of_kinds, got, shipp
     assert finding["shipped"] is shipped
 
 
-def test_producers_without_a_declaration_are_named(latest):
+def test_every_pipeline_that_ends_in_audio_is_listed(latest):
     result = latest.result(check="unchecked/stream")
-    assert result["verdict"] == "skip"
-    assert "minimax_music3.ar2acoustic_async_chunk" in result["reason"]
-    assert "fish_speech" not in result["reason"]
+    listed = result["setup"]
+    assert (result["verdict"], len(listed)) == ("skip", 37)
+    assert listed["arktts"] == "audio8-tts/seams, audio8-tts/stream"
+    assert listed["aura_omni"] == listed["qwen3_tts"], "they have the same producer and the same stage"
+    assert listed["minimax_music3"].startswith("unchecked: no check runs minimax_music3.ar2acoustic_async_chunk")
+    assert listed["covo_audio"] == "unchecked: no producer streams to its audio stage"
+    assert result["reason"] == "unchecked: " + ", ".join(name for name in listed if "unchecked" in listed[name])
+
+
+@pytest.mark.parametrize("version", ["0.18.0", "0.20.0"])
+def test_payloads_that_are_dictionaries_are_read(version, tmp_path):
+    done = check(version, "mimo-audio", "voxtral-tts", cwd=tmp_path)
+    assert all(0 < result["failed"] < result["cases"] for result in done.results())
+    mimo = done.result(check="mimo-audio/stream")
+    assert REPEATED in kinds(mimo)
+    assert not {LOST, ("wrong-context",)} & kinds(mimo)
 
 
 def test_a_saved_finding_replays(latest, folder):

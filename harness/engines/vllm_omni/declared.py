@@ -107,12 +107,16 @@ def _model(declared: VllmOmniModel, file: Path, job: Job) -> Model:
     return Model(pipeline=declared.pipeline, producer=habits, codec=codec, mount=mount, windowed=bool(context))
 
 
-def seams(job: Job, model: str) -> Sweep[Schedule]:
-    file = next((Path(file) for file in job.source.target.declarations if model_of(file) == model), None)
-    if file is None:
-        raise Unsupported(f"this target does not declare {model}")
+def read_declaration(file: Path) -> VllmOmniModel:
     with setting_up(f"{file.name} does not load"):
         declared = runpy.run_path(str(file), run_name="seamproof_model").get("MODEL")
     if not isinstance(declared, VllmOmniModel):
         raise SeamproofError(f"{file.name} must set MODEL to a seamproof.harness.adapter.VllmOmniModel")
-    return seams_sweep(_model(declared, file, job), job)
+    return declared
+
+
+def seams(job: Job, model: str) -> Sweep[Schedule]:
+    file = next((Path(file) for file in job.source.target.declarations if model_of(file) == model), None)
+    if file is None:
+        raise Unsupported(f"this target does not declare {model}")
+    return seams_sweep(_model(read_declaration(file), file, job), job)

@@ -9,7 +9,9 @@ from torch import nn
 
 from ....oracles.crop_cases import Call
 from ....oracles.stage_cases import holdback_frames
+from ...engines.vllm_omni.fields import in_own_words
 from ...errors import SeamproofError
+from ...loading.layout import MODELS as MODELS
 from ...loading.runtime import WORKING
 from ...loading.source import Source, member, require_signature
 from ...loading.standins import StandIn
@@ -17,8 +19,6 @@ from ...rigs.blame import Given, mark_incomplete
 from ...rigs.crop import Engine
 from ...rigs.hollow import fresh_copy
 from ...rigs.tap import Tap
-
-MODELS = "model_executor.models"
 
 Info = dict[str, Any]
 
@@ -41,7 +41,7 @@ def stage_class(source: Source, folder: str, file: str, name: str) -> Any:
     if isinstance(vars(module).get("is_forward_context_available"), StandIn):
         # Another check imported the module before this file was loaded.
         vars(module)["is_forward_context_available"] = _outside_a_runner
-    cls = member(module, name)
+    cls = source.registered(f"{MODELS}.{folder}.{file}", name)
     keywords = dict.fromkeys(["input_ids", "positions", "runtime_additional_information", "seq_token_counts"])
     require_signature(cls.forward, "self", **keywords)
     return cls
@@ -98,6 +98,10 @@ def run_stage(
 ) -> Any:
     """One forward pass over each request's ids. Flat audio comes back as `[1, samples]`, anything else as it is."""
     flat = torch.cat([each.reshape(-1) for each in ids])
+    if infos:
+        infos = [
+            {**info, "meta": in_own_words(Source.current, info["meta"])} if "meta" in info else info for info in infos
+        ]
     output = stage.forward(
         input_ids=flat,
         positions=torch.arange(len(flat), device=flat.device),

@@ -46,13 +46,19 @@ class NoCheckpoint:
         return set()
 
 
+def keeps_state(source: Source) -> bool:
+    """Whether the stage's decoder takes anything beside the codes."""
+    decoder = getattr(source.module(f"{FOLDER}.qwen3_tts_code2wav"), "Qwen3TTSTokenizerV2Decoder", None)
+    return decoder is not None and len(inspect.signature(decoder.forward).parameters) > 2
+
+
 class Qwen3TTS:
     def __init__(self, source: Source) -> None:
         self._cls = stage_class(source, "qwen3_tts", "qwen3_tts_code2wav", "Qwen3TTSCode2Wav")
         self._module = source.module(f"{FOLDER}.qwen3_tts_code2wav")
         self._configs = source.module(f"{FOLDER}.tokenizer_12hz.configuration_qwen3_tts_tokenizer_v2")
         self._decoder_class = member(self._module, "Qwen3TTSTokenizerV2Decoder")
-        self.keeps_state = "caches" in inspect.signature(self._decoder_class.forward).parameters
+        self.keeps_state = keeps_state(source)
 
     def build_decoder(self) -> Any:
         config = member(self._configs, "Qwen3TTSTokenizerV2DecoderConfig")(**_SMALL, sliding_window=WINDOW_FRAMES)

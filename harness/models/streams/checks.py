@@ -1,13 +1,9 @@
-"""Builds each `stream` check from its declaration, and names the producers that have none."""
-
-import re
+"""Builds each `stream` check from its declaration."""
 
 from ....fixtures.named_streams import REGRESSIONS
 from ....oracles.stream_cases import StreamCase
-from ...errors import Unsupported
-from ...loading.source import Source
 from ...rigs.stream import stream_sweep
-from ...rigs.stream_producer import MODELS, PROCESSORS, Producer
+from ...rigs.stream_producer import Producer
 from ...rigs.sweep import Job, Sweep
 from . import cumulative, higgs, incremental, qwen, windowed
 
@@ -33,33 +29,6 @@ PRODUCERS: dict[tuple[str, str | None], Producer] = {
     ("voxtral-tts", None): windowed.VOXTRAL_TTS,
 }
 
-_DEFINED = re.compile(r"^def ([a-z]\w*async_chunk\w*)\(", re.MULTILINE)
-_WIRED = re.compile(r"async_chunk_process_next_stage_input_func\s*=[^,]*\.(\w+)[\"']")
-
 
 def stream(job: Job, model: str) -> Sweep[StreamCase]:
     return stream_sweep(PRODUCERS[model, job.path], job, REGRESSIONS.get(model, {}))
-
-
-def _found_in(source: Source, package: str, files: str, pattern: re.Pattern[str]) -> list[tuple[str, str]]:
-    folder = source.file(package).with_suffix("")
-    return [
-        (file.relative_to(folder).parts[0].removesuffix(".py"), name)
-        for file in sorted(folder.glob(files))
-        for name in pattern.findall(file.read_text(encoding="utf-8", errors="replace"))
-    ]
-
-
-def undeclared(source: Source) -> list[str]:
-    """Functions that are named like a streaming producer, or that a pipeline uses as one, and are not declared."""
-    declared = {(producer.module, name) for producer in PRODUCERS.values() for name in producer.functions}
-    defined = _found_in(source, PROCESSORS, "*.py", _DEFINED)
-    seen = {name for _, name in defined}
-    wired = [each for each in _found_in(source, MODELS, "*/pipeline.py", _WIRED) if each[1] not in seen]
-    return sorted({f"{module}.{name}" for module, name in (*defined, *wired) if (module, name) not in declared})
-
-
-def unchecked(job: Job) -> Sweep[StreamCase]:
-    """Always a skip, since nothing is run."""
-    names = undeclared(job.source)
-    raise Unsupported(f"unchecked: {', '.join(names)}" if names else "this target has no other streaming producer")

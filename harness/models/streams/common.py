@@ -1,10 +1,14 @@
 """What several declarations have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 
 import torch
 
 from ....oracles.stream_cases import Settings, Value
+from ...loading.source import Source
+from ...rigs.stream_producer import Producer
 from ...rigs.stream_talker import Moment, Step, number_in
 
 CHUNK, LEFT, INITIAL = "codec_chunk_frames", "codec_left_context_frames", "initial_codec_chunk_frames"
@@ -37,6 +41,32 @@ def silent(reference: torch.Tensor) -> Step:
 def token_from(offset: int) -> Callable[[Moment], Step]:
     """For a talker whose codes are its sampled tokens."""
     return lambda moment: Step(token=offset + int(moment.row))
+
+
+def _under(keys: Mapping[str, str], step: Step) -> Step:
+    def renamed(output: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        return {keys.get(key, key): value for key, value in output.items()}
+
+    return replace(step, output=renamed(step.output), beside_audio=step.beside_audio and renamed(step.beside_audio))
+
+
+def with_keys(producer: Producer, keys: Mapping[str, str]) -> Producer:
+    """The producer of a talker that says the same under other keys."""
+    talker, under = producer.talker, partial(_under, keys)
+    prefill = talker.prefill
+    rekeyed = replace(
+        talker,
+        say=lambda moment: under(talker.say(moment)),
+        prefill=(lambda reference: under(prefill(reference))) if prefill else None,
+        pause=talker.pause and under(talker.pause),
+        endings={name: replace(end, steps=tuple(map(under, end.steps))) for name, end in talker.endings.items()},
+    )
+    return replace(producer, talker=rekeyed)
+
+
+def if_flat(keys: Mapping[str, str]) -> Callable[[Producer, Source], Producer]:
+    """The talker's keys in a target whose outputs and payloads have no sections."""
+    return lambda producer, source: producer if source.nests_metadata else with_keys(producer, keys)
 
 
 def configured_left(default: int) -> Callable[[Settings, int], tuple[int, int]]:

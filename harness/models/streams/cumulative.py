@@ -6,7 +6,7 @@ import torch
 
 from ....oracles.frames import Chunk
 from ....oracles.stream_cases import Settings
-from ...rigs.stream_payloads import codes_of, frames_of, meta, split, window
+from ...rigs.stream_payloads import codes_of, frames_of, left_frames, meta, split, window
 from ...rigs.stream_producer import Producer
 from ...rigs.stream_talker import LIMIT, REFERENCE_FRAMES, SEGMENT_STEPS, Ending, Moment, Step, Talker, number_in
 from .common import AUDIO, CHUNK, CHUNKS, silent, token_from
@@ -22,7 +22,7 @@ def _whole_prefix(settings: Settings, delivered: int) -> tuple[int, int]:
 def _read_cosyvoice3(payload: Any, settings: Settings) -> Chunk:
     """The flow model looks ahead in every chunk but the one that ends the stream."""
     lookahead = 0 if meta(payload, "stream_finished") else number_in(settings, _LOOKAHEAD, 3)
-    return split(frames_of(codes_of(payload), 1, "by-frame"), int(meta(payload, "left_context_size") or 0), lookahead)
+    return split(frames_of(codes_of(payload), 1, "by-frame"), left_frames(payload), lookahead)
 
 
 def _cosyvoice3_prompt(reference: torch.Tensor) -> Step:
@@ -30,9 +30,7 @@ def _cosyvoice3_prompt(reference: torch.Tensor) -> Step:
 
 
 COSYVOICE3 = Producer(
-    model="cosyvoice3",
-    module="cosyvoice3",
-    functions=("talker2code2wav_async_chunk",),
+    pipelines=("cosyvoice3",),
     deploys="cosyvoice3.*",
     # The talker's codes are its sampled tokens, and those past the codebook are control tokens. The prompt's speech
     # tokens, which move the first chunk's end, come with the first step.
@@ -52,9 +50,7 @@ COSYVOICE3 = Producer(
 _NO_TOKEN = Step({"speech_tokens": torch.full((1, 1), -1)})
 
 GLM_TTS = Producer(
-    model="glm_tts",
-    module="glm_tts",
-    functions=("ar_to_dit_async_chunk",),
+    pipelines=("glm_tts",),
     deploys="glm_tts.*",
     # `preprocess` passes on the token that was sampled a step before, or -1 for the prompt and for a text token.
     talker=Talker(
@@ -82,16 +78,13 @@ def _say_nemotron(moment: Moment) -> Step:
 
 def _read_nemotron(payload: Any, settings: Settings) -> Chunk:
     """In a session the codec keeps its own state, and gets only new frames."""
-    left = 0 if meta(payload, "codec_streaming") else int(meta(payload, "left_context_size") or 0)
+    left = 0 if meta(payload, "codec_streaming") else left_frames(payload)
     return split(frames_of(codes_of(payload), _NEMOTRON_BOOKS, "by-frame"), left)
 
 
 NEMOTRON_VOICECHAT = Producer(
-    model="nemotron_voicechat",
-    module="nemotron_voicechat",
-    functions=("talker2code2wav_async_chunk",),
+    pipelines=("nemotron_voicechat",),
     deploys="nemotron_labs_voicechat.*",
-    stage=1,
     # The talker raises its stop flag in the step that uses up the text, so the finish comes with a row.
     talker=Talker(
         codebooks=_NEMOTRON_BOOKS,

@@ -12,12 +12,14 @@ from ....oracles.frames import Chunk, Frame
 from ....oracles.geometry import Geometry
 from ....oracles.stream_cases import Settings
 from ....oracles.tail_cases import BOC, CODEBOOKS, EOC, PAD, REAL_CODES
+from ...engines.vllm_omni.fields import in_own_words
 from ...errors import SeamproofError, describe
+from ...loading.layout import MODELS
 from ...loading.source import Source, member, require_signature
 from ...rigs.blame import Given
 from ...rigs.stream_audio import Player
 from ...rigs.stream_payloads import window
-from ...rigs.stream_producer import MODELS, Producer
+from ...rigs.stream_producer import Producer
 from ...rigs.stream_talker import Codes, Ending, Step, Talker, delayed, number_in
 from .common import AUDIO, CHUNKS, INITIALS, LEFTS, configured_left, row_under, silent
 
@@ -43,7 +45,7 @@ def _is_incomplete(frame: Frame, later: list[Codes]) -> bool:
 
 
 def _player(source: Source) -> Player:
-    stage_class = member(source.module(f"{MODELS}.higgs_audio_v3.higgs_audio_v3_code2wav"), "HiggsAudioV3Code2Wav")
+    stage_class = source.registered(f"{MODELS}.higgs_audio_v3.higgs_audio_v3_code2wav", "HiggsAudioV3Code2Wav")
     member(stage_class, "decode_codes")
     require_signature(stage_class.forward, "self", input_ids=0, runtime_additional_information=0, seq_token_counts=0)
     try:
@@ -56,7 +58,7 @@ def _player(source: Source) -> Player:
         sizes = [{"left_context_size": len(chunk.left), "right_holdback_size": len(chunk.right)} for chunk in chunks]
         return stage.forward(
             input_ids=torch.cat([codes.flatten() for codes in windows]),
-            runtime_additional_information=[{"meta": each} for each in sizes],
+            runtime_additional_information=[{"meta": in_own_words(source, each)} for each in sizes],
             seq_token_counts=[codes.numel() for codes in windows],
         ).multimodal_outputs["model_outputs"]
 
@@ -68,9 +70,7 @@ def _both_contexts(settings: Settings, delivered: int) -> tuple[int, int]:
 
 
 HIGGS_AUDIO_V3 = Producer(
-    model="higgs_audio_v3",
-    module="higgs_audio_v3",
-    functions=("talker2code2wav_async_chunk",),
+    pipelines=("higgs_multimodal_qwen3",),
     deploys="higgs_multimodal_qwen3.*",
     # `make_omni_output` passes on the row that was sampled a step before, so the prompt's step has none.
     talker=Talker(
@@ -93,9 +93,7 @@ HIGGS_AUDIO_V3 = Producer(
 )
 
 HIGGS_AUDIO_V2 = Producer(
-    model="higgs_audio_v2",
-    module="higgs_audio_v2",
-    functions=("talker2code2wav_async_chunk",),
+    pipelines=("higgs_audio_v2",),
     deploys="higgs_audio_v2.*",
     # `sample` lays the codes out in the same delay pattern, and the codec's stage does not undo it.
     talker=replace(HIGGS_AUDIO_V3.talker, endings={"with-last-row": _STOP, "limit": _LIMIT}),

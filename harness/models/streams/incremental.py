@@ -8,17 +8,16 @@ import torch
 
 from ....oracles.frames import Chunk
 from ....oracles.stream_cases import Settings
+from ...engines.vllm_omni.pipelines import find_route
 from ...errors import Unsupported
 from ...loading.source import Source
-from ...rigs.stream_payloads import codes_of, frames_of, increment, meta, split
-from ...rigs.stream_producer import PROCESSORS, Producer
+from ...rigs.stream_payloads import codes_of, frames_of, increment, left_frames, meta, split
+from ...rigs.stream_producer import Producer
 from ...rigs.stream_talker import LIMIT, SEGMENT_STEPS, Ending, Moment, Step, Talker, delayed, number_in
 from .common import AUDIO, CHUNK, CHUNKS, INITIAL, INITIALS, nothing, row_under, silent, token_from
 
 BREEZE_TTS_2 = Producer(
-    model="breeze_tts_2",
-    module="breeze_tts_2",
-    functions=("talker2code2wav_async_chunk",),
+    pipelines=("breeze",),
     deploys="breeze_tts.*",
     # `make_omni_output` gives a frame at every step, the prompt's included, and none for the end token.
     talker=Talker(
@@ -33,7 +32,6 @@ BREEZE_TTS_2 = Producer(
 
 _MOSS_BOOKS, _MOSS_PAD = 16, 1024
 _MOSS_BLANK = torch.full((1, _MOSS_BOOKS), _MOSS_PAD)
-_MOSS_COMBINED = "talker2codec_async_chunk"
 
 
 def _moss_rows(frames: torch.Tensor, future: torch.Tensor, *, stops: bool) -> torch.Tensor:
@@ -44,9 +42,7 @@ def _moss_rows(frames: torch.Tensor, future: torch.Tensor, *, stops: bool) -> to
 
 
 MOSS_TTS_DELAY = Producer(
-    model="moss_tts",
-    module="moss_tts",
-    functions=("talker2codec_delay_async_chunk", _MOSS_COMBINED),
+    pipelines=("moss_tts",),
     deploys="moss_(tts|tts_80gb|ttsd|sound_effect|voice_generator)",
     # The delay talker's `make_omni_output` gives all of its rows so far, at every step.
     talker=Talker(
@@ -64,15 +60,13 @@ MOSS_TTS_DELAY = Producer(
 
 
 def _adapt_moss_raw(producer: Producer, source: Source) -> Producer:
-    if not hasattr(source.module(f"{PROCESSORS}.moss_tts"), producer.functions[0]):
+    if find_route(source, *producer.pipelines).producer == find_route(source, *MOSS_TTS_DELAY.pipelines).producer:
         raise Unsupported("this target has one producer for all MOSS-TTS talkers, which the delay path checks")
     return producer
 
 
 MOSS_TTS_RAW = Producer(
-    model="moss_tts",
-    module="moss_tts",
-    functions=("talker2codec_raw_async_chunk", _MOSS_COMBINED),
+    pipelines=("moss_tts_realtime", "moss_tts_local"),
     deploys="moss_tts_(local|realtime).*",
     # The realtime talker gives no row when it samples a special code. The local one stops on a row of padding.
     talker=Talker(
@@ -89,9 +83,7 @@ MOSS_TTS_RAW = Producer(
 )
 
 AUDEX = Producer(
-    model="audex",
-    module="audex",
-    functions=("thinker2code2wav_async_chunk",),
+    pipelines=("audex_tts",),
     deploys="audex_(tts|s2s).*",
     # The thinker samples codes and text from one vocabulary. The producer refuses an utterance with no code on purpose.
     talker=Talker(
@@ -115,13 +107,12 @@ def _say_ming(moment: Moment) -> Step:
 
 def _read_ming(payload: Any, settings: Settings) -> Chunk:
     """A frame here is a latent patch. The codes are only a placeholder."""
-    return Chunk() if payload.latent is None else split(frames_of(payload.latent.flatten(), 8, "by-frame"))
+    latent = meta(payload, "latent")
+    return Chunk() if latent is None else split(frames_of(latent.flatten(), 8, "by-frame"))
 
 
 MING_TTS = Producer(
-    model="ming_tts",
-    module="ming_tts",
-    functions=("llm2audio_vae_async_chunk",),
+    pipelines=("ming_tts",),
     deploys="ming_tts.*",
     # The language model's `forward` samples a patch at every step, and decides to stop from that same step.
     talker=Talker(codebooks=8, codebook_size=1024, say=_say_ming, endings={"with-last-row": Ending()}),
@@ -132,9 +123,7 @@ MING_TTS = Producer(
 _ACOUSTIC_DELAY = Ending(rows=lambda frames, future: delayed(frames, [0] + [1] * 7, before=0, after=future))
 
 PERSONAPLEX = Producer(
-    model="personaplex",
-    module="personaplex",
-    functions=("talker2code2wav_async_chunk",),
+    pipelines=("personaplex",),
     deploys="personaplex.*",
     # `talker_mtp` gives a row at every step after the prompt, with the acoustic codebooks one row late. A duplex
     # session ends a segment after each row.
@@ -159,14 +148,12 @@ _STEP_FIRST_CODE, _STEP_CODES, _STEP_LOOKAHEAD = 151696, 6561, 3
 
 def _read_step_audio2(payload: Any, settings: Settings) -> Chunk:
     """This model uses the context field to flag the last chunk. Every other chunk ends in lookahead."""
-    last = bool(meta(payload, "left_context_size"))
+    last = bool(left_frames(payload))
     return split(frames_of(codes_of(payload), 1, "by-frame"), right=0 if last else _STEP_LOOKAHEAD)
 
 
 STEP_AUDIO2 = Producer(
-    model="step_audio2",
-    module="step_audio2",
-    functions=("thinker2token2wav_async_chunk",),
+    pipelines=("step_audio_2", "step_audio_2_async_chunk"),
     deploys="step_audio_2_async_chunk.*",
     # The thinker samples codes and text from one vocabulary, and pads its audio with the code past the last.
     talker=Talker(

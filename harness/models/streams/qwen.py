@@ -10,14 +10,16 @@ from ....fixtures.tracer import Tracer, voices
 from ....oracles.crop_cases import Call, Request
 from ....oracles.frames import Chunk
 from ....oracles.stream_cases import Settings
+from ...engines.vllm_omni.fields import declared_fields
 from ...loading.source import Source
 from ...rigs.crop import Mount
 from ...rigs.stream_audio import Player
-from ...rigs.stream_payloads import codes_of, frames_of, meta, split, window
-from ...rigs.stream_producer import MODELS, Producer, text_of
+from ...rigs.stream_payloads import FLAT_CODES, codes_of, frames_of, left_frames, meta, split, window
+from ...rigs.stream_producer import Producer
 from ...rigs.stream_talker import REFERENCE_FRAMES, Ending, Moment, Step, Talker, number_in
+from ..decoders.qwen3_tts_calls import keeps_state
 from ..qwen3_omni_calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, load
-from .common import AUDIO, CHUNKS, INITIAL, INITIALS, LEFT, LEFTS, configured_left, row_under, zeros_under
+from .common import AUDIO, CHUNKS, INITIAL, INITIALS, LEFT, LEFTS, configured_left, if_flat, row_under, zeros_under
 
 _ZEROS = zeros_under(AUDIO, CODEBOOKS)
 
@@ -38,11 +40,8 @@ def _omni_context(settings: Settings, delivered: int) -> tuple[int, int]:
 
 
 QWEN3_OMNI = Producer(
-    model="qwen3_omni",
-    module="qwen3_omni",
-    functions=("talker2code2wav_async_chunk",),
+    pipelines=("qwen3_omni_moe", "qwen3_omni_moe_async_chunk"),
     deploys="qwen3_omni_(moe|duplex).*",
-    stage=1,
     # `talker_preprocess` gives zeros for any span of prompt, and the talker may stop on such a step. The realtime
     # endpoint makes the request resumable, with a segment for each piece of input.
     talker=Talker(
@@ -57,6 +56,7 @@ QWEN3_OMNI = Producer(
     options={**CHUNKS, **INITIALS, LEFT: tuple(left for left in LEFTS[LEFT] if left)},
     least_context=_omni_context,
     resumable=True,
+    adapt=if_flat({AUDIO: FLAT_CODES}),
     player=_omni_player,
 )
 
@@ -88,23 +88,20 @@ def _tts_talker(*, flags_frames: bool) -> Talker:
 def _read_tts(payload: Any, settings: Settings) -> Chunk:
     """The context counts the reference frames even when the decoder has them already, and they are left out."""
     absent = 0 if meta(payload, "ref_context_included") else int(meta(payload, "ref_context_size") or 0)
-    left = int(meta(payload, "left_context_size") or 0) - absent
+    left = left_frames(payload) - absent
     return split(frames_of(codes_of(payload), CODEBOOKS, "by-codebook"), left)
 
 
 def _adapt_tts(producer: Producer, source: Source) -> Producer:
-    folder = f"{MODELS}.qwen3_tts"
-    talker = _tts_talker(flags_frames="codec_frame_valid" in text_of(source, f"{folder}.qwen3_tts_talker"))
-    keeps_state = "caches=" in text_of(source, f"{folder}.qwen3_tts_code2wav")
-    return replace(
-        producer, talker=talker, least_context=producer.least_context if keeps_state else configured_left(25)
-    )
+    """A decoder that keeps its own state needs no context."""
+    talker = _tts_talker(flags_frames=_VALID.removeprefix("meta.") in declared_fields(source))
+    context = producer.least_context if keeps_state(source) else configured_left(25)
+    adapted = replace(producer, talker=talker, least_context=context)
+    return if_flat({AUDIO: "audio_codes", "codes.ref": "ref_code"})(adapted, source)
 
 
 QWEN3_TTS = Producer(
-    model="qwen3_tts",
-    module="qwen3_tts",
-    functions=("talker2code2wav_async_chunk",),
+    pipelines=("qwen3_tts",),
     deploys="qwen3_tts(?!_forced).*",
     talker=_tts_talker(flags_frames=True),
     read=_read_tts,

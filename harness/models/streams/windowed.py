@@ -1,5 +1,6 @@
 """Producers that send overlapping windows. Each comment says where in the model's own code a rule comes from."""
 
+import inspect
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -8,11 +9,27 @@ import torch
 
 from ....oracles.frames import Chunk
 from ....oracles.stream_cases import Settings
-from ...loading.source import Source
-from ...rigs.stream_payloads import Unreadable, codes_of, frames_of, meta, split, window
-from ...rigs.stream_producer import MODELS, Producer, text_of
+from ...engines.vllm_omni.pipelines import registered_class
+from ...loading.source import Source, member
+from ...rigs.blame import setting_up
+from ...rigs.hollow import Sparse
+from ...rigs.stream_payloads import FLAT_CODES, Unreadable, codes_of, frames_of, left_frames, split, window
+from ...rigs.stream_producer import Producer
 from ...rigs.stream_talker import LIMIT, SEGMENT_STEPS, Ending, Moment, Step, Talker, number_in
-from .common import AUDIO, CHUNK, CHUNKS, INITIALS, LEFT, LEFTS, configured_left, nothing, row_under, zeros_under
+from .common import (
+    AUDIO,
+    CHUNK,
+    CHUNKS,
+    INITIALS,
+    LEFT,
+    LEFTS,
+    configured_left,
+    if_flat,
+    nothing,
+    row_under,
+    with_keys,
+    zeros_under,
+)
 
 # The slow AR's `preprocess` gives zeros for the prompt and a frame at every later step, even the one that samples
 # the stop token. So the finish always comes with a row.
@@ -25,9 +42,7 @@ _SLOW_AR = Talker(
 )
 
 FISH_SPEECH = Producer(
-    model="fish_speech",
-    module="fish_speech",
-    functions=("slow_ar_to_dac_decoder_async_chunk",),
+    pipelines=("fish_qwen3_omni", "fish_speech_s2_pro"),
     deploys="fish_.*",
     talker=_SLOW_AR,
     read=window(10),
@@ -46,9 +61,7 @@ FISH_SPEECH = Producer(
 
 AUDIO8_TTS = replace(
     FISH_SPEECH,
-    model="audio8_tts",
-    module="audio8_tts",
-    functions=("slow_ar_to_codec_decoder_async_chunk",),
+    pipelines=("arktts",),
     deploys="audio8_tts.*",
     options={**CHUNKS, **LEFTS, **INITIALS},
 )
@@ -56,17 +69,18 @@ AUDIO8_TTS = replace(
 _VOXTRAL_BOOKS, _END_OF_AUDIO = 37, 1
 
 
-def _voxtral_talker(key: str) -> Talker:
-    # `compute_mm_logits` gives a frame at every step, the prompt's included, and stops on a frame that starts with
-    # the end-of-audio code. Codes 0 and 1 are special.
-    last = Step({key: torch.full((1, 1, _VOXTRAL_BOOKS), _END_OF_AUDIO)})
-    return Talker(
-        codebooks=_VOXTRAL_BOOKS,
-        codebook_size=23,
-        lowest_code=2,
-        say=lambda moment: Step({key: moment.row[None]}),
-        endings={"end-of-audio": Ending((last,)), "limit": LIMIT},
-    )
+# `compute_mm_logits` gives a frame at every step, the prompt's included, and stops on a frame that starts with the
+# end-of-audio code. Codes 0 and 1 are special.
+_VOXTRAL_TALKER = Talker(
+    codebooks=_VOXTRAL_BOOKS,
+    codebook_size=23,
+    lowest_code=2,
+    say=lambda moment: Step({AUDIO: moment.row[None]}),
+    endings={
+        "end-of-audio": Ending((Step({AUDIO: torch.full((1, 1, _VOXTRAL_BOOKS), _END_OF_AUDIO)}),)),
+        "limit": LIMIT,
+    },
+)
 
 
 def _read_voxtral(payload: Any, settings: Settings) -> Chunk:
@@ -81,16 +95,20 @@ def _read_voxtral(payload: Any, settings: Settings) -> Chunk:
 
 
 def _adapt_voxtral(producer: Producer, source: Source) -> Producer:
-    nested = '"codes"' in text_of(source, f"{MODELS}.voxtral_tts.voxtral_tts_audio_generation")
-    return producer if nested else replace(producer, talker=_voxtral_talker("audio"))
+    """One step of the target's talker, with no network behind it, shows whether its rows go in a section."""
+    talker = registered_class(source, "VoxtralTTSAudioGeneration")
+    row = torch.ones(1, _VOXTRAL_BOOKS, dtype=torch.long)
+    hollow = Sparse(acoustic_transformer=lambda **inputs: row, _fake_eos_consts={})
+    with setting_up("seamproof cannot tell how Voxtral's talker names its codes"):
+        step = member(talker, "compute_mm_logits")
+        _, output = step(hollow, *[torch.zeros(1, 1)] * (len(inspect.signature(step).parameters) - 1))
+    return producer if "codes" in output else with_keys(producer, {AUDIO: "audio"})
 
 
 VOXTRAL_TTS = Producer(
-    model="voxtral_tts",
-    module="voxtral_tts",
-    functions=("generator2tokenizer_async_chunk",),
+    pipelines=("voxtral_tts",),
     deploys="voxtral_tts.*",
-    talker=_voxtral_talker(AUDIO),
+    talker=_VOXTRAL_TALKER,
     read=_read_voxtral,
     options={**CHUNKS, **LEFTS, "codec_chunk_frames_at_begin": (1, 2, 5, 10)},
     least_context=configured_left(25),
@@ -111,13 +129,11 @@ def _read_mimo(payload: Any, settings: Settings) -> Chunk:
     if (columns[:, :, 0] != _SPEECH_MARK).any():
         raise Unreadable("wrong-value", "a patch lacks the mark that makes the decoder play it")
     frames = frames_of(columns[:, :, 1:].transpose(1, 2).flatten(), _CHANNELS * _GROUP, "by-frame")
-    return split(frames, int(meta(payload, "left_context_size") or 0))
+    return split(frames, left_frames(payload))
 
 
 MIMO_AUDIO = Producer(
-    model="mimo_audio",
-    module="mimo_audio",
-    functions=("llm2code2wav_async_chunk",),
+    pipelines=("mimo_audio", "mimo_audio_async_chunk"),
     deploys="mimo_audio.*",
     talker=Talker(
         codebooks=_CHANNELS * _GROUP,
@@ -130,6 +146,7 @@ MIMO_AUDIO = Producer(
     # Both the producer and the decoder replace a chunk under 3 or a context under 40.
     options={CHUNK: (3, 7, 10, 25), LEFT: (45, 40, 72)},
     least_context=configured_left(40),
+    adapt=if_flat({AUDIO: FLAT_CODES}),
 )
 
 _SILENCE = 4218
@@ -143,11 +160,8 @@ def _say_minicpmo(moment: Moment) -> Step:
 
 
 MINICPMO_4_5 = Producer(
-    model="minicpmo_4_5",
-    module="minicpmo_4_5_omni",
-    functions=("tts2code2wav_async_chunk",),
+    pipelines=("minicpmo_4_5",),
     deploys="minicpmo_4_5.*",
-    stage=1,
     # `make_omni_output` passes on the code that was sampled a step before, or an empty delta when there is none.
     talker=Talker(
         codebooks=1,

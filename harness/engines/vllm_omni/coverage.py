@@ -1,0 +1,55 @@
+"""Which checks run each of the target's pipelines that ends in audio."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ....reports.changes import UNCHECKED
+from ...errors import Unsupported
+from ...loading.source import Source
+from ...models.streams.checks import PRODUCERS
+from ...rigs.sweep import Job
+from ...targets.declarations import model_of
+from . import models
+from .declared import read_declaration
+from .pipelines import Route, audio_pipelines, find_route, routes
+
+
+def _declared(source: Source) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each check, and the pipelines that it looks for."""
+    for (model, _), producer in PRODUCERS.items():
+        yield f"{model}/stream", producer.pipelines
+    files = (file.name for file in pkgutil.iter_modules(models.__path__))
+    seams = {name.replace("_", "-"): importlib.import_module(f".{name}", models.__name__).MODEL for name in files}
+    seams |= {model_of(file): read_declaration(Path(file)) for file in source.target.declarations}
+    for model, declared in seams.items():
+        if declared.pipeline in audio_pipelines(source):
+            yield f"{model}/seams", (declared.pipeline,)
+
+
+def checks_by_pipeline(source: Source) -> dict[str, list[str]]:
+    """A check runs one pipeline, and so covers any other that has the same producer in front of the same stage."""
+    run: list[tuple[str, Route]] = []
+    for check, names in _declared(source):
+        with suppress(Unsupported):
+            run.append((check, find_route(source, *names)))
+    return {
+        name: sorted({c for c, own in run if (own.producer, own.architecture) == (route.producer, route.architecture)})
+        for name, route in sorted(routes(source).items())
+    }
+
+
+def _why_unchecked(route: Route) -> str:
+    if route.producer is None:
+        return f"{UNCHECKED}no producer streams to its audio stage"
+    return f"{UNCHECKED}no check runs {'.'.join(route.producer.split('.')[-2:])} into {route.architecture}"
+
+
+def unchecked(job: Job) -> None:
+    """Always a skip, since nothing is run. The result's set-up has a line for each pipeline."""
+    covered = checks_by_pipeline(job.source)
+    lines = {name: ", ".join(checks) or _why_unchecked(routes(job.source)[name]) for name, checks in covered.items()}
+    names = [name for name, checks in covered.items() if not checks]
+    raise Unsupported(UNCHECKED + ", ".join(names) if names else "this target has no other audio pipeline", lines)

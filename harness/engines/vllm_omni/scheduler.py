@@ -1,0 +1,50 @@
+"""Learning a habit of the target's scheduler by giving it one step's output. It needs a whole engine, and gets none."""
+
+import sys
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+from ...errors import SeamproofError
+from ...loading.source import Source, member
+from ...loading.standins import importing
+from ...rigs.blame import quietly, setting_up
+from ...rigs.hollow import Off, Sparse, replaced
+
+SCHEDULER = "core.sched.omni_ar_scheduler"
+
+_UNKNOWN = "seamproof cannot tell when this scheduler flags a segment's end"
+
+
+class _HandedOver(BaseException):
+    """Ends the step once the adapter has been called. Not an Exception, so that no handler swallows it."""
+
+
+def _save_async(output: object, request: object, is_segment_finished: bool = False, **options: object) -> None:
+    raise _HandedOver(is_segment_finished)
+
+
+@cache
+def flags_last_stop(source: Source) -> bool:
+    """Whether the step that finishes a request is also handed to the adapter as the end of a segment."""
+    module = source.module(SCHEDULER)
+    real, running = member(module, "OmniARScheduler"), member(module, "RequestStatus").RUNNING
+    scheduler: Any = object.__new__(type(real.__name__, (real, Sparse), {}))
+    vars(scheduler).update(
+        requests={"request": Sparse(request_id="request", status=running, sampling_params=None)},
+        chunk_transfer_adapter=Sparse(save_async=_save_async),
+        _update_request_with_output=lambda request, tokens: (tokens, True),
+        _handle_stopped_request=lambda request: True,
+        _free_request=lambda request: (None, None),
+    )
+    scheduled = Sparse(num_scheduled_tokens={"request": 1})
+    sampled = Sparse(req_id_to_index={"request": 0}, sampled_token_ids=[[1]], routed_experts=None)
+    with setting_up(_UNKNOWN), quietly(), importing(), ExitStack() as stack:
+        for owner in real.__mro__:
+            # What goes to the front end is built on vLLM's classes.
+            stack.enter_context(replaced(sys.modules[owner.__module__], OmniEngineCoreOutput=Off()))
+        try:
+            scheduler.update_from_output(scheduled, sampled)
+        except _HandedOver as handed:
+            return bool(handed.args[0])
+    raise SeamproofError(f"{_UNKNOWN}: it hands a request's last step to no adapter")
