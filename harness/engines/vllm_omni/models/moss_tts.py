@@ -10,6 +10,7 @@ import torch
 
 from .....oracles.stream_cases import Settings
 from ....core.truth import Codec
+from ....errors import Unsupported
 from ....loading.source import member
 from ....models.decoders.calling import construct, install, vllm_config
 from ....models.decoders.seeding import seeded_decoder
@@ -57,6 +58,8 @@ def _run(codec: Any, codes: torch.Tensor) -> Any:
 
 def _mount(site: Site) -> Mounted:
     job, slots = site.job, site.deploy.stated(site.deploy.decoder.max_num_seqs, "max_num_seqs")
+    if job.dtype != torch.float32:
+        raise Unsupported("the stage keeps this codec in float32, so it runs only with --dtype float32")
 
     def empty_stage(settings: Settings) -> Any:
         config = vllm_config(job.device, settings, hf_config=Given(n_vq=CODEC.codebooks), enforce_eager=True)
