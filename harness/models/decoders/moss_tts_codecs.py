@@ -17,15 +17,15 @@ FOLDER = f"{MODELS}.moss_tts"
 CODEBOOKS, CODEBOOK_SIZE, FRAME_RATE = 12, 1024, 12.5
 # The real attention window is 125 frames. A shorter one lets small cases reach its end.
 WINDOW_FRAMES = 30
-_WIDTH = 16
+WIDTH = 16
 
 
-def _patches(size: int) -> dict[str, Any]:
+def patches(size: int) -> dict[str, Any]:
     return {"module_type": "PatchedPretransform", "patch_size": size}
 
 
-def _transformer(output_width: int) -> dict[str, Any]:
-    widths = {"input_dimension": _WIDTH, "output_dimension": output_width, "d_model": 32, "dim_feedforward": 64}
+def transformer(output_width: int) -> dict[str, Any]:
+    widths = {"input_dimension": WIDTH, "output_dimension": output_width, "d_model": 32, "dim_feedforward": 64}
     layers = {"num_heads": 2, "num_layers": 1, "norm": "layer_norm", "positional_embedding": "rope", "gating": "none"}
     return {"module_type": "Transformer", "causal": True, "layer_scale": 0.01, "conv_layout": True, **widths, **layers}
 
@@ -65,14 +65,14 @@ class Codec:
 
     def build(self, source: Source) -> Any:
         module, last = source.module(f"{FOLDER}.{self.file}"), self.hop_samples // 2
-        widths = dict.fromkeys(["input_dim", "rvq_dim", "output_dim"], _WIDTH)
+        widths = dict.fromkeys(["input_dim", "rvq_dim", "output_dim"], WIDTH)
         config = member(module, "MossAudioTokenizerConfig")(
             sampling_rate=self.sample_rate,
             downsample_rate=self.hop_samples // self.channels,
             number_channels=self.channels,
             causal_transformer_context_duration=WINDOW_FRAMES / FRAME_RATE,
-            encoder_kwargs=[_patches(self.hop_samples)],
-            decoder_kwargs=[_transformer(2 * _WIDTH), _patches(2), _transformer(last), _patches(last)],
+            encoder_kwargs=[patches(self.hop_samples)],
+            decoder_kwargs=[transformer(2 * WIDTH), patches(2), transformer(last), patches(last)],
             quantizer_kwargs={**widths, "num_quantizers": CODEBOOKS, "codebook_size": CODEBOOK_SIZE, "codebook_dim": 8},
         )
         return member(module, "MossAudioTokenizerModel")(config)

@@ -13,6 +13,7 @@ from ....core.truth import Codec
 from ....errors import Unsupported
 from ....loading.source import member
 from ....models.decoders.calling import construct, install, vllm_config
+from ....models.decoders.moss_tts_codecs import WIDTH, patches, transformer
 from ....models.decoders.seeding import seeded_decoder
 from ....models.streams.incremental import MOSS_TTS_RAW
 from ....rigs.blame import Given, quietly
@@ -22,29 +23,16 @@ from ..seams import Model, Mounted, Site, one_shot
 SIZES: dict[str, Any] = {"codebooks": 16, "codebook_size": 1024, "sample_rate": 24_000}
 CODEC = Codec(**SIZES, hop_samples=1920)
 
-_WIDTH = 16
-
-
-def _patches(size: int) -> dict[str, Any]:
-    return {"module_type": "PatchedPretransform", "patch_size": size}
-
-
-def _transformer(output_width: int) -> dict[str, Any]:
-    widths = {"input_dimension": _WIDTH, "output_dimension": output_width, "d_model": 32, "dim_feedforward": 64}
-    layers = {"num_heads": 2, "num_layers": 1, "norm": "layer_norm", "positional_embedding": "rope", "gating": "none"}
-    return {"module_type": "Transformer", "causal": True, "layer_scale": 0.01, "conv_layout": True, **widths, **layers}
-
-
 # The strides mirror those of the codec's default encoder, and attention has its default window of 10 s.
 _CONFIG = {
     "sampling_rate": CODEC.sample_rate,
     "downsample_rate": CODEC.hop_samples,
     "number_channels": 1,
     "causal_transformer_context_duration": 10.0,
-    "encoder_kwargs": [_patches(CODEC.hop_samples)],
-    "decoder_kwargs": [*[_transformer(2 * _WIDTH), _patches(2)] * 3, _transformer(240), _patches(240)],
+    "encoder_kwargs": [patches(CODEC.hop_samples)],
+    "decoder_kwargs": [*[transformer(2 * WIDTH), patches(2)] * 3, transformer(240), patches(240)],
     "quantizer_kwargs": {
-        **dict.fromkeys(["input_dim", "rvq_dim", "output_dim"], _WIDTH),
+        **dict.fromkeys(["input_dim", "rvq_dim", "output_dim"], WIDTH),
         "num_quantizers": CODEC.codebooks,
         "codebook_size": CODEC.codebook_size,
         "codebook_dim": 8,
