@@ -93,6 +93,9 @@ class Diagnosis:
         request, hop, got = transcript.schedule.requests[0], self._truth.hop_samples, transcript.audio(0)
         said, owed = self._truth.said(request), self._player.owed(transcript, 0)
         stop = min(len(got), (wrong.first // hop + 1) * hop)
+        if self._player.subject.promise and not self._truth.envelope(request)[:stop].breach(got[:stop]):
+            # It is not the window that was owed, but it takes no padding to get it.
+            return None
         pieces = said.codes.split(list(filter(None, request.pieces)), dim=1)
         for words, extras in self._paddings(request, len(got) - len(owed.envelope.exact), wrong.through_frames):
             padded = [pad(piece, (0, extra)) for piece, extra in zip(pieces, extras, strict=True)]

@@ -20,7 +20,7 @@ from .noise import same_noise
 from .sampled import Sampled
 from .stream import Said, Stream, drive
 from .truth import PROBE_FRAMES, Truth
-from .windows import Promise, Windows
+from .windows import Fade, Promise, Windows
 
 # An error of a thousand times what rounding explains on a short utterance is a fault on any utterance.
 # Rotary positions make rounding grow with the length, so past a thousand frames the factor is the length.
@@ -34,7 +34,7 @@ class Subject:
     `start` makes a fresh instance, with some settings other than the shipped ones. `record` says in the result which
     weights ran. `costly` is true of a decoder that takes milliseconds a frame. `approximate_db` is how low a seam may
     go in an engine that approximates on purpose. `shipped` says whether a shipped config produces a schedule.
-    An engine with a `promise` decodes windows by design, and is owed those and not the one-shot decode.
+    An engine with a `promise` decodes windows by design, and is owed those, joined by its `fade`.
     Each lies behind the last `kept_reference` frames of the request's reference, or all of it if that is 0.
     A `sampled` one draws noise, and is owed what `Sampled` says.
     """
@@ -46,6 +46,7 @@ class Subject:
     costly: bool
     approximate_db: float | None = None
     promise: Promise | None = None
+    fade: Fade = lambda settings: torch.zeros(0)
     kept_reference: Callable[[Settings], int] = lambda settings: 0
     sampled: bool = False
     shipped: Callable[[Schedule], bool] | None = None
@@ -55,7 +56,8 @@ class Subject:
 class Player:
     def __init__(self, subject: Subject, job: Job) -> None:
         self.subject, self.truth, self._job = subject, subject.truth, job
-        self._windows = Windows(self.truth, subject.promise, subject.kept_reference) if subject.promise else None
+        promise = subject.promise
+        self._windows = Windows(self.truth, promise, subject.kept_reference, subject.fade) if promise else None
         self.sampled = Sampled(self.truth, subject.domain, self.play) if subject.sampled else None
         self._design = self._windows or self.sampled
 

@@ -1,6 +1,8 @@
 """What a stream is owed when it decodes windows of limited context by design: the decode of exactly those windows."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import starmap
 
 import torch
 from torch.nn.functional import pad
@@ -13,20 +15,25 @@ from .truth import Truth
 Promise = Callable[[Settings, int], tuple[int, int]]
 """Settings, and the frames delivered so far → the fewest frames of left and of right context for the next chunk."""
 
-# An engine may give more left context than it promised: all there is, or up to this many frames more.
-_SPARE_FRAMES = 32
+Fade = Callable[[Settings], torch.Tensor]
+"""Settings → a window's weight in each sample that the window before it held back for a crossfade, if any."""
+
+# An engine may give more context than it promised, on one side: this many frames more, or on the left all there is.
+_SPARE_LEFT, _SPARE_RIGHT = 32, 8
 # Rounding may have grown to this many times that of a short utterance, and a window that is further off is another.
 _GROWTH = 1000
 
 
-def _more_context(promised: int, delivered: int) -> Iterator[int]:
-    yield from range(promised + 1, min(delivered, promised + _SPARE_FRAMES + 1))
-    yield from [delivered] * (delivered > promised)
+def _more_context(left: int, right: int, before: int, after: int) -> Iterator[tuple[int, int]]:
+    """`left` and `right` are of the promised window, and `before` and `after` all the frames on each side."""
+    yield from ((more, right) for more in range(left + 1, min(before, left + _SPARE_LEFT + 1)))
+    yield from [(before, right)] * (before > left)
+    yield from ((left, more) for more in range(right + 1, min(after, right + _SPARE_RIGHT) + 1))
 
 
 class Windows:
-    def __init__(self, truth: Truth, promise: Promise, kept_reference: Callable[[Settings], int]) -> None:
-        self._truth, self.promise, self._kept_reference = truth, promise, kept_reference
+    def __init__(self, truth: Truth, promise: Promise, kept_reference: Callable[[Settings], int], fade: Fade) -> None:
+        self._truth, self.promise, self._kept_reference, self._fade = truth, promise, kept_reference, fade
 
     def _decoded(
         self, request: Request, kept: int, first: int, stop: int, before_end: int, samples: int
@@ -41,23 +48,26 @@ class Windows:
         request, hop = transcript.schedule.requests[index], self._truth.hop_samples
         frames, expected = sum(request.pieces), one_shot.exact.clone()
         trim, kept = frames * hop - len(expected), self._kept_reference(transcript.schedule.settings)
+        fade = self._fade(transcript.schedule.settings)
+
+        def decoded(start: int, stop: int, place: slice, left: int, right: int) -> Envelope:
+            audio = self._decoded(request, kept, start - left, stop + right, right * hop, len(expected[place]))
+            if start and (held := len(fade)):
+                audio = torch.cat([expected[place][:held].lerp(audio[:held], fade.to(audio.dtype)), audio[held:]])
+            return one_shot.around(audio)
+
         delivered, searching = 0, True
         for chunk, end in zip(transcript.chunks[index], transcript.chunk_ends(index), strict=True):
-            stop = min(frames, round((end + trim) / hop))
-            place = slice(max(0, delivered * hop - trim), max(0, stop * hop - trim))
-            if not (samples := len(expected[place])):
+            stop = min(frames, round((end + trim + len(fade)) / hop))
+            place = slice(max(0, delivered * hop - trim - len(fade)), max(0, stop * hop - trim))
+            if stop == delivered or not (samples := len(expected[place])):
                 continue
             left, right = self.promise(transcript.schedule.settings, delivered)
-            ahead = min(frames - stop, right)
-
-            def behind(context: int, at: tuple[int, int, int, int] = (delivered, stop, ahead, samples)) -> Envelope:
-                start, stop, ahead, samples = at
-                audio = self._decoded(request, kept, start - context, stop + ahead, ahead * hop, samples)
-                return one_shot.around(audio)
-
-            window = behind(min(left, delivered))
-            if searching and len(chunk.audio) == samples and window.breach(chunk.audio):
-                found = _closest(chunk.audio, window, map(behind, _more_context(left, delivered)))
+            left, right = min(left, delivered), min(right, frames - stop)
+            within, got = partial(decoded, delivered, stop, place), chunk.audio
+            window = within(left, right)
+            if searching and len(got) in (samples, samples - len(fade)) and window[: len(got)].breach(got):
+                found = _closest(got, window, starmap(within, _more_context(left, right, delivered, frames - stop)))
                 # One chunk that no window explains is enough for a finding, and the search is slow.
                 window, searching = found or window, bool(found)
             expected[place], delivered = window.exact, stop
@@ -65,8 +75,10 @@ class Windows:
 
 
 def _closest(got: torch.Tensor, best: Envelope, others: Iterator[Envelope]) -> Envelope | None:
+    """`got` may stop short of a window's end, by what is held back."""
+    heard = slice(len(got))
     for window in others:
-        if not window.breach(got):
+        if not window[heard].breach(got):
             return window
-        best = min(best, window, key=lambda each: rms(as_floats(got) - as_floats(each.exact)))
-    return None if Envelope(best.exact, best.rounding.times(_GROWTH)).breach(got) else best
+        best = min(best, window, key=lambda each: rms(as_floats(got) - as_floats(each.exact[heard])))
+    return None if Envelope(best.exact[heard], best.rounding.times(_GROWTH)).breach(got) else best

@@ -1,5 +1,7 @@
 """What stands in for SGLang, and for the engine's platform layer, which only detects hardware through it."""
 
+from torch import nn
+
 from ...loading.runtime import REPLACED, WORKING
 from ...loading.standins import Partial
 
@@ -13,3 +15,5 @@ def stand_in_for_sglang() -> None:
     """Call it before the target is imported. The platform captures no graphs, and a stage may ask it for the CPU."""
     REPLACED.update({"sglang", "sglang_omni.platforms", _SAMPLERS})
     WORKING[_PLATFORM] = Partial(_PLATFORM, device_type="cuda", **dict.fromkeys(_ABSENT, lambda: False))
+    # Fish's codec is of this class, which adds only saving and loading.
+    WORKING["audiotools.ml.BaseModel"] = nn.Module

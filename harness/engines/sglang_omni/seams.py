@@ -3,9 +3,12 @@
 import importlib
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
+
+import torch
 
 from ....oracles.schedule import Domain, Schedule, Settings
 from ....reports.model import Scalar
@@ -13,6 +16,7 @@ from ...core.player import Subject
 from ...core.truth import Codec, Truth, holds_speech
 from ...core.values import values_sweep
 from ...errors import SeamproofError
+from ...loading.borrowed import borrowed
 from ...loading.source import member
 from ...rigs.blame import setting_up
 from ...rigs.hollow import replaced
@@ -64,7 +68,8 @@ class Model:
 
     A target that has neither that key nor `folder`, among its models, is skipped.
     `choices` are other values for options of the stage's factory, and `options` lays some over the shipped ones.
-    A model with a `promise` is owed the decode of each window, and any other its one-shot decode.
+    A model with a `promise` is owed the decode of each window, joined by its `fade`, and any other its one-shot
+    decode. `borrows` names the packages that its decoder is built from, each with its distribution and version.
     """
 
     architecture: str
@@ -78,6 +83,8 @@ class Model:
     choices: tuple[tuple[str, tuple[int, ...]], ...] = ()
     options: Callable[[Options, dict[str, int]], Options] = lambda shipped, chosen: {**shipped, **chosen}
     promise: Callable[[Options], tuple[int, int]] | None = None
+    fade: Callable[[Options], torch.Tensor] = lambda options: torch.zeros(0)
+    borrows: tuple[tuple[str, str, str], ...] = ()
 
 
 def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
@@ -117,6 +124,7 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
         record=dict(mounted.record),
         costly=True,
         promise=(lambda settings, delivered: promise(options(settings))) if promise else None,
+        fade=lambda settings: model.fade(options(settings)),
         shipped=lambda case: not case.settings and case.slots <= mounted.shipped_requests,
     )
     return values_sweep(subject, job)
@@ -124,4 +132,8 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
 
 def seams(job: Job, file: str) -> Sweep[Schedule]:
     """For the `MODEL` that `models/FILE.py` declares."""
-    return seams_sweep(importlib.import_module(f".models.{file}", __package__).MODEL, job)
+    model = importlib.import_module(f".models.{file}", __package__).MODEL
+    with ExitStack() as stack:
+        for wheel in model.borrows:
+            stack.enter_context(borrowed(*wheel))
+        return seams_sweep(model, job)

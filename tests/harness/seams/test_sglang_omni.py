@@ -8,18 +8,35 @@ from seamproof.oracles.schedule import Request, Schedule
 from support import Checkout, play
 
 # The second request takes over what the first leaves.
-HEIR = Schedule((Request((9, 32)), Request((5, 2), voice=1, ending="after")))
+HEIR = Schedule((Request((9, 4)), Request((5, 2), voice=1, ending="after")))
 SCHEDULES = {
-    "higgs-audio-v3": HEIR,
+    "higgs-audio-v3": Schedule((Request((9, 23)),), settings=(("initial_chunk_frames", 0), ("stream_stride", 20))),
     "moss-tts": HEIR,
     "moss-tts-local": HEIR,
     "nemotron-voicechat": Schedule((Request((3, 4)),)),
     "qwen3-omni": Schedule((Request((9, 14), end_marker=True),)),
     "voxtral-tts": HEIR,
+    "fish-speech": Schedule((Request((4, 5)),), settings=(("stream_stride", 4), ("stream_overlap_tokens", 1))),
+    "fish-drama3": Schedule((Request((9, 3)),)),
 }
 
 HIGGS, MOSS, QWEN = "higgs_tts/vocoder_scheduler", "moss_tts/codec_session", "qwen3_omni/components/code2wav_scheduler"
 NEMOTRON, VOXTRAL = "nemotron_voicechat/code2wav_stream", "voxtral_tts/vocoder"
+FISH, DRAMA = "fishaudio_s2_pro/streaming_vocoder", "fishaudio_drama3/vocoder"
+NO_BLEND = """
+from sglang_omni.scheduling import audio_stream as _stream
+
+_blend = _stream.apply_stream_crossfade
+_stream.apply_stream_crossfade = lambda state, audio, overlap_samples, **rest: _blend(
+    state, audio[overlap_samples:], overlap_samples=0, **rest
+)
+"""
+LOOKS_AHEAD = """
+class HiggsStreamingVocoderScheduler(HiggsStreamingVocoderScheduler):
+    def decode_delayed_rows(self, rows, **sizes):
+        (state,) = self.stream_states.values()
+        return super().decode_delayed_rows(state.delayed_rows[max(0, state.emitted_raw_frames - 8) :], **sizes)
+"""
 
 
 def after(function, change):
@@ -63,6 +80,16 @@ TALKERS = {
         after("VoxtralStreamOutput.flush", "[each for each in out if len(each.data) == a[0].transport_frames]"),
         ["lost"],
     ),
+    "fish-speech": (
+        "fishaudio_s2_pro/request_builders",
+        after("make_tts_scheduler_adapters", "(*out[:2], lambda *step: out[2](*step) * 2)"),
+        ["wrong-value"],
+    ),
+    "fish-drama3": (
+        "fishaudio_drama3/request_builders",
+        after("Drama3FrameStreamer.__call__", "out if a[2].streamed_frame_count != 3 else []"),
+        ["wrong-value"],
+    ),
 }
 VOCODERS = {
     "higgs-audio-v3": (HIGGS, built_with("HiggsStreamingVocoderScheduler", stream_overlap_tokens=3), ["wrong-context"]),
@@ -71,14 +98,18 @@ VOCODERS = {
     "nemotron-voicechat": (NEMOTRON, "TAIL_HOLDBACK_SAMPLES = 0", ["wrong-value"]),
     "qwen3-omni": (QWEN, built_with("Code2WavScheduler", left_context_size=9), ["wrong-context"]),
     "voxtral-tts": (VOXTRAL, built_with("VoxtralStreamingVocoder", left_context_frames=4), ["wrong-context"]),
+    "fish-speech": (FISH, NO_BLEND, ["wrong-value"]),
+    "fish-drama3": (DRAMA, built_with("Drama3VocoderScheduler", stream_overlap_tokens=4), ["wrong-context"]),
 }
 REWRITES = {
-    "higgs-audio-v3": (HIGGS, built_with("HiggsStreamingVocoderScheduler", stream_overlap_tokens=12), []),
+    "higgs-audio-v3": (HIGGS, LOOKS_AHEAD, []),
     "moss-tts": (MOSS, after("CodecStreamSession.__init__", "a[0].free_stream_slots.reverse()"), []),
     "moss-tts-local": ("moss_tts_local/request_builders", "MOSS_STREAM_TRANSPORT_BATCH_FRAMES = 2", []),
     "nemotron-voicechat": (NEMOTRON, "DECODE_WINDOW_FRAMES, TAIL_HOLDBACK_SAMPLES = 5, 1000", []),
     "qwen3-omni": (QWEN, built_with("Code2WavScheduler", stream_chunk_size=7), []),
     "voxtral-tts": ("voxtral_tts/request_builders", "VoxtralStreamOutput.transport_frames = 3", []),
+    "fish-speech": (FISH, built_with("S2ProVocoderScheduler", stream_overlap_tokens=3), []),
+    "fish-drama3": (DRAMA, built_with("Drama3VocoderScheduler", stream_stride=7), []),
 }
 
 
