@@ -114,6 +114,7 @@ OPERATIONS = {
     "lerp": lambda x: x.lerp(x.flip(1), 0.3),
     "prelu": lambda x: functional.prelu(x, w(x, C)),
     "pow": lambda x: x.pow(2) + x.abs().pow(0.7) + 1.3**x + x.abs() ** x.flip(1).tanh(),
+    "remainder": lambda x: x % 0.3 + x.fmod(w(x, C, 1)),
     "atan2": lambda x: x.atan2(x.flip(1)),
     "interpolate": lambda x: functional.interpolate(functional.pad(x, (1, 0)), None, 3, "linear")[..., :-1],
     "transformer": by_time(lambda x: encoder(x.device, x.dtype)(x, ~window(x))),

@@ -86,6 +86,8 @@ RULES: dict[str, Rule] = {
     "lerp": lambda start, end, weight: pointwise.add(start, pointwise.mul(pointwise.sub(end, start), weight)),
     "_prelu_kernel": lambda values, slope: values.where(values > 0, pointwise.mul(values, slope)),
     "pow": pointwise.power,
+    "remainder": pointwise.remainder,
+    "fmod": pointwise.fmod,
     "atan2": pointwise.atan2,
     "exp": pointwise.exponential,
     "abs": pointwise.absolute,

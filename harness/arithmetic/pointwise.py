@@ -115,6 +115,15 @@ def _of_two(kernel: Function, scalar: Callable[..., float], left: Operand, right
 atan2 = partial(_of_two, torch.atan2, math.atan2)
 
 
+def _exact_remainder(operation: Function, left: Operand, right: Operand) -> Tensor:
+    """A remainder has no error, but for the one IEEE addition that gives it the divisor's sign."""
+    first, second, dtype = _operands(left, right)
+    return narrowed(operation(*(x.double() if isinstance(x, Tensor) else x for x in (first, second))), dtype) + 0
+
+
+remainder, fmod = partial(_exact_remainder, torch.remainder), partial(_exact_remainder, torch.fmod)
+
+
 def power(base: Operand, exponent: Operand) -> Tensor:
     if isinstance(base, Tensor) and not isinstance(exponent, Tensor) and exponent == 2:
         return mul(base, base).to(torch.result_type(base, exponent))

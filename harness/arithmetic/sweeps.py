@@ -36,6 +36,11 @@ def _narrowed(sweep: Sweep[Any], in_float32: Callable[[], Sweep[Any]], case: Any
     return [replace(mismatch, detail=(*mismatch.detail, _HIDDEN)) for mismatch in in_float32().judge(case)]
 
 
+def _controls(sweep: Sweep[Any], in_float32: Callable[[], Sweep[Any]]) -> Sequence[Mismatch]:
+    caught = sweep.control()
+    return in_float32().control() if caught and sweep.counters["cases_settled_in_float32"] else caught
+
+
 @contextmanager
 def built(build: Build, job: Job) -> Iterator[Sweep[Any]]:
     """Decoders are built and seeded natively, so that both arithmetics run the same weights."""
@@ -53,7 +58,7 @@ def built(build: Build, job: Job) -> Iterator[Sweep[Any]]:
         )
         if job.dtype != torch.float32:
             wider = cache(partial(build, replace(job, dtype=torch.float32, arithmetic="native")))
-            sweep = replace(sweep, judge=partial(_narrowed, sweep, wider))
+            sweep = replace(sweep, judge=partial(_narrowed, sweep, wider), control=partial(_controls, sweep, wider))
         yield sweep
 
 

@@ -38,6 +38,7 @@ def nothing_unseen(device: torch.device) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(register_module_forward_pre_hook(require_this_thread))
+        stack.enter_context(graphs.emulating())
 
         def take_the_torch_path(layer: torch.nn.Module, inputs: object) -> None:
             # This is how vllm-omni's Snake activations note that there is no Triton.
@@ -46,7 +47,6 @@ def nothing_unseen(device: torch.device) -> Iterator[None]:
                     stack.enter_context(patch.object(owner, "_triton_kernel", False))
 
         if device.type == "cuda":
-            stack.enter_context(graphs.emulating())
             stack.enter_context(register_module_forward_pre_hook(take_the_torch_path))
             if find_spec("triton"):
                 stack.enter_context(_without_triton())

@@ -71,7 +71,10 @@ def _capture_on_cuda(graph: Graph, pool: Any = None, *arguments: Any, **options:
 def _capture(graph: Graph, *arguments: Any, **options: Any) -> Iterator[None]:
     global _being_captured
     recorded = isinstance(graph.inner, Recording)
-    with graph.inner.capturing() if recorded else _capture_on_cuda(graph, *arguments, **options):
+    with (
+        torch.inference_mode() if _emulating else nullcontext(),
+        graph.inner.capturing() if recorded else _capture_on_cuda(graph, *arguments, **options),
+    ):
         _being_captured = graph
         try:
             yield
@@ -144,7 +147,7 @@ def _without_a_gpu() -> Iterator[None]:
 
 @contextmanager
 def emulating() -> Iterator[None]:
-    """In this block, graphs are emulated on a GPU too."""
+    """In this block graphs are emulated, on a GPU too, and record operations before torch picks their kernels."""
     global _emulating
     before, _emulating = _emulating, True
     try:

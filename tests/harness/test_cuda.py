@@ -206,14 +206,15 @@ def test_what_is_rounded_once_has_the_same_bits_on_a_gpu_and_a_cpu(name):
 
 
 def test_a_graph_replays_in_shape_free_arithmetic(device):
-    signal, decode = noise(2, CHANNELS, 16).to(device), lambda x: OPERATIONS["conv"](OPERATIONS["attention, eager"](x))
-    with nothing_unseen(device), shape_free():
+    signal, decode = noise(2, CHANNELS, 16).to(device), OPERATIONS["attention, causal"]
+    with nothing_unseen(device):
         static = torch.zeros_like(signal)
         graph, output = capture(device, lambda: decode(static))
+        assert graphs.graph_kind(device) == "emulated"
+    with shape_free():
         static.copy_(signal)
         graph.replay()
-        assert graphs.graph_kind(device) == "emulated"
-        assert_bitwise_equal(output[1:, :, :5], decode(signal[1:, :, :5]))
+        assert_bitwise_equal(output[1:, ..., :5], decode(signal[1:, :, :5]))
 
 
 @pytest.mark.cuda
