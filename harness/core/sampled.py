@@ -66,6 +66,8 @@ class Sampled:
         other = Request((first + 2, 4), voice=1, reference=Words(3, voice=9))
         found = [
             Schedule((one, other), 2),
+            # An engine may batch only those that share a voice, and pads the shorter of two that end together.
+            Schedule((one, replace(other, pieces=(first + 5, 4), reference=one.reference)), 2),
             Schedule((replace(one, ending="abort"), other)),
             Schedule((one, other), reuses_ids=True),
             *(Schedule((Request((first,), ending="with"),)), Schedule((Request((first,), ending="after"),))),

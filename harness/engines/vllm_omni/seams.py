@@ -77,6 +77,7 @@ class Model:
     `shortest_reference` frames. A window lies behind the last `kept_reference` of those, or all if that is 0.
     Where releases differ in their design, `try_context` plays the target to see what context it is owed.
     A `sampled` model draws noise, as flow matching does, and is owed its audio when served alone.
+    `on_request` gives the attributes that hold a reference, where it comes on the request and not from the talker.
     """
 
     pipeline: str
@@ -87,6 +88,7 @@ class Model:
     sampled: bool = False
     references: bool = False
     shortest_reference: int = 1
+    on_request: Callable[[Any], Mapping[str, object]] = lambda reference: {}
     kept_reference: Callable[[Connector], int] = lambda settings: 0
     try_context: Callable[[Player], Context] | None = None
     max_frames: int = MAX_FRAMES
@@ -134,6 +136,7 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
         max_batch=deploy.decoder.max_num_seqs or running,
         sample_rate=model.codec.sample_rate,
         device=job.device,
+        on_request=model.on_request,
     )
 
     def connector(settings: Settings) -> Connector:

@@ -1,6 +1,6 @@
 """A vllm-omni model from frames to audio: its producer, both halves of the transfer adapter, and its stage."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, zip_longest
 from typing import Any
@@ -30,6 +30,7 @@ class Serving:
     max_batch: int
     sample_rate: int
     device: torch.device
+    on_request: Callable[[torch.Tensor], Mapping[str, object]]
 
 
 @dataclass
@@ -63,11 +64,14 @@ class Served:
             fail=lambda request_id, error: self._errors.append(error),
         )
 
-    def _admit(self, request_id: str) -> _Live:
+    def _admit(self, piece: Piece) -> _Live:
         """The first stage gives a request an id of its own. The orchestrator gives later stages the outer one."""
+        request_id = piece.request_id
         engine_id = f"engine-{request_id}-{next(self._serials)}"
         self._receiver.admit(request_id, resumable=self._session)
         request = self._sender.admit(engine_id, request_id, {}, resumable=self._session)
+        if piece.reference is not None:
+            vars(request).update(self._serving.on_request(piece.reference))
         return _Live(request, Talking(self._serving.talker, session=self._session))
 
     def _decode(self, batch: Sequence[Given]) -> Iterable[tuple[str, torch.Tensor]]:
@@ -94,7 +98,7 @@ class Served:
         return [(request.external_req_id, chunk.to("cpu")) for request, chunk in zip(batch, chunks, strict=True)]
 
     def _talk(self, piece: Piece) -> list[tuple[Request, Step, str | None]]:
-        live = self._live[piece.request_id] = self._live.get(piece.request_id) or self._admit(piece.request_id)
+        live = self._live[piece.request_id] = self._live.get(piece.request_id) or self._admit(piece)
         steps = live.talking.steps(piece)
         stops = ["segment" if step.ends_segment else None for step in steps]
         if piece.last:

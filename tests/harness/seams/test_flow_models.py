@@ -17,6 +17,7 @@ AFTER_AN_ABORT = Schedule((Request((30,), ending="abort"), Request((5,), voice=1
 CASES = {
     "cosyvoice3/seams": [SHORT, TOGETHER],
     "glm-tts/seams": [LONG, Schedule((Request((4,)),))],
+    "minicpmo-4-5/seams": [SHORT, Schedule((ONE, Request((33, 4), voice=1, reference=ONE.reference)), 2)],
     "step-audio2/seams": [AFTER_AN_ABORT, Schedule((Request((30, 4)),))],
 }
 
@@ -27,7 +28,7 @@ def verdicts(target, scratch):
 
 
 def test_the_release_has_only_its_known_faults(tmp_path):
-    expected = {"cosyvoice3": [], "glm-tts": ["lost"], "step-audio2": ["foreign state-left"]}
+    expected = {"cosyvoice3": [], "glm-tts": ["lost"], "minicpmo-4-5": [], "step-audio2": ["foreign state-left"]}
     assert verdicts("vllm-omni==0.30.0", tmp_path) == expected
 
 
@@ -61,8 +62,15 @@ def test_mistakes_are_found_and_a_mended_stage_passes(tmp_path):
         f"{MODELS}/step_audio2/step_audio2_token2wav.py",
         "StepAudio2Token2WavForConditionalGeneration.on_requests_finished = lambda s, ids: s._stream_states.clear()",
     )
+    # A recording that is never sent.
+    copy.append(f"{PROCESSORS}/minicpmo_4_5_omni.py", "_request_intermediate_section = lambda request, section: {}")
     found = verdicts(copy.root, tmp_path)
-    assert found == {"cosyvoice3": ["foreign", "wrong-value"], "glm-tts": ["lost", "shifted"], "step-audio2": []}
+    assert found == {
+        "cosyvoice3": ["foreign", "wrong-value"],
+        "glm-tts": ["lost", "shifted"],
+        "minicpmo-4-5": ["wrong-context", "wrong-value"],
+        "step-audio2": [],
+    }
 
 
 def test_noise_depends_on_position_alone():

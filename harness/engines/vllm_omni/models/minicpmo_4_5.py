@@ -1,0 +1,79 @@
+"""MiniCPM-o 4.5: Step-Audio2's decoder behind a stage of its own, which batches requests that share a voice."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import soundfile
+import torch
+
+from .....oracles.stream_cases import Settings
+from ....loading.source import member
+from ....models.decoders.calling import construct, install, vllm_config
+from ....models.streams.common import CHUNK, CHUNKS
+from ....models.streams.windowed import MINICPMO_4_5
+from ....rigs.hollow import constructed_with
+from ..cosyvoice2 import CODEC, TOKEN2WAV, build_flow, build_hift, decode
+from ..flow import MAX_FRAMES, Voice, seeded_flow, voice_of
+from ..seams import Model, Mounted, Site
+
+_LOADER = "model_executor.models.minicpmo_4_5.minicpmo_4_5_token2wav"
+# The lookahead after the voice, and the frames that every request's audio begins with.
+_SILENCE = torch.full((1, 3), 4218)
+# A recording spells its codes out in steps that survive a 16-bit file. The stage pads it with zeros.
+_STEP = 4 / 32768
+# A graph would keep the noise that it was captured with.
+_EAGER = {"enable_hift_graph": False, "enable_cfm_graph": False}
+
+
+def _recorded(reference: torch.Tensor) -> dict[str, object]:
+    """The stage before the talker leaves the recording on the request."""
+    recording = {"codes": {"ref": ((reference.flatten() + 1) * _STEP).tolist()}}
+    return {"model_intermediate_buffer": {**recording, "meta": {"ref_audio_sr": CODEC.sample_rate}}}
+
+
+def _mount(site: Site) -> Mounted:
+    job = site.job
+    flow, hift = build_flow(), build_hift(job.source)
+    core = member(job.source.module(TOKEN2WAV), "StepAudio2Token2WavCore")
+    loader = member(job.source.module(_LOADER), "MiniCPMO45Token2wav")
+    folder = tempfile.TemporaryDirectory()
+    Path(folder.name, "assets", "token2wav").mkdir(parents=True)
+    soundfile.write(default := Path(folder.name, "default.wav"), [0.0], CODEC.sample_rate)
+
+    def whole(codes: torch.Tensor, voice: Voice) -> torch.Tensor:
+        silence = _SILENCE.to(codes.device)
+        return decode(flow, hift, torch.cat([silence, codes], dim=1), voice, lookahead=silence)
+
+    def hear(file: str) -> tuple[object, ...]:
+        steps = (torch.from_numpy(soundfile.read(file)[0]) / _STEP).round().long()
+        tokens, mel, speaker = voice_of(steps[steps > 0] - 1, job.device)
+        return tokens, None, speaker, mel, None
+
+    def load(instance: Any) -> None:
+        install(instance, _flow=flow, _hift=hift, _models_loaded=True, _prepare_prompt=hear)
+
+    def new_stage(settings: Settings) -> Any:
+        extra = {**settings, **_EAGER, "prompt_wav": str(default)}
+        stage = construct(site.pipeline.stage, vllm_config(job.device, extra, model=folder.name))
+        with patch.object(core, "_ensure_models_loaded", load), constructed_with(loader, device=job.device):
+            stage.load_weights(())
+        return stage
+
+    truth, record = seeded_flow(job, CODEC, flow, hift, whole, lead_frames=_SILENCE.shape[1])
+    return Mounted(new_stage=new_stage, truth=truth, record=record)
+
+
+MODEL = Model(
+    pipeline="minicpmo_4_5",
+    # The context is the encoder's lookahead, so only the model's own is valid.
+    producer=replace(MINICPMO_4_5, options={CHUNK: CHUNKS[CHUNK]}),
+    codec=CODEC,
+    mount=_mount,
+    sampled=True,
+    references=True,
+    on_request=_recorded,
+    max_frames=MAX_FRAMES,
+)
