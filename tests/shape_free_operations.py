@@ -139,6 +139,7 @@ OPERATIONS = {
     "complex": lambda x: (spectrum(x).exp() * spectrum(x).conj() * 0.3j + x[:, :1]).abs().to(x.dtype),
     "polar": lambda x: torch.polar(spectrum(x).real, spectrum(x).imag).imag.to(x.dtype),
     "irfft": lambda x: torch.fft.irfft(spectrum(x), 33, 1, "ortho").to(x.dtype),
+    "rfft": lambda x: torch.view_as_real(torch.fft.rfft(x.to(spectrum(x).real.dtype), 34, 1)).mT.to(x.dtype),
     "fold": fold,
     "istft": istft,
     "sum": lambda x: x.sum(1),

@@ -9,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..errors import SeamproofError
+from ..rigs.blame import out_of_memory
 from .operations import AS_THEY_ARE, RULES, Rule
 from .sums import NotShapeFree
 
@@ -81,6 +82,12 @@ class _ShapeFree(TorchDispatchMode):
                 return _by_rule(rule, in_place, args, dict(kwargs))
             except NotShapeFree as limit:
                 refuse(f"{func.overloadpacket} {limit}")
+            except (RuntimeError, TypeError, IndexError, ValueError) as error:
+                if out_of_memory(error):
+                    raise
+                # The exception is the target's only if torch's own kernel raises too.
+                func(*args, **kwargs)
+                refuse(f"{func.overloadpacket} with these arguments")
         if not func.has_kernel_for_dispatch_key(_COMPOSED):
             refuse(str(func.overloadpacket))
         with self, _without_libraries():

@@ -1,4 +1,4 @@
-"""The inverse Fourier transform and the overlap-add that some vocoders end in. The signatures are aten's."""
+"""Fourier transforms of real signals, and the overlap-add that follows them. The signatures are aten's."""
 
 import math
 from collections.abc import Sequence
@@ -12,22 +12,37 @@ from .sums import NotShapeFree, product, total
 
 
 @lru_cache(maxsize=4)
-def _inverse_basis(samples: int, device: torch.device) -> Tensor:
-    """`[2 * bins, samples]`: the wave of each bin's real and imaginary part, with that of its mirror image."""
+def _waves(samples: int, device: torch.device) -> Tensor:
+    """`[bins, 2, samples]`: the wave of each bin's real and imaginary part, up to half the sample rate."""
     angles, bins = [2 * math.pi * step / samples for step in range(samples)], torch.arange(samples // 2 + 1)[:, None]
     circle = torch.tensor([[math.cos(each), -math.sin(each)] for each in angles], dtype=torch.float32)
-    unmirrored = torch.tensor([1.0, 0.0], dtype=torch.float32)
-    waves = circle[bins * torch.arange(samples) % samples]
-    return (waves * unmirrored.where((2 * bins % samples == 0)[..., None], 2)).mT.flatten(0, 1).to(device)
+    waves = circle[bins * torch.arange(samples) % samples].mT.contiguous()
+    waves[2 * bins[:, 0] % samples == 0, 1] = 0
+    return waves.to(device)
+
+
+def _transformed(values: Tensor, basis: Tensor, samples: int, normalization: int) -> Tensor:
+    sums = product(values.reshape(1, -1, values.shape[-1]), basis[None], values.dtype)
+    return sums.view(*values.shape[:-1], basis.shape[1]) / (1, math.sqrt(samples), samples)[normalization]
+
+
+def real_fft(signal: Tensor, dims: Sequence[int], normalization: int, onesided: bool) -> Tensor:
+    if len(dims) > 1 or not onesided:
+        raise NotShapeFree("along several axes, or with both sides")
+    samples = signal.shape[dims[0]]
+    basis = _waves(samples, signal.device).flatten(0, 1).T
+    parts = _transformed(signal.movedim(dims[0], -1), basis, samples, normalization)
+    return torch.view_as_complex(parts.unflatten(-1, (-1, 2))).movedim(-1, dims[0])
 
 
 def inverse_real_fft(spectrum: Tensor, dims: Sequence[int], normalization: int, samples: int) -> Tensor:
     if len(dims) > 1:
         raise NotShapeFree("along several axes")
     parts = torch.view_as_real(spectrum.resolve_conj().movedim(dims[0], -1)[..., : samples // 2 + 1]).flatten(-2)
-    waves = product(parts.reshape(1, -1, parts.shape[-1]), _inverse_basis(samples, parts.device)[None], parts.dtype)
-    scale = (1, math.sqrt(samples), samples)[normalization]
-    return (waves.view(*parts.shape[:-1], samples) / scale).movedim(-1, dims[0])
+    basis = _waves(samples, parts.device).clone()
+    # These bins stand for their mirror images too.
+    basis[1 : (samples + 1) // 2] *= 2
+    return _transformed(parts, basis.flatten(0, 1), samples, normalization).movedim(-1, dims[0])
 
 
 def _overlap_add(frames: Tensor, hop: int, samples: int) -> Tensor:

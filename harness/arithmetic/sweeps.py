@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ...oracles.mismatch import Kind, Mismatch
-from ..errors import SeamproofError, describe
+from ..errors import describe
 from ..rigs.sweep import Job, Sweep
 from .mode import shape_free
 from .unseen import nothing_unseen
@@ -70,6 +70,7 @@ def explanations(build: Build, job: Job, cases: Mapping[tuple[Kind, ...], Any]) 
     try:
         with built(build, replace(job, arithmetic="shape-free")) as sweep:
             stays = {kinds: bool(sweep.judge(case)) for kinds, case in cases.items()}
-    except SeamproofError as error:
+    except Exception as error:
+        # The findings stand without it.
         return dict.fromkeys(cases, f"not tried in shape-free arithmetic: {describe(error).partition(';')[0]}")
     return {kinds: _STAYS if stayed else _VANISHES for kinds, stayed in stays.items()}

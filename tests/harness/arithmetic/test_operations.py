@@ -99,11 +99,17 @@ def test_a_kernel_that_errs_to_either_side_of_a_tie_gives_one_result():
     assert pointwise._rounded(lambda x: x * tie * wobble, lambda x: x * tie, one).tolist() == [1, 1]
 
 
+def layer_norm_into_buffers(x):
+    buffers = {f"out{number}": x.new_empty(0) for number in range(3)}
+    torch.ops.aten.native_layer_norm.out(x, [3], None, None, 1e-5, **buffers)
+
+
 @pytest.mark.parametrize(
     ("operation", "named"),
     [
         (torch.lgamma, "aten.lgamma is"),
         (lambda x: x.long().lgamma(), "aten.lgamma is"),
+        (layer_norm_into_buffers, "aten.native_layer_norm with these arguments"),
         (lambda x: x.double() @ x.double(), "aten.dot in float64"),
         (lambda x: x.index_put((x.long(),), x, accumulate=True), "aten.index_put when it accumulates"),
     ],
