@@ -95,7 +95,8 @@ def releases(options):
 
 
 def sampled_mutants():
-    done = run("mutate", GREEN, "-c", "*", "--sample", "300", "--timeout", "30")
+    exact = [word for subject in ("stream", "crop", "graph", "tail", "offline") for word in ("-c", f"*/{subject}")]
+    done = run("mutate", GREEN, *exact, "--sample", "300", "--timeout", "30")
     columns = ("made", "exit_1", "exit_2")
     rows = {
         result.check: [*(result.counters.get(name, 0) for name in columns), result.failed + len(result.survivors)]
@@ -121,7 +122,7 @@ def sampled_mutants():
         f"{errors} more. {survived} survive. None is excused here, though a survivor may change nothing, or only an",
         "input that the engine never gives. Statements that no check runs are not mutated. A red check is one that has",
         "an open finding; code that several checks run is counted under the first.",
-        f"The `seams` checks in this run are {', '.join(r.check for r in done.results if r.check.endswith('/seams'))}.",
+        "The `seams` checks are left out of this run, for their time. A survivor here may be one that they catch.",
         "",
         *table("Checks", totals),
         *table("Check", {f"{check} (red)" if check in red else check: row for check, row in rows.items()}),
