@@ -7,6 +7,7 @@ from unittest.mock import patch
 import torch
 
 from ...core.truth import Codec
+from ...errors import Unsupported
 from ...loading.borrowed import borrowed
 from ...loading.source import Source, member
 from ...rigs.hollow import constructed_with
@@ -24,8 +25,10 @@ def _narrow_buffers(layer: Any, *leading: int) -> None:
     layer.cnn_cache_buffer = torch.zeros(*leading, _DEPTH, 2, 2 * _WIDTH, 2)
 
 
-def build_flow() -> Any:
+def build_flow(dtype: torch.dtype) -> Any:
     """The release that vllm-omni pins for its own tests. Its encoder asks to be traced, which changes no value."""
+    if dtype != torch.float32:
+        raise Unsupported("this model's stage loads its decoder in float32, whatever the engine's dtype is")
     zeros = torch.zeros
     torch.manual_seed(0)
     with borrowed("cosyvoice2", "step-audio2", "1.0.0"), patch.object(torch, "compile", lambda **_: lambda same: same):

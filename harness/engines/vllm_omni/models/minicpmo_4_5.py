@@ -36,7 +36,7 @@ def _recorded(reference: torch.Tensor) -> dict[str, object]:
 
 def _mount(site: Site) -> Mounted:
     job = site.job
-    flow, hift = build_flow(), build_hift(job.source)
+    flow, hift = build_flow(job.dtype), build_hift(job.source)
     core = member(job.source.module(TOKEN2WAV), "StepAudio2Token2WavCore")
     loader = member(job.source.module(_LOADER), "MiniCPMO45Token2wav")
     folder = tempfile.TemporaryDirectory()

@@ -19,7 +19,7 @@ _RECORDING = __file__
 
 def _mount(site: Site) -> Mounted:
     job = site.job
-    flow, hift = build_flow(), build_hift(job.source)
+    flow, hift = build_flow(job.dtype), build_hift(job.source)
 
     def whole(codes: torch.Tensor, voice: Voice) -> torch.Tensor:
         return decode(flow, hift, codes, voice, lookahead=voice.tokens[:, : flow.pre_lookahead_len])
