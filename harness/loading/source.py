@@ -110,11 +110,6 @@ class Source:
             return True
         return self._holds(self.place(name))
 
-    @cached_property
-    def nests_metadata(self) -> bool:
-        """Whether a request's metadata travels under "meta", and not beside its codes."""
-        return self.is_reference or self.has("data_entry_keys")
-
     def require_any(self, what: str, *names: str) -> None:
         """Skip the check if the target neither has nor registers any of `names`. Otherwise a gap is an error."""
         places = tuple(f"{self.place(name)}." for name in names)

@@ -10,7 +10,7 @@ from torch import nn
 
 from ...oracles.crop_cases import Call, Graphs
 from ...oracles.geometry import Geometry
-from ..engines.vllm_omni.fields import field_name
+from ..engines.vllm_omni.fields import field_name, nests_metadata
 from ..errors import SeamproofError, Unsupported
 from ..loading.source import Source, member, require_signature, unknown_signature
 from ..rigs.blame import Given, mark_incomplete
@@ -148,7 +148,7 @@ class Qwen3Omni:
             crop = self.crop_method(called_directly=True)
             return crop(packer.code2wav, torch.stack(list(windows)), **contexts, seq_token_counts=None)
         ids = torch.cat([window.reshape(-1) for window in windows])
-        infos = [{"meta": meta} if meta and self.source.nests_metadata else meta for meta in metas]
+        infos = [{"meta": meta} if meta and nests_metadata(self.source) else meta for meta in metas]
         counts = {} if call.metadata == "no-token-counts" else {"seq_token_counts": [w.numel() for w in windows]}
         return packer.forward(
             input_ids=ids,

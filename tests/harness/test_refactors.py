@@ -14,6 +14,7 @@ def refactored(root):
         f"{MODELS}/audio8_tts": f"{MODELS}/ark",
         f"{PROCESSORS}/audio8_tts.py": f"{PROCESSORS}/ark.py",
         f"{PROCESSORS}/higgs_audio_v3.py": f"{PROCESSORS}/boson.py",
+        "data_entry_keys.py": "payloads.py",
     }.items():
         (checkout.package / old).rename(checkout.package / new)
     checkout.rename({'"audio8_tts"': '"ark"', '"higgs_audio_v3_code2wav"': '"vocoder"'}, f"{MODELS}/registry.py")
@@ -21,6 +22,7 @@ def refactored(root):
     checkout.append(f"{MODELS}/registry.py", f'OmniModelRegistry.models["Qwen3OmniMoeCode2Wav"].module_name = {moved}')
     return checkout.rename(
         {
+            "vllm_omni.data_entry_keys": "vllm_omni.payloads",
             "caches=": "caches =",
             "left_context_size": "history_frames",
             "right_holdback_size": "future_frames",
@@ -47,7 +49,7 @@ def test_moves_and_renames_change_nothing(run, tmp_path):
     assert (done.status, done.results(verdict="error")) == (0, [])
 
 
-def test_what_a_pipeline_names_is_what_runs(checkout, run):
+def test_a_change_to_one_side_only_is_a_finding(checkout, run):
     voxtrals = {"processors.audio8_tts": "processors.voxtral_tts", "slow_ar_to_codec_decoder": "generator2tokenizer"}
     checkout.rename(voxtrals, within=f"{MODELS}/audio8_tts/pipeline.py")
     # Voxtral's own talker goes back to the key that its producer once read.
@@ -57,8 +59,13 @@ def test_what_a_pipeline_names_is_what_runs(checkout, run):
         VoxtralTTSAudioGenerationForConditionalGeneration.compute_mm_logits = lambda self, hidden: (0, {"audio": []})
         """,
     )
-    done = run("check", checkout.root, "-c", "audio8-tts/stream", "-c", "voxtral-tts/stream", *FIXED_CASES)
-    for result in done.results():
+    # The producers rename a field, and no stage follows.
+    for place in (PROCESSORS, "data_entry_keys.py"):
+        checkout.rename({"left_context_size": "history_frames"}, within=place)
+    streams = ("audio8-tts/stream", "voxtral-tts/stream")
+    done = run("check", checkout.root, "-c", streams[0], "-c", streams[1], "-c", "higgs-audio-v2/crop", *FIXED_CASES)
+    assert ("repeated",) in kinds(done.result(check="higgs-audio-v2/crop"))
+    for result in (done.result(check=check) for check in streams):
         assert result["setup"]["producer"] == "generator2tokenizer_async_chunk"
         assert ("lost",) in kinds(result)
         assert result["failed"] > result["cases"] / 2

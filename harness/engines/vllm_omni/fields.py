@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from ...errors import SeamproofError
 from ...loading.source import Source
 from ...rigs.blame import quietly
-from ...rigs.stream_adapter import Adapters, Sender
+from ...rigs.stream_adapter import ADAPTER, Adapters, Sender
 from ...rigs.stream_payloads import LEFT_FIELD, RIGHT_FIELD, parts_of
 from .pipelines import producer_of, routes
 
@@ -30,9 +31,23 @@ _TRIALS = {
 
 
 @cache
+def _payload_types(source: Source) -> ModuleType | None:
+    """The module that defines a payload's sections. If it has moved, the transfer adapter knows where to."""
+    if source.has(_TYPES):
+        return source.module(_TYPES)
+    unflatten = getattr(source.module(ADAPTER), "unflatten_payload", None) if source.has(ADAPTER) else None
+    return unflatten and inspect.getmodule(unflatten)
+
+
+def nests_metadata(source: Source) -> bool:
+    """Whether a request's metadata travels under "meta", and not beside its codes."""
+    return source.is_reference or _payload_types(source) is not None
+
+
+@cache
 def declared_fields(source: Source) -> set[str]:
     """The fields of all the target's payload types."""
-    types = vars(source.module(_TYPES)).values() if source.has(_TYPES) else ()
+    types = vars(module).values() if (module := _payload_types(source)) else ()
     return {name for each in types if isinstance(each, type) for name in inspect.get_annotations(each)}
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from ....oracles.crop_cases import Call
 from ....oracles.stage_cases import holdback_frames
-from ...engines.vllm_omni.fields import in_own_words
+from ...engines.vllm_omni.fields import in_own_words, nests_metadata
 from ...errors import SeamproofError
 from ...loading.layout import MODELS as MODELS
 from ...loading.runtime import WORKING
@@ -35,7 +35,7 @@ def stage_class(source: Source, folder: str, file: str, name: str) -> Any:
     if source.is_reference:
         source.require_any(f"decoder stage for {folder.replace('_', '-')}")
     source.require_any(folder.replace("_", "-"), f"{MODELS}.{folder}")
-    if not source.nests_metadata:
+    if not nests_metadata(source):
         raise SeamproofError("seamproof cannot call decoder stages that take flat metadata; check 0.22.0 or later")
     module = source.module(f"{MODELS}.{folder}.{file}")
     if isinstance(vars(module).get("is_forward_context_available"), StandIn):

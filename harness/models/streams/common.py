@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from ....oracles.stream_cases import Settings, Value
+from ...engines.vllm_omni.fields import nests_metadata
 from ...loading.source import Source
 from ...rigs.stream_producer import Producer
 from ...rigs.stream_talker import Moment, Step, number_in
@@ -66,7 +67,7 @@ def with_keys(producer: Producer, keys: Mapping[str, str]) -> Producer:
 
 def if_flat(keys: Mapping[str, str]) -> Callable[[Producer, Source], Producer]:
     """The talker's keys in a target whose outputs and payloads have no sections."""
-    return lambda producer, source: producer if source.nests_metadata else with_keys(producer, keys)
+    return lambda producer, source: producer if nests_metadata(source) else with_keys(producer, keys)
 
 
 def configured_left(default: int) -> Callable[[Settings, int], tuple[int, int]]:
