@@ -54,14 +54,17 @@ class Receiver:
         )
         self._adapter.load_async(request)
 
+    def _receive(self) -> None:
+        """The real loop makes one pass over its requests, and never waits."""
+        passes = iter([False])
+        self._adapter.stop_event = Given(is_set=lambda: next(passes, True))
+        self._adapters.real.recv_loop(self._adapter)
+
     def batches(self) -> Iterator[list[Given]]:
         """The requests whose next chunk has come, again and again until nothing is left in the connector."""
         adapter = self._adapter
         while waiting := len(self._mailbox):
-            # The real loop then makes one pass over its requests, and never waits.
-            passes = iter([False])
-            adapter.stop_event = Given(is_set=lambda passes=passes: next(passes, True))
-            self._adapters.real.recv_loop(adapter)
+            self._receive()
             if self._errors:
                 raise self._errors[0]
             if len(self._mailbox) == waiting:
@@ -77,3 +80,5 @@ class Receiver:
         self._adapter.cleanup_receiver(request_id)
         for key in [key for key in self._mailbox if key.startswith(f"{request_id}_")]:
             del self._mailbox[key]
+        # The receiving thread never sleeps for long, so it drops this request before another can take its id.
+        self._receive()
