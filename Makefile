@@ -43,6 +43,7 @@ bench: install
 
 evidence: install
 	.venv/bin/python scripts/evidence.py founding-faults releases mutants
+	.venv/bin/python scripts/founding_figures.py
 
 gpu-evidence: install
 	.venv/bin/python scripts/gpu_evidence.py --weights "$(WEIGHTS)" $(FLAGS) $(PARTS)
