@@ -15,8 +15,8 @@ from pathlib import Path
 import msgspec
 import torch
 
-from seamproof.harness.catalog import CHECKS
 from seamproof.harness.engines import reference
+from seamproof.harness.engines.checks import CHECKS
 from seamproof.harness.loading.source import Source
 from seamproof.harness.running.execute import Executor
 from seamproof.harness.running.plan import plan

@@ -20,21 +20,21 @@ from ..oracles.schedule import MAX_FRAMES, MAX_SLOTS
 from ..oracles.sessions import Chunking
 from ..reports.model import MAX_SNR_DB
 from .checks import Check, Method
+from .core.crops.bitwise import bitwise_sweep
+from .core.crops.driver import Mount, Subject
+from .core.crops.grid import BareCrop, Crop, grid_sweep
+from .core.crops.tap import Decode
+from .core.crops.trace import trace_sweep
 from .core.modules import Engine, build_module, module_subject
+from .core.sessions import Push, producer_sweep, streaming_sweep
 from .core.stream import Piece
+from .core.sweep import Job, Sweep
 from .core.tracing import MovesOnly
 from .core.truth import Codec
 from .core.values import values_sweep
 from .engines.vllm_omni.declared import VllmOmniModel
 from .errors import SeamproofError
-from .rigs.crop import Mount, Subject
-from .rigs.crop_bitwise import bitwise_sweep
-from .rigs.crop_grid import BareCrop, Crop, grid_sweep
-from .rigs.crop_proof import crop_proof
-from .rigs.crop_trace import trace_sweep
-from .rigs.sessions import Push, producer_sweep, streaming_sweep
-from .rigs.sweep import Job, Sweep
-from .rigs.tap import Decode
+from .proof.crops import crop_proof
 from .weights.decoder import Decoder
 
 __all__ = [

@@ -1,5 +1,7 @@
 """How a check is declared. Declarations are plain data, so that planning a run imports nothing heavy."""
 
+import pkgutil
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -31,7 +33,7 @@ class Method(msgspec.Struct, frozen=True):
 
 
 class Check(msgspec.Struct, frozen=True):
-    """`build` is "module:function[:argument]" under `harness.models`. It takes a `Job` and returns a `Sweep`."""
+    """`build` is "module:function[:argument]" under `harness`. It takes a `Job` and returns a `Sweep`."""
 
     id: str
     about: str
@@ -42,3 +44,15 @@ class Check(msgspec.Struct, frozen=True):
     @property
     def model(self) -> str:
         return self.id.partition("/")[0]
+
+
+def model_files(beside: str) -> list[str]:
+    """The names of the modules in the folder `models` that is beside a file. None of them is imported."""
+    return [module.name for module in pkgutil.iter_modules([str(Path(beside).with_name("models"))])]
+
+
+def seams_of(engine: str, model: str, build: str) -> Check:
+    # One part in `ci`, since each worker holds its own copies of the decoder.
+    values = Method("values", (6, 30, 400), part_examples=30)
+    about = "from a talker's frames to audio, through the engine's streaming code and a real decoder"
+    return Check(f"{model.replace('_', '-')}/seams", about, build, (values,), engines=(engine,))

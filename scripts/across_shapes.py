@@ -13,14 +13,14 @@ import torch
 from seamproof.fixtures.named import mixed_batches
 from seamproof.harness.arithmetic.mode import shape_free
 from seamproof.harness.arithmetic.unseen import nothing_unseen
+from seamproof.harness.core.crops.driver import Driver
+from seamproof.harness.core.sweep import Job
 from seamproof.harness.devices import choose_device, repeatable
+from seamproof.harness.engines.vllm_omni.models.qwen3_omni.calls import GEOMETRY, load
+from seamproof.harness.engines.vllm_omni.models.qwen3_omni.crops import qwen_subject
+from seamproof.harness.engines.vllm_omni.models.qwen3_omni.decoders import decoder_for
+from seamproof.harness.graphs import capture as graphs
 from seamproof.harness.loading.source import Source
-from seamproof.harness.models.qwen3_omni import qwen_subject
-from seamproof.harness.models.qwen3_omni_calls import GEOMETRY, load
-from seamproof.harness.models.qwen3_omni_decoders import decoder_for
-from seamproof.harness.rigs import graphs
-from seamproof.harness.rigs.crop import Driver
-from seamproof.harness.rigs.sweep import Job
 from seamproof.harness.targets.resolve import resolve
 from seamproof.harness.weights.choice import weights_for
 from seamproof.oracles.bits import differing

@@ -16,8 +16,8 @@ from xml.etree import ElementTree
 
 from evidence import GREEN, PUBLISHED, RED, mixed_batches
 
-from seamproof.harness.catalog import CHECKS
 from seamproof.harness.checks import DECODING
+from seamproof.harness.engines.checks import CHECKS
 from seamproof.harness.running.environment import usable_cores
 from seamproof.reports import markdown, words
 from seamproof.reports.files import write_atomically

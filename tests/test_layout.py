@@ -57,7 +57,7 @@ def test_every_package_is_in_the_wheel():
         ("harness.cli.app", {"torch", "numpy", "rich", "msgspec", "hypothesis"}),
         ("harness.cli.checking", {"torch", "hypothesis"}),
         ("reports.html", {"torch"}),
-        ("harness.models.qwen3_omni", {"transformers", "hypothesis", "crosshair"}),
+        ("harness.engines.vllm_omni.models.qwen3_omni.crops", {"transformers", "hypothesis", "crosshair"}),
     ],
 )
 def test_heavy_libraries_load_only_when_needed(module, heavy):

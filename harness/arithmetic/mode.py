@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..core.blame import out_of_memory
 from ..errors import SeamproofError
-from ..rigs.blame import out_of_memory
 from .operations import AS_THEY_ARE, RULES, Rule
 from .sums import NotShapeFree
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from ...oracles.mismatch import Kind, Mismatch
+from ..core.sweep import Job, Sweep
 from ..errors import describe
-from ..rigs.sweep import Job, Sweep
 from .mode import shape_free
 from .unseen import nothing_unseen
 

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from ..rigs import graphs
+from ..graphs import capture as graphs
 from .mode import is_shape_free, refuse
 
 

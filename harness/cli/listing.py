@@ -7,9 +7,9 @@ from pathlib import Path
 from ...reports.model import Options
 from ...reports.terminal import make_console, print_table
 from ...reports.verdicts import COULD_NOT_CHECK, OK
-from ..catalog import CHECKS
-from ..catalog.streams import COVERAGE
 from ..checks import Check
+from ..engines.checks import CHECKS
+from ..engines.vllm_omni.checks import COVERAGE
 from ..running.messages import Task
 from ..running.run import Means, run_target
 from ..targets.resolve import resolve

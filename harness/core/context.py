@@ -11,8 +11,8 @@ from ...oracles.geometry import Geometry
 from ...oracles.snr import worst_seam
 from ...reports.model import Context, ContextPoint, storable_db
 from ..errors import SeamproofError, Unsupported
-from ..rigs.sweep import Job, Sweep
 from ..weights.decoder import Decoder
+from .sweep import Job, Sweep
 
 TRIED_FRAMES = 256
 CHUNK_FRAMES = 10

@@ -13,10 +13,10 @@ from ...oracles.schedule import Domain, Words
 from ...reports.model import Scalar
 from ..errors import SeamproofError
 from ..loading.source import require_signature
-from ..rigs.blame import setting_up
-from ..rigs.sweep import Job
 from ..weights.decoder import cast_parameters, state_hash
+from .blame import setting_up
 from .player import Subject
+from .sweep import Job
 from .truth import PROBE_FRAMES, Codec, Truth, holds_speech
 
 

@@ -14,11 +14,11 @@ from ...oracles.schedule import Domain, Schedule, Settings
 from ...oracles.seams import Owed
 from ...oracles.transcript import Transcript
 from ...reports.model import Scalar
-from ..rigs.blame import setting_up
-from ..rigs.sweep import Job
+from .blame import setting_up
 from .noise import same_noise
 from .sampled import Sampled
 from .stream import Said, Stream, drive
+from .sweep import Job
 from .truth import PROBE_FRAMES, Truth
 from .windows import Fade, Promise, Windows
 

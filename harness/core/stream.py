@@ -12,7 +12,7 @@ from ...oracles.mismatch import Kind, count
 from ...oracles.schedule import Schedule, Step, Turn
 from ...oracles.transcript import Chunk, Incident, Transcript
 from ..errors import scrub
-from ..rigs.blame import raised
+from .blame import raised
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import torch
 from ...oracles.bits import bits
 from ...oracles.mismatch import Mismatch
 from ..errors import SeamproofError, describe
-from ..rigs.sweep import Case, Recorder, Sweep
-from ..rigs.tap import Decode
+from .crops.tap import Decode
+from .sweep import Case, Recorder, Sweep
 
 _REMEDY = "so the tracer has no verdict to give; use seam_check, which judges the values of a real decoder"
 

@@ -16,11 +16,11 @@ from ...oracles.envelope import Envelope, Rounding, as_floats
 from ...oracles.geometry import Geometry
 from ...oracles.schedule import Request, Words
 from ..errors import SeamproofError, describe
-from ..rigs.blame import out_of_memory
-from ..rigs.sweep import Job
 from ..weights.decoder import Decoder
+from .blame import out_of_memory
 from .float64 import Float64, widened
 from .stream import Misbehaviour, Said, read_audio
+from .sweep import Job
 
 Whole = Callable[[torch.Tensor, torch.Tensor | None], Any]
 """`[codebooks, frames]` and a reference → all of the audio that is owed."""

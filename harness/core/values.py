@@ -15,9 +15,9 @@ from ...oracles.snr import decibels
 from ...oracles.transcript import Chunk, Transcript
 from ...reports.model import Seam, storable_db, worst_seam
 from ..errors import SeamproofError, Unsupported
-from ..rigs.sweep import Job, Sweep
 from .diagnosis import Cause, Diagnosis, moved, with_cause
 from .player import Player, Subject
+from .sweep import Job, Sweep
 
 AXES = ("requests", "longest request, frames")
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from ...oracles.schedule import Domain
 from ..core.player import Subject
+from ..core.sweep import Job, Sweep
 from ..core.values import values_sweep
-from ..rigs.sweep import Job, Sweep
 from ..weights.mimi import MAX_FRAMES, mimi_truth, mimi_weights
 
 _SLOTS = 3

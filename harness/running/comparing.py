@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from ...reports.changes import newly_unchecked
 from ...reports.model import Options, Run
 from ...reports.verdicts import selects
-from ..catalog.seams import declared_check
-from ..catalog.streams import COVERAGE
 from ..checks import Check
+from ..engines.vllm_omni.checks import COVERAGE, declared_check
 from ..loading.layout import pipeline_files
 from ..targets.declarations import model_of
 from ..targets.target import Target

@@ -16,14 +16,14 @@ from ...oracles.severity import Severity, account
 from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Result, Scalar, finding_id
 from ..arithmetic.sweeps import Build, built, explanations
 from ..checks import DECODING
+from ..core.blame import out_of_memory
 from ..core.context import measure_context
+from ..core.sweep import Job, Sweep
 from ..devices import repeatable
 from ..errors import SeamproofError, Unsupported, describe, scrub
 from ..loading import standins
 from ..loading.source import Source
 from ..mutation.planting import planted, watching
-from ..rigs.blame import out_of_memory
-from ..rigs.sweep import Job, Sweep
 from ..weights.choice import weights_for_check
 from .ledger import Comparison, Ledger
 from .messages import Alive, Done, FromWorker, Partial, Task

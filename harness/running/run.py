@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from ...reports.merge import join_parts
 from ...reports.model import Options, Result, Run
 from ...reports.verdicts import demand_named
-from ..catalog import CHECKS
-from ..catalog.seams import declared_check
 from ..checks import Check
+from ..engines.checks import CHECKS
+from ..engines.vllm_omni.checks import declared_check
 from ..targets.declarations import model_of
 from ..targets.target import Target
 from .environment import timestamp, usable_cores

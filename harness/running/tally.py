@@ -12,7 +12,7 @@ import msgspec
 
 from ...oracles.mismatch import Kind, Mismatch
 from ...reports import model
-from ..rigs.sweep import Case, Sweep
+from ..core.sweep import Case, Sweep
 from .evidence import save_audio
 from .ledger import Comparison, Ledger
 from .standing import witness

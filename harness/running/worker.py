@@ -40,8 +40,7 @@ def _open_channel() -> tuple[Callable[[], ToWorker], Callable[[FromWorker], None
 
 def _builtin(task: Task) -> Any:
     module, function, *arguments = task.check.build.split(":")
-    place = module if module.startswith("engines.") else f"models.{module}"
-    build = getattr(importlib.import_module(f"..{place}", __package__), function)
+    build = getattr(importlib.import_module(f"..{module}", __package__), function)
     return lambda job: build(job, *arguments)
 
 
@@ -56,8 +55,8 @@ def main() -> None:
     import torch
 
     from ..devices import THREADS, choose_device
+    from ..graphs import capture as graphs
     from ..loading.source import Source, runtime_fits
-    from ..rigs import graphs
     from .execute import Executor, explain
 
     send(Alive())

@@ -16,9 +16,9 @@ from ...fixtures.small import make_seedable
 from ...fixtures.words import spoken
 from ...oracles.schedule import Words
 from ...reports.model import Scalar
+from ..core.sweep import Job
 from ..core.truth import Codec, Truth
 from ..errors import SeamproofError, describe
-from ..rigs.sweep import Job
 from .decoder import require_layout, state_hash
 from .hub import fetch_files
 

@@ -12,9 +12,9 @@ from hub_server import COMMIT, serving
 from safetensors.torch import load_file, save_file
 
 from seamproof.fixtures.piper_vocoder import Vocoder
+from seamproof.harness.engines.vllm_omni.models.higgs_audio_v3 import codec as higgs
+from seamproof.harness.engines.vllm_omni.models.qwen3_omni import decoders as qwen
 from seamproof.harness.errors import SeamproofError
-from seamproof.harness.models import higgs_audio_v3_codec as higgs
-from seamproof.harness.models import qwen3_omni_decoders as qwen
 from seamproof.harness.weights import piper
 from seamproof.harness.weights.checkpoints import Layout, load_checkpoint
 from seamproof.harness.weights.choice import WeightsChoice, weights_for

@@ -14,10 +14,10 @@ from shape_free_operations import CHANNELS, OPERATIONS, moved_bits, noise
 
 from seamproof.harness.arithmetic.mode import shape_free
 from seamproof.harness.arithmetic.unseen import nothing_unseen
+from seamproof.harness.core.blame import raised
 from seamproof.harness.devices import repeatable
 from seamproof.harness.errors import SeamproofError
-from seamproof.harness.rigs import graphs
-from seamproof.harness.rigs.blame import raised
+from seamproof.harness.graphs import capture as graphs
 from seamproof.oracles.bits import assert_bitwise_equal
 from support import CROP, GRAPH, kinds
 

@@ -1,6 +1,6 @@
 """The decoder checks on a checkout in which each model has been broken, repaired or changed past recognition."""
 
-from seamproof.harness.catalog.decoders import CHECKS
+from seamproof.harness.engines.vllm_omni.checks import DECODERS as CHECKS
 from support import kinds
 
 MODELS = "model_executor/models"

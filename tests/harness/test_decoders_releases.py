@@ -2,7 +2,7 @@
 
 import pytest
 
-from seamproof.harness.catalog.decoders import CHECKS
+from seamproof.harness.engines.vllm_omni.checks import DECODERS as CHECKS
 from support import kinds, seamproof
 
 NEWEST = "vllm-omni==0.30.0"

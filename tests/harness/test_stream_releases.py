@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from seamproof.fixtures.named_streams import REGRESSIONS
-from seamproof.harness.catalog.streams import CHECKS
-from seamproof.harness.models.streams.checks import PRODUCERS
+from seamproof.harness.engines.vllm_omni.checks import CHECKS
+from seamproof.harness.engines.vllm_omni.streams.models import producers_in
 from support import kinds, seamproof
 
 LOST, REPEATED, LEFT, INHERITED = ("lost",), ("repeated",), ("state-left",), ("lost", "state-left")
@@ -27,14 +27,14 @@ FAULTS_IN_0_30 = {
 WITHOUT_NAMED_CASES = """
 import json, sys
 from seamproof.harness.loading.source import Source
-from seamproof.harness.models.streams.checks import PRODUCERS
-from seamproof.harness.rigs.stream import StreamRig
+from seamproof.harness.engines.vllm_omni.streams.models import producers_in
+from seamproof.harness.engines.vllm_omni.streams.sweep import StreamRig
 from seamproof.harness.targets.resolve import resolve
 from seamproof.sweeps.stream import pinned_cases
 
 source, report = Source(resolve("vllm-omni==" + sys.argv[1]), native=False), {}
-for (model, path), producer in PRODUCERS.items():
-    if model in sys.argv[2:]:
+for model in sys.argv[2:]:
+    for producer in producers_in(model.replace("-", "_")).values():
         rig = StreamRig(producer, source)
         cases = [case for case in pinned_cases(rig.domain) if case.as_deployed and not case.lag_steps]
         found = {mismatch.kinds for case in cases for mismatch in rig.judge(case)}
@@ -58,17 +58,14 @@ def latest(folder):
     return check("0.30.0", "*", cwd=folder, examples=8)
 
 
-def test_the_catalog_and_the_declarations_agree():
-    listed = {(each.model, path) for each in CHECKS for path in each.methods[0].paths}
-    assert listed == {*PRODUCERS, ("unchecked", None)}
-    assert len(PRODUCERS) == 19
-    assert set(REGRESSIONS) <= {model for model, _ in PRODUCERS}
+def test_every_regression_belongs_to_a_model():
+    assert set(REGRESSIONS) <= {check.model for check in CHECKS}
 
 
 def test_0_30_shows_its_faults_and_no_others(latest):
     failed = {r["check"].partition("/")[0]: kinds(r) for r in latest.results(verdict="fail")}
     assert failed == FAULTS_IN_0_30
-    assert len(latest.results(verdict="pass")) == len(PRODUCERS) - len(FAULTS_IN_0_30)
+    assert len(latest.results(verdict="pass")) == 19 - len(FAULTS_IN_0_30)
     assert latest.status == 1
 
 
@@ -151,4 +148,4 @@ def test_general_cases_find_the_known_faults_and_the_planted_ones(version, expec
     for model, of_kinds in expected.items():
         assert list(of_kinds) in report[model]["found"]
         in_audio = {summary.startswith("right frames, wrong audio") for summary in report[model]["control"]}
-        assert in_audio == ({False, True} if PRODUCERS[model, None].player else {False})
+        assert in_audio == ({False, True} if producers_in(model.replace("-", "_"))[None].player else {False})

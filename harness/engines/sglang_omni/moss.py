@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
+from ...core.blame import Given
+from ...core.instances import twin
 from ...core.truth import Codec, Truth
 from ...errors import Unsupported
 from ...loading.source import member
-from ...models.decoders.seeding import seeded_decoder
-from ...rigs.blame import Given
-from ...rigs.hollow import twin
+from ...weights.seeding import seeded_decoder
 from .seams import Mounted, Site
 from .talking import Asked, Talker
 

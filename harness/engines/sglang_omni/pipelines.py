@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from ...core.blame import quietly, setting_up
 from ...errors import SeamproofError
 from ...loading.source import Source, member
-from ...rigs.blame import quietly, setting_up
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,15 @@ import torch
 
 from ....oracles.schedule import Domain, Schedule, Settings
 from ....reports.model import Scalar
+from ...core.blame import setting_up
+from ...core.instances import replaced
 from ...core.player import Subject
+from ...core.sweep import Job, Sweep
 from ...core.truth import Codec, Truth, holds_speech
 from ...core.values import values_sweep
 from ...errors import SeamproofError
 from ...loading.borrowed import borrowed
 from ...loading.source import member
-from ...rigs.blame import setting_up
-from ...rigs.hollow import replaced
-from ...rigs.sweep import Job, Sweep
 from .pipelines import Stage, find_pipeline, find_stage
 from .runtime import stand_in_for_sglang
 from .talking import Asked, Rows, Talker

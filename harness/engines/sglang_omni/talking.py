@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...rigs.blame import mark_incomplete
+from ...core.blame import mark_incomplete
 
 Rows = Callable[[torch.Tensor, bool], torch.Tensor]
 """A request's `[frames, codebooks]` so far, and whether they are all → the rows that its talker has sampled."""

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from ...adapter import Chunking, Codec, Decode, Push, streaming_check
+from ...core.blame import Given
+from ...core.sweep import Job, Sweep
 from ...loading.source import member, require_signature
-from ...rigs.blame import Given
-from ...rigs.sweep import Job, Sweep
 from .runtime import stand_in_for_sglang
 
 CODEC = Codec(codebooks=16, codebook_size=2048, hop_samples=1920, trim_samples=555)

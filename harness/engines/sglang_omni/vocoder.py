@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...core.blame import quietly, setting_up
 from ...core.stream import Chunks, Misbehaviour, Piece, require_sample_rate
 from ...loading.source import Source, member
-from ...rigs.blame import quietly, setting_up
 from .talking import Asked, Rows, Talker
 
 

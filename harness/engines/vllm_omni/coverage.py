@@ -1,28 +1,25 @@
 """Which checks run each of the target's pipelines that ends in audio."""
 
-import importlib
-import pkgutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ....reports.changes import UNCHECKED
+from ...core.sweep import Job
 from ...errors import Unsupported
 from ...loading.source import Source
-from ...models.streams.checks import PRODUCERS
-from ...rigs.sweep import Job
 from ...targets.declarations import model_of
-from . import models
+from .checks import MODELS, WITHOUT_SEAMS
 from .declared import read_declaration
 from .pipelines import Route, audio_pipelines, find_route, routes
+from .streams.models import model_in, producers_in
 
 
 def _declared(source: Source) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each check, and the pipelines that it looks for."""
-    for (model, _), producer in PRODUCERS.items():
-        yield f"{model}/stream", producer.pipelines
-    files = (file.name for file in pkgutil.iter_modules(models.__path__))
-    seams = {name.replace("_", "-"): importlib.import_module(f".{name}", models.__name__).MODEL for name in files}
+    for file in MODELS:
+        yield from ((f"{model_of(file)}/stream", producer.pipelines) for producer in producers_in(file).values())
+    seams = {model_of(file): model_in(file).MODEL for file in MODELS if file not in WITHOUT_SEAMS}
     seams |= {model_of(file): read_declaration(Path(file)) for file in source.target.declarations}
     for model, declared in seams.items():
         if declared.pipeline in audio_pipelines(source):

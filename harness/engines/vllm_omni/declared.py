@@ -12,16 +12,16 @@ import torch
 from ....oracles.schedule import Schedule
 from ....oracles.stream_cases import Settings, Value
 from ....reports.files import sha256_of
+from ...core.blame import setting_up
+from ...core.sweep import Job, Sweep
 from ...core.truth import Codec
 from ...errors import SeamproofError, Unsupported
-from ...models.decoders.calling import vllm_config
-from ...models.decoders.seeding import seeded_decoder
-from ...rigs.blame import setting_up
-from ...rigs.stream_talker import LIMIT, Ending, Step, Talker
-from ...rigs.sweep import Job, Sweep
 from ...targets.declarations import model_of
+from ...weights.seeding import seeded_decoder
 from .pipelines import audio_pipelines
 from .seams import Context, Model, Mounted, Site, one_shot, seams_sweep
+from .stages import vllm_config
+from .talker import LIMIT, Ending, Step, Talker
 
 Output = Mapping[str, torch.Tensor] | int
 

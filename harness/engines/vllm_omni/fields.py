@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
+from ...core.blame import quietly
 from ...errors import SeamproofError
 from ...loading.source import Source
-from ...rigs.blame import quietly
-from ...rigs.stream_adapter import ADAPTER, Adapters, Sender
-from ...rigs.stream_payloads import LEFT_FIELD, RIGHT_FIELD, parts_of
 from .pipelines import producer_of, routes
+from .sender import ADAPTER, Adapters, Sender
+from .streams.payloads import LEFT_FIELD, RIGHT_FIELD, parts_of
 
 _TYPES = "data_entry_keys"
 _LEFT_FRAMES, _RIGHT_FRAMES = 3, 2

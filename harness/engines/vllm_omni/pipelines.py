@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from ...core.blame import setting_up
 from ...errors import SeamproofError, Unsupported
 from ...loading.source import Source
-from ...rigs.blame import setting_up
 from .deploy import read_deploys, stage_configs
 
 

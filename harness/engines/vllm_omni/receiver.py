@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ...core.blame import Given, setting_up
 from ...core.stream import Misbehaviour
 from ...loading.source import Source, member
-from ...rigs.blame import Given, setting_up
-from ...rigs.stream_adapter import Adapters
+from .sender import Adapters
 
 _SERIALISATION = "distributed.omni_connectors.utils.serialization"
 

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
+from ...core.blame import quietly, setting_up
+from ...core.instances import Off, Sparse, replaced
 from ...errors import SeamproofError
 from ...loading.source import Source, member
 from ...loading.standins import importing
-from ...rigs.blame import quietly, setting_up
-from ...rigs.hollow import Off, Sparse, replaced
 
 SCHEDULER = "core.sched.omni_ar_scheduler"
 

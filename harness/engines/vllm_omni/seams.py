@@ -1,6 +1,5 @@
 """`MODEL/seams`: how a model is declared, and the sweep from its frames to its audio."""
 
-import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -9,20 +8,21 @@ from ....oracles.schedule import MAX_FRAMES, Domain, Schedule, Settings
 from ....oracles.stream_cases import Settings as Connector
 from ....oracles.stream_cases import Value
 from ....reports.model import Scalar
+from ...core.blame import setting_up
 from ...core.player import Player, Subject
+from ...core.sweep import Job, Sweep
 from ...core.truth import Codec, Truth, holds_speech
 from ...core.values import values_sweep
 from ...errors import SeamproofError
-from ...rigs.blame import setting_up
-from ...rigs.graphs import expecting_replay, graph_kind
-from ...rigs.stream_adapter import Adapters
-from ...rigs.stream_talker import Talker
-from ...rigs.sweep import Job, Sweep
+from ...graphs.capture import expecting_replay, graph_kind
 from ...weights.decoder import Decoder
 from .. import reference
 from .deploy import Deploy, read_deploys
 from .pipelines import Pipeline, find_pipeline
+from .sender import Adapters
 from .served import Served, Serving
+from .streams.models import model_in
+from .talker import Talker
 
 SESSION = "duplex_session"
 # More requests at once find nothing more, and each has a one-shot decode to pay for.
@@ -178,4 +178,4 @@ def seams(job: Job, file: str) -> Sweep[Schedule]:
     """For the `MODEL` that `models/FILE.py` declares. The reference has a stateful engine, and no pipelines."""
     if job.source.is_reference and file == "personaplex":
         return reference.seams(job)
-    return seams_sweep(importlib.import_module(f".models.{file}", __package__).MODEL, job)
+    return seams_sweep(model_in(file).MODEL, job)

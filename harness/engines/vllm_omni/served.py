@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from ....oracles.stream_cases import Settings
+from ...core.blame import Given, quietly
 from ...core.stream import Chunks, Misbehaviour, Piece, require_sample_rate
 from ...loading.source import Source, member
-from ...rigs.blame import Given, quietly
-from ...rigs.stream_adapter import Adapters, Request, Sender
-from ...rigs.stream_talker import Step, Talker
 from .pipelines import Pipeline
 from .receiver import Receiver
+from .sender import Adapters, Request, Sender
+from .talker import Step, Talker
 from .talking import Talking
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from ...core.stream import Piece
-from ...rigs.stream_talker import Ending, Moment, Step, Talker
+from .talker import Ending, Moment, Step, Talker
 
 
 class Talking:

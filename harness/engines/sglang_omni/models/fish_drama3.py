@@ -2,7 +2,7 @@
 
 import torch
 
-from ....rigs.blame import Given
+from ....core.blame import Given
 from ..fish import fish_model, mount_codec
 from ..seams import Mounted, Site
 from ..talking import Asked, Talker

@@ -3,9 +3,9 @@
 from typing import Any
 
 from .....fixtures.higgs_codec import HiggsCodec
+from ....core.blame import Given
 from ....core.truth import Codec, Truth
-from ....models.decoders.seeding import seeded_decoder
-from ....rigs.blame import Given
+from ....weights.seeding import seeded_decoder
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker, delayed, runner
 

@@ -3,8 +3,8 @@
 import torch
 from torch.nn.functional import pad
 
+from ....core.blame import Given
 from ....core.truth import Codec
-from ....rigs.blame import Given
 from ..moss import CHOICES, MAX_FRAMES, mount_codec
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker, delayed

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
+from ....core.blame import Given
 from ....core.truth import Codec, Truth
 from ....loading.source import member
-from ....models.decoders.seeding import seeded_decoder
-from ....rigs.blame import Given
+from ....weights.seeding import seeded_decoder
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 
 from .....fixtures.small import narrowed
+from ....core.blame import Given
 from ....errors import Unsupported
 from ....loading.source import member
-from ....rigs.blame import Given
 from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
 from ....weights.mimi_conversion import checkpoint_folder
 from ..seams import MOST_REQUESTS, Model, Mounted, Options, Site

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
+from ....core.blame import Given
+from ....core.instances import twin
 from ....core.truth import Codec, Truth
 from ....loading.source import member
-from ....models.decoders.seeding import seeded_decoder
-from ....models.qwen3_omni_calls import transformers_config
-from ....models.qwen3_omni_decoders import SMALL
-from ....rigs.blame import Given
-from ....rigs.hollow import twin
+from ....weights.seeding import seeded_decoder
+from ...vllm_omni.models.qwen3_omni.calls import transformers_config
+from ...vllm_omni.models.qwen3_omni.decoders import SMALL
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker, runner
 

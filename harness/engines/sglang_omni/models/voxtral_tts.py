@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
+from ....core.blame import Given
+from ....core.instances import fresh_copy
 from ....core.truth import Codec, Truth
-from ....models.decoders.seeding import seeded_decoder
-from ....rigs.blame import Given
-from ....rigs.hollow import fresh_copy
+from ....weights.seeding import seeded_decoder
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker
 

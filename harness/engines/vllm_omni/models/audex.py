@@ -6,14 +6,34 @@ from typing import Any
 import torch
 
 from .....oracles.stream_cases import Settings
+from ....core.blame import Given
+from ....core.instances import replaced
 from ....core.truth import Codec
 from ....loading.source import member
-from ....models.decoders.calling import construct, vllm_config
-from ....models.decoders.seeding import seeded_decoder
-from ....models.streams.incremental import AUDEX
-from ....rigs.blame import Given
-from ....rigs.hollow import replaced
+from ....weights.seeding import seeded_decoder
 from ..seams import Model, Mounted, Site, one_shot
+from ..stages import construct, vllm_config
+from ..streams.common import CHUNKS, INITIAL, token_from
+from ..streams.payloads import increment
+from ..streams.producer import Producer
+from ..talker import LIMIT, Ending, Step, Talker
+
+PRODUCER = Producer(
+    pipelines=("audex_tts",),
+    deploys="audex_(tts|s2s).*",
+    # The thinker samples codes and text from one vocabulary. The producer refuses an utterance with no code on purpose.
+    talker=Talker(
+        codebooks=1,
+        codebook_size=65536,
+        say=token_from(131077),
+        pause=Step(),
+        endings={"after-last-row": Ending((Step(),)), "limit": LIMIT},
+        may_be_silent=False,
+    ),
+    read=increment(1),
+    options={**CHUNKS, INITIAL: (3, 1, 30)},
+)
+
 
 SIZES: dict[str, Any] = {"codebooks": 1, "codebook_size": 65_536, "sample_rate": 16_000}
 CODEC = Codec(**SIZES, hop_samples=320)
@@ -40,4 +60,4 @@ def _mount(site: Site) -> Mounted:
     return Mounted(new_stage=new_stage, truth=one_shot(decoder, CODEC, job), record=decoder.record)
 
 
-MODEL = Model(pipeline="audex_tts", producer=AUDEX, codec=CODEC, mount=_mount)
+MODEL = Model(pipeline="audex_tts", producer=PRODUCER, codec=CODEC, mount=_mount)

@@ -2,23 +2,70 @@
 
 import tempfile
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import nn
 
+from .....oracles.frames import Chunk
+from .....oracles.stream_cases import Settings
 from ....core.truth import Codec
 from ....loading.runtime import WORKING
 from ....loading.source import member
-from ....models.decoders.calling import construct, vllm_config
-from ....models.streams.cumulative import COSYVOICE3
-from ....rigs.stream_talker import Step
-from ..flow import HIFT_CHANNELS, HOP_SAMPLES, MAX_FRAMES, Voice, building_a_dit, restarted, seeded_flow, voice_of
+from ..codecs.flow import (
+    HIFT_CHANNELS,
+    HOP_SAMPLES,
+    MAX_FRAMES,
+    Voice,
+    building_a_dit,
+    restarted,
+    seeded_flow,
+    voice_of,
+)
 from ..seams import Model, Mounted, Site
+from ..stages import construct, vllm_config
+from ..streams.common import CHUNKS, token_from, whole_prefix
+from ..streams.payloads import codes_of, frames_of, left_frames, meta, split
+from ..streams.producer import Producer
+from ..talker import LIMIT, REFERENCE_FRAMES, Ending, Step, Talker, number_in
+
+_LOOKAHEAD = "codec_pre_lookahead_frames"
+_COSYVOICE_CODES = 6561
+
+
+def _read_cosyvoice3(payload: Any, settings: Settings) -> Chunk:
+    """The flow model looks ahead in every chunk but the one that ends the stream."""
+    lookahead = 0 if meta(payload, "stream_finished") else number_in(settings, _LOOKAHEAD, 3)
+    return split(frames_of(codes_of(payload), 1, "by-frame"), left_frames(payload), lookahead)
+
+
+def _cosyvoice3_prompt(reference: torch.Tensor) -> Step:
+    return Step({"embed.speech_token": reference.T} if len(reference) else {}, token=_COSYVOICE_CODES + 3)
+
+
+PRODUCER = Producer(
+    pipelines=("cosyvoice3",),
+    deploys="cosyvoice3.*",
+    # The talker's codes are its sampled tokens, and those past the codebook are control tokens. The prompt's speech
+    # tokens, which move the first chunk's end, come with the first step.
+    talker=Talker(
+        codebooks=1,
+        codebook_size=_COSYVOICE_CODES,
+        prefill=_cosyvoice3_prompt,
+        say=token_from(0),
+        endings={"after-last-row": Ending((Step(token=_COSYVOICE_CODES + 1),)), "limit": LIMIT},
+    ),
+    read=_read_cosyvoice3,
+    options={**CHUNKS, _LOOKAHEAD: (1, 5), "codec_max_chunk_frames": (8, 100), "codec_stream_scale_factor": (1, 3)},
+    request_options={REFERENCE_FRAMES: (1, 15, 22)},
+    least_context=whole_prefix,
+)
+
 
 CODEC = Codec(codebooks=1, codebook_size=6561, hop_samples=HOP_SAMPLES)
 _PADDING_FRAMES = 2
 # The lookahead is a kernel's width, so only the model's own is valid.
-_OPTIONS = {name: values for name, values in COSYVOICE3.options.items() if "lookahead" not in name}
+_OPTIONS = {name: values for name, values in PRODUCER.options.items() if "lookahead" not in name}
 
 
 class _AdaLayerNormZero(nn.Module):
@@ -78,7 +125,7 @@ def _mount(site: Site) -> Mounted:
 
 MODEL = Model(
     pipeline="cosyvoice3",
-    producer=replace(COSYVOICE3, talker=replace(COSYVOICE3.talker, prefill=_prefill), options=_OPTIONS),
+    producer=replace(PRODUCER, talker=replace(PRODUCER.talker, prefill=_prefill), options=_OPTIONS),
     codec=CODEC,
     mount=_mount,
     sampled=True,

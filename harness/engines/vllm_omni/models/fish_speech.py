@@ -1,23 +1,121 @@
 """Fish Speech: a causal DAC, decoded in overlapping windows."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .....oracles.stream_cases import Settings
-from ....core.truth import Codec
-from ....models.decoders.calling import construct, install, vllm_config
-from ....models.decoders.fish_speech import build_codec, run_codec
-from ....models.decoders.seeding import seeded_decoder
-from ....models.streams.windowed import FISH_SPEECH
-from ..seams import Model, Mounted, Site, one_shot
+import torch
 
+from .....fixtures import stage_regressions
+from .....fixtures.small import narrowed
+from .....oracles.stage_cases import StageCase
+from .....oracles.stream_cases import Settings
+from ....core.blame import Given
+from ....core.crops.driver import Engine, Mount
+from ....core.crops.stage import Stage, stage_sweep
+from ....core.sweep import Job, Sweep
+from ....core.truth import Codec
+from ....errors import Unsupported
+from ....loading.layout import MODELS
+from ....loading.source import Source, member
+from ....weights.seeding import seeded_decoder
+from ..seams import Model, Mounted, Site, one_shot
+from ..shipped import shipped_windows
+from ..stages import construct, double, engines, install, send_ids, send_tensors, stage_class, vllm_config
+from ..streams.common import CHUNKS, INITIALS, LEFTS, configured_left, row_under, zeros_under
+from ..streams.payloads import window
+from ..streams.producer import Producer
+from ..talker import Ending, Talker
+
+# The slow AR's `preprocess` gives zeros for the prompt and a frame at every later step, even the one that samples
+# the stop token. So the finish always comes with a row.
+_SLOW_AR = Talker(
+    codebooks=10,
+    codebook_size=1024,
+    prefill=lambda reference: zeros_under("audio_codes", 10),
+    say=row_under("audio_codes"),
+    endings={"with-last-row": Ending()},
+)
+
+PRODUCER = Producer(
+    pipelines=("fish_qwen3_omni", "fish_speech_s2_pro"),
+    deploys="fish_.*",
+    talker=_SLOW_AR,
+    read=window(10),
+    options={
+        **CHUNKS,
+        **LEFTS,
+        **INITIALS,
+        "fish_speech_tensor_codes": (True, False),
+        "fish_speech_single_initial_chunk": (True, False),
+        "fish_speech_backlog_codec_chunk_frames": (50, 0, 8),
+        "fish_speech_backlog_load_threshold": (0.5, 1.0),
+    },
+    request_options=INITIALS,
+    least_context=configured_left(25),
+)
+
+
+FOLDER = f"{MODELS}.fish_speech"
 SIZES: dict[str, Any] = {"codebooks": 10, "codebook_size": 1024, "sample_rate": 44_100}
-CODEC = Codec(**SIZES, hop_samples=2048)
+HOP_SAMPLES = 2048
+CODEC = Codec(**SIZES, hop_samples=HOP_SAMPLES)
+
+VARIANTS: dict[str, dict[str, int]] = {
+    "default": {},
+    "tensor-codes": {},
+    "bounded-batches": {"fish_speech_dac_max_padded_frames": 64, "fish_speech_dac_max_batch": 3},
+    "codec-without-lengths": {},
+}
+
+
+def _mount_crop(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
+    def with_lengths(codes: torch.Tensor, frames: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        real: Any = mount.module
+        return mount.decode(codes), real.decode(codes, frames)[1] if real else frames * HOP_SAMPLES
+
+    # The codec comes from another package in some releases, and its `decode` has had two signatures.
+    takes_lengths = variant != "codec-without-lengths"
+    name, decode = ("decode", with_lengths) if takes_lengths else ("from_indices", mount.decode)
+    stage = construct(cls, vllm_config(mount.device, VARIANTS[variant]))
+    install(stage, _codec=Given(**{name: double(name, decode)}), _codec_decode_takes_lengths=takes_lengths)
+    return engines(stage, send_tensors if variant == "tensor-codes" else send_ids)
+
+
+def _build(source: Source, cls: Any) -> Any:
+    if not source.has(f"{FOLDER}.dac_modules"):
+        raise Unsupported("this target takes its codec from the fish-speech package, so only the tracer can run")
+    files = sorted(source.file(f"{FOLDER}.dac_modules").with_suffix("").glob("[a-z]*.py"))
+    with narrowed(*(source.module(f"{FOLDER}.dac_modules.{file.stem}") for file in files)):
+        codec = member(source.module(f"{FOLDER}.dac_utils"), "build_dac_codec")()
+    codec.encoder = codec.quantizer.pre_module = codec.quantizer.downsample = None
+    stage = construct(cls, vllm_config("cpu", {}))
+    if hasattr(stage, "_cache_attention_masks"):
+        stage._cache_attention_masks(codec)
+    return codec
+
+
+def _run(codec: Any, codes: torch.Tensor) -> Any:
+    return codec.decode(codes, codes.new_full((len(codes),), codes.shape[-1]))[0]
+
+
+def crop(job: Job) -> Sweep[StageCase]:
+    cls = stage_class(job.source, "fish_speech", "fish_speech_dac_decoder", "FishSpeechDACDecoder")
+    stage = Stage(
+        **SIZES,
+        hop_samples=HOP_SAMPLES,
+        mount=partial(_mount_crop, cls),
+        decoder=partial(seeded_decoder, job, partial(_build, job.source, cls), _run, **SIZES),
+        shipped=shipped_windows(job.source, "fish_.*", first_repeats=True),
+        variants=tuple(VARIANTS),
+        named=stage_regressions.FISH_SPEECH,
+    )
+    return stage_sweep(stage, job)
 
 
 def _mount(site: Site) -> Mounted:
     job, cls = site.job, site.pipeline.stage
-    decoder = seeded_decoder(job, partial(build_codec, job.source, cls), run_codec, **SIZES)
+    decoder = seeded_decoder(job, partial(_build, job.source, cls), _run, **SIZES)
 
     def new_stage(settings: Settings) -> Any:
         stage = construct(cls, vllm_config(job.device, settings))
@@ -27,4 +125,4 @@ def _mount(site: Site) -> Mounted:
     return Mounted(new_stage=new_stage, truth=one_shot(decoder, CODEC, job, blank_code=0), record=decoder.record)
 
 
-MODEL = Model(pipeline="fish_qwen3_omni", producer=FISH_SPEECH, codec=CODEC, mount=_mount, windowed=True)
+MODEL = Model(pipeline="fish_qwen3_omni", producer=PRODUCER, codec=CODEC, mount=_mount, windowed=True)

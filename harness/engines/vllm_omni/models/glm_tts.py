@@ -6,14 +6,11 @@ from unittest.mock import patch
 
 import torch
 
+from ....core.blame import Given
+from ....core.instances import constructed_with
 from ....core.truth import Codec
 from ....loading.source import member
-from ....models.decoders.calling import construct, vllm_config
-from ....models.streams.cumulative import GLM_TTS
-from ....rigs.blame import Given
-from ....rigs.hollow import constructed_with
-from ....rigs.stream_talker import LIMIT, Ending, Step
-from ..flow import (
+from ..codecs.flow import (
     HIFT,
     HIFT_CHANNELS,
     HOP_SAMPLES,
@@ -26,6 +23,31 @@ from ..flow import (
     voice_of,
 )
 from ..seams import Model, Mounted, Site
+from ..stages import construct, vllm_config
+from ..streams.common import CHUNK, CHUNKS, whole_prefix
+from ..streams.payloads import window
+from ..streams.producer import Producer
+from ..talker import LIMIT, Ending, Step, Talker
+
+_NO_TOKEN = Step({"speech_tokens": torch.full((1, 1), -1)})
+
+PRODUCER = Producer(
+    pipelines=("glm_tts",),
+    deploys="glm_tts.*",
+    # `preprocess` passes on the token that was sampled a step before, or -1 for the prompt and for a text token.
+    talker=Talker(
+        codebooks=1,
+        codebook_size=32768,
+        prefill=lambda reference: _NO_TOKEN,
+        say=lambda moment: Step({"speech_tokens": moment.row}),
+        pause=_NO_TOKEN,
+        endings={"with-last-row": Ending(), "after-last-row": Ending((_NO_TOKEN,))},
+    ),
+    read=window(1),
+    options={CHUNK: (*CHUNKS[CHUNK], (2, 5, 9), (1, 30))},
+    least_context=whole_prefix,
+)
+
 
 CODEC = Codec(codebooks=1, codebook_size=32768, hop_samples=HOP_SAMPLES)
 _FOLDER = "model_executor.models.glm_tts"
@@ -39,7 +61,7 @@ def _prefill(reference: torch.Tensor) -> Step:
 
 
 # Only audio tokens and the stop token are sampled, and a step passes on the one before, so a finish has a row.
-_TALKER = replace(GLM_TTS.talker, prefill=_prefill, endings={"with-last-row": Ending(), "limit": LIMIT})
+_TALKER = replace(PRODUCER.talker, prefill=_prefill, endings={"with-last-row": Ending(), "limit": LIMIT})
 
 
 def _mount(site: Site) -> Mounted:
@@ -79,7 +101,7 @@ def _mount(site: Site) -> Mounted:
 
 MODEL = Model(
     pipeline="glm_tts",
-    producer=replace(GLM_TTS, talker=_TALKER),
+    producer=replace(PRODUCER, talker=_TALKER),
     codec=CODEC,
     mount=_mount,
     sampled=True,

@@ -1,18 +1,187 @@
 """MiMo-Audio: a decoder that is not causal, decoded in overlapping windows. A frame is a patch of four codec steps."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from .....fixtures import stage_regressions
+from .....oracles.crop_cases import Call, Graphs
+from .....oracles.frames import Chunk
+from .....oracles.stage_cases import StageCase
 from .....oracles.stream_cases import Settings
+from ....core.blame import Given
+from ....core.crops.driver import Engine, Mount
+from ....core.crops.stage import Stage, stage_sweep
+from ....core.sweep import Job, Sweep
 from ....core.truth import Codec
-from ....models.decoders.calling import assemble, vllm_config
-from ....models.decoders.mimo_audio import CHANNELS, HOP_SAMPLES, SIZES, STEPS, build_codec, run_codec, stage_around
-from ....models.decoders.seeding import seeded_decoder
-from ....models.streams.windowed import MIMO_AUDIO
-from ....rigs.stream_talker import Moment, Step
+from ....graphs.capture import capturing_on
+from ....loading.layout import MODELS
+from ....loading.source import Source, member, require_signature
+from ....weights.seeding import seeded_decoder
 from ..pipelines import registered_class
 from ..seams import Model, Mounted, Site, one_shot
+from ..shipped import shipped_windows
+from ..stages import assemble, engines, install, run_stage, stage_class, vllm_config, window_infos
+from ..streams.common import AUDIO, CHUNK, LEFT, configured_left, if_flat
+from ..streams.payloads import FLAT_CODES, Unreadable, codes_of, frames_of, left_frames, split
+from ..streams.producer import Producer
+from ..talker import LIMIT, Ending, Moment, Step, Talker
+
+_CHANNELS, _GROUP, _SPEECH_MARK = 8, 4, 151667
+
+# The language model's `forward` makes patches only if some request sampled the speech token. The others in that
+# batch get zeros; alone, a text step has no codes. The stop token is such a text step.
+_MIMO_TEXT = Step(beside_audio={AUDIO: torch.zeros(1, 1, _CHANNELS, _GROUP, dtype=torch.long)})
+
+
+def _read_mimo(payload: Any, settings: Settings) -> Chunk:
+    """A frame here is a patch: four columns, each the speech mark and then a code for each channel."""
+    patches = torch.tensor(frames_of(codes_of(payload), _GROUP * (_CHANNELS + 1), "by-frame"))
+    columns = patches.reshape(-1, _GROUP, _CHANNELS + 1)
+    if (columns[:, :, 0] != _SPEECH_MARK).any():
+        raise Unreadable("wrong-value", "a patch lacks the mark that makes the decoder play it")
+    frames = frames_of(columns[:, :, 1:].transpose(1, 2).flatten(), _CHANNELS * _GROUP, "by-frame")
+    return split(frames, left_frames(payload))
+
+
+PRODUCER = Producer(
+    pipelines=("mimo_audio", "mimo_audio_async_chunk"),
+    deploys="mimo_audio.*",
+    talker=Talker(
+        codebooks=_CHANNELS * _GROUP,
+        codebook_size=128,
+        say=lambda moment: Step({AUDIO: moment.row.reshape(1, 1, _CHANNELS, _GROUP)}),
+        pause=_MIMO_TEXT,
+        endings={"after-last-row": Ending((_MIMO_TEXT,)), "limit": LIMIT},
+    ),
+    read=_read_mimo,
+    # Both the producer and the decoder replace a chunk under 3 or a context under 40.
+    options={CHUNK: (3, 7, 10, 25), LEFT: (45, 40, 72)},
+    least_context=configured_left(40),
+    adapt=if_flat({AUDIO: FLAT_CODES}),
+)
+
+
+FOLDER = f"{MODELS}.mimo_audio"
+STEPS, CHANNELS, HOP_SAMPLES = 4, 8, 3840
+SIZES: dict[str, Any] = {"codebooks": STEPS * CHANNELS, "codebook_size": 128, "sample_rate": 24_000}
+# Text tokens: the one that heads a patch of audio, and the one that ends the stream.
+AUDIO_PATCH, END_OF_STREAM = 151_667, 151_671
+# The wrapper's own buckets up to a first chunk, in patches.
+GRAPHS = Graphs((1, 2, 3, 4, 6, 8, 16, 32))
+
+_SMALL = {
+    "d_model": 16,
+    "n_mels": 16,
+    "vocoder_dim": 16,
+    "decoder_ffn_dim": 32,
+    "vocoder_intermediate_dim": 32,
+    "encoder_layers": 0,
+    "decoder_layers": 1,
+    "vocoder_num_layers": 2,
+    "encoder_attention_heads": 2,
+    "decoder_attention_heads": 2,
+    "vocoder_attention_heads": 2,
+    "avg_pooler": 2,
+    "nfft": 960,
+    "window_size": 960,
+    "num_quantizers": CHANNELS,
+}
+
+
+def _build(source: Source) -> Any:
+    module = source.module(f"{FOLDER}.modeling_audio_tokenizer")
+    config = member(module, "MiMoAudioTokenizerConfig")(**_SMALL, codebook_size=[SIZES["codebook_size"]] * CHANNELS)
+    return member(module, "MiMoAudioTokenizer")(config)
+
+
+def _steps(patches: torch.Tensor) -> torch.Tensor:
+    """`[32, patches]` → `[steps, 8]`."""
+    return patches.T.reshape(-1, CHANNELS)
+
+
+def _patches(steps: torch.Tensor) -> torch.Tensor:
+    """`[batch, steps, 8]` → `[batch, 32, patches]`."""
+    return steps.reshape(len(steps), -1, STEPS * CHANNELS).transpose(1, 2)
+
+
+def _run(tokenizer: Any, codes: torch.Tensor) -> torch.Tensor:
+    return torch.cat([tokenizer.decode(_steps(row).T) for row in codes])
+
+
+def _traced(source: Source, mount: Mount) -> Any:
+    """The real tokenizer, whose quantiser passes codes through and whose decoder is the tracer."""
+
+    def decode_packed(steps: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        return mount.decode(_patches(pad_sequence(list(steps.split(lengths.tolist())), batch_first=True)))
+
+    tokenizer = _build(source)
+    install(tokenizer.encoder, decode_vq=lambda codes: codes.T)
+    install(tokenizer.decoder, forward=decode_packed)
+    if mount.graphs:
+        install(tokenizer.decoder, forward_fixed=lambda steps, **masks: mount.decode(_patches(steps)))
+    return tokenizer
+
+
+def _wrapper(source: Source, tokenizer: Any, graphs: Graphs, device: torch.device) -> Any:
+    cls = member(source.module(f"{FOLDER}.cuda_graph_decoder_wrapper"), "CUDAGraphMiMoDecoderWrapper")
+    options = {"capture_sizes": [STEPS * bucket for bucket in graphs.bucket_frames], "code_rows": [CHANNELS]}
+    require_signature(cls, "tokenizer", **options)
+    wrapper = cls(tokenizer, **options)
+    with capturing_on(device) as seen_device:
+        wrapper.warmup(seen_device)
+    return wrapper
+
+
+def _send(stage: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
+    ids = [torch.nn.functional.pad(_steps(window), (1, 0), value=AUDIO_PATCH) for window in windows]
+    # A call with no metadata is one of whole utterances.
+    stage.vllm_config = vllm_config(stage.device, {}, async_chunk=call.described)
+    return run_stage(stage, ids, window_infos(call))
+
+
+def _mount_crop(source: Source, cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
+    tokenizer = mount.module or _traced(source, mount)
+    wrapper = mount.graphs and _wrapper(source, tokenizer, mount.graphs, mount.device)
+    return engines(_stage_around(cls, tokenizer, wrapper, mount.device), _send)
+
+
+def _stage_around(cls: Any, tokenizer: Any, wrapper: Any, device: torch.device) -> Any:
+    layout = Given(group_size=STEPS, audio_channels=CHANNELS)
+    return assemble(
+        cls,
+        device=device,
+        config=layout,
+        streamer_config=layout,
+        codes=Given(empty=AUDIO_PATCH, eostm=END_OF_STREAM),
+        total_upsample=HOP_SAMPLES,
+        _codec_chunk_frames=30,
+        _codec_left_context_frames=40,
+        _tokenizer_service=Given(audio_tokenizer=tokenizer, device=str(device), cuda_graph_wrapper=wrapper),
+    )
+
+
+def sweep(job: Job, subject: str) -> Sweep[StageCase]:
+    source, graphs = job.source, GRAPHS if subject == "graph" else None
+    cls = stage_class(source, "mimo_audio", "mimo_audio_code2wav", "MiMoAudioToken2WavForConditionalGenerationVLLM")
+    stage = Stage(
+        **SIZES,
+        hop_samples=HOP_SAMPLES,
+        mount=partial(_mount_crop, source, cls),
+        decoder=partial(seeded_decoder, job, partial(_build, source), _run, **SIZES, tables=("embed",)),
+        shipped=shipped_windows(source, "mimo_audio.*"),
+        named=stage_regressions.MIMO_GRAPH if graphs else stage_regressions.MIMO_CROP,
+        graphs=graphs,
+        # The stage replays a graph only for a request that is alone.
+        batched=not graphs,
+        tapped=False,
+    )
+    return stage_sweep(stage, job)
+
 
 CODEC = Codec(**SIZES, hop_samples=HOP_SAMPLES)
 
@@ -24,11 +193,11 @@ def _say(moment: Moment) -> Step:
 def _mount(site: Site) -> Mounted:
     """Eagerly: the graph wrapper's padding moves every sample, as `mimo-audio/graph` shows, and hides all else."""
     job = site.job
-    decoder = seeded_decoder(job, partial(build_codec, job.source), run_codec, **SIZES, tables=("embed",))
+    decoder = seeded_decoder(job, partial(_build, job.source), _run, **SIZES, tables=("embed",))
     cls = registered_class(job.source, "MiMoAudioToken2WavModel")
 
     def new_stage(settings: Settings) -> Any:
-        inner = stage_around(cls, decoder.module, None, job.device)
+        inner = _stage_around(cls, decoder.module, None, job.device)
         inner.vllm_config = vllm_config(job.device, settings)
         return assemble(site.pipeline.stage, model_stage=site.pipeline.role, token2wav=inner)
 
@@ -37,7 +206,7 @@ def _mount(site: Site) -> Mounted:
 
 MODEL = Model(
     pipeline="mimo_audio",
-    producer=replace(MIMO_AUDIO, talker=replace(MIMO_AUDIO.talker, say=_say)),
+    producer=replace(PRODUCER, talker=replace(PRODUCER.talker, say=_say)),
     codec=CODEC,
     mount=_mount,
     windowed=True,

@@ -10,18 +10,53 @@ import soundfile
 import torch
 
 from .....oracles.stream_cases import Settings
+from ....core.instances import constructed_with
 from ....loading.source import member
-from ....models.decoders.calling import construct, install, vllm_config
-from ....models.streams.common import CHUNK, CHUNKS
-from ....models.streams.windowed import MINICPMO_4_5
-from ....rigs.hollow import constructed_with
-from ..cosyvoice2 import CODEC, TOKEN2WAV, build_flow, build_hift, decode
-from ..flow import MAX_FRAMES, Voice, seeded_flow, voice_of
+from ..codecs.cosyvoice2 import CODEC, TOKEN2WAV, build_flow, build_hift, decode
+from ..codecs.flow import MAX_FRAMES, Voice, seeded_flow, voice_of
 from ..seams import Model, Mounted, Site
+from ..stages import construct, install, vllm_config
+from ..streams.common import AUDIO, CHUNK, CHUNKS, LEFT, LEFTS, nothing
+from ..streams.payloads import window
+from ..streams.producer import Producer
+from ..talker import SEGMENT_STEPS, Ending, Moment, Step, Talker, number_in
+
+_SILENT_CODE = 4218
+
+
+def _say_minicpmo(moment: Moment) -> Step:
+    """In a duplex session, `make_omni_output` flags every step of the segment that ends the turn."""
+    duplex = {"native_duplex": True, "duplex_epoch": 0, "duplex_turn_id": 0, "turn_end": moment.last_segment}
+    flags = {f"meta.{name}": torch.tensor(value) for name, value in duplex.items() if moment.session}
+    return Step({AUDIO: moment.row, **flags})
+
+
+PRODUCER = Producer(
+    pipelines=("minicpmo_4_5",),
+    deploys="minicpmo_4_5.*",
+    # `make_omni_output` passes on the code that was sampled a step before, or an empty delta when there is none.
+    talker=Talker(
+        codebooks=1,
+        codebook_size=6561,
+        prefill=lambda reference: nothing(1),
+        say=_say_minicpmo,
+        endings={
+            "with-last-row": Ending(),
+            "after-last-row": Ending((nothing(1),)),
+            "session": Ending(reason="session"),
+        },
+    ),
+    read=window(1),
+    options={**CHUNKS, **LEFTS},
+    request_options={SEGMENT_STEPS: (3, 7, 25, 26)},
+    least_context=lambda settings, delivered: (number_in(settings, LEFT, 3), 0),
+    prelude=lambda settings: [(_SILENT_CODE,)] * number_in(settings, LEFT, 3),
+)
+
 
 _LOADER = "model_executor.models.minicpmo_4_5.minicpmo_4_5_token2wav"
 # The lookahead after the voice, and the frames that every request's audio begins with.
-_SILENCE = torch.full((1, 3), 4218)
+_SILENCE = torch.full((1, 3), _SILENT_CODE)
 # A recording spells its codes out in steps that survive a 16-bit file. The stage pads it with zeros.
 _STEP = 4 / 32768
 # A graph would keep the noise that it was captured with.
@@ -69,7 +104,7 @@ def _mount(site: Site) -> Mounted:
 MODEL = Model(
     pipeline="minicpmo_4_5",
     # The context is the encoder's lookahead, so only the model's own is valid.
-    producer=replace(MINICPMO_4_5, options={CHUNK: CHUNKS[CHUNK]}),
+    producer=replace(PRODUCER, options={CHUNK: CHUNKS[CHUNK]}),
     codec=CODEC,
     mount=_mount,
     sampled=True,

@@ -3,19 +3,46 @@
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from .....fixtures.small import narrowed
-from ....models.streams.incremental import PERSONAPLEX
-from ....rigs.blame import Given, quietly, setting_up
-from ....rigs.hollow import replaced, twin
-from ....rigs.sweep import Job
+from ....core.blame import Given, quietly, setting_up
+from ....core.instances import replaced, twin
+from ....core.sweep import Job
 from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, build_mimi, flat_layout, mimi_truth, mimi_weights
 from ....weights.mimi_conversion import FILE_NAME, checkpoint_folder
 from ..pipelines import Pipeline
 from ..seams import Model, Mounted, Site
+from ..streams.common import AUDIO, CHUNK, CHUNKS, INITIAL, INITIALS, row_under, silent
+from ..streams.payloads import increment
+from ..streams.producer import Producer
+from ..talker import SEGMENT_STEPS, Ending, Talker, delayed, number_in
+
+_ACOUSTIC_DELAY = Ending(rows=lambda frames, future: delayed(frames, [0] + [1] * 7, before=0, after=future))
+
+PRODUCER = Producer(
+    pipelines=("personaplex",),
+    deploys="personaplex.*",
+    # `talker_mtp` gives a row at every step after the prompt, with the acoustic codebooks one row late. A duplex
+    # session ends a segment after each row.
+    talker=Talker(
+        codebooks=8,
+        codebook_size=2048,
+        prefill=silent,
+        say=row_under(AUDIO),
+        endings={
+            "limit": replace(_ACOUSTIC_DELAY, reason="limit"),
+            "session": replace(_ACOUSTIC_DELAY, reason="session"),
+        },
+    ),
+    read=increment(8),
+    options={**CHUNKS, **INITIALS},
+    request_options={SEGMENT_STEPS: (2, 5)},
+    held_frames=lambda settings: max(number_in(settings, CHUNK, 25), number_in(settings, INITIAL, 0)) - 1,
+)
 
 
 def _load_stage(pipeline: Pipeline, weights: MimiWeights, sessions: int, layout: Callable[[Any], Any], job: Job) -> Any:
@@ -64,4 +91,4 @@ def _mount(site: Site) -> Mounted:
     return Mounted(new_stage=lambda _: twin(stage), truth=truth, record=weights.record, max_requests=sessions)
 
 
-MODEL = Model(pipeline="personaplex", producer=PERSONAPLEX, codec=CODEC, mount=_mount, max_frames=MAX_FRAMES)
+MODEL = Model(pipeline="personaplex", producer=PRODUCER, codec=CODEC, mount=_mount, max_frames=MAX_FRAMES)

@@ -4,14 +4,42 @@ from typing import Any
 
 import torch
 
+from .....oracles.frames import Chunk
 from .....oracles.stream_cases import Settings
+from ....core.blame import Given
 from ....loading.source import member
-from ....models.decoders.calling import construct, install, vllm_config
-from ....models.streams.incremental import STEP_AUDIO2
-from ....rigs.blame import Given
-from ..cosyvoice2 import CODEC, build_flow, build_hift, decode
-from ..flow import MAX_FRAMES, Voice, seeded_flow, voice_of
+from ..codecs.cosyvoice2 import CODEC, build_flow, build_hift, decode
+from ..codecs.flow import MAX_FRAMES, Voice, seeded_flow, voice_of
 from ..seams import Model, Mounted, Site
+from ..stages import construct, install, vllm_config
+from ..streams.common import token_from
+from ..streams.payloads import codes_of, frames_of, left_frames, split
+from ..streams.producer import Producer
+from ..talker import LIMIT, Ending, Step, Talker
+
+_STEP_FIRST_CODE, _STEP_CODES, _STEP_LOOKAHEAD = 151696, 6561, 3
+
+
+def _read_step_audio2(payload: Any, settings: Settings) -> Chunk:
+    """This model uses the context field to flag the last chunk. Every other chunk ends in lookahead."""
+    last = bool(left_frames(payload))
+    return split(frames_of(codes_of(payload), 1, "by-frame"), right=0 if last else _STEP_LOOKAHEAD)
+
+
+PRODUCER = Producer(
+    pipelines=("step_audio_2", "step_audio_2_async_chunk"),
+    deploys="step_audio_2_async_chunk.*",
+    # The thinker samples codes and text from one vocabulary, and pads its audio with the code past the last.
+    talker=Talker(
+        codebooks=1,
+        codebook_size=_STEP_CODES,
+        say=token_from(_STEP_FIRST_CODE),
+        pause=Step(),
+        endings={"after-last-row": Ending((Step(token=_STEP_FIRST_CODE + _STEP_CODES), Step())), "limit": LIMIT},
+    ),
+    read=_read_step_audio2,
+)
+
 
 # The stage asks only that its voice's file exists, and then finds the voice in its cache.
 _RECORDING = __file__
@@ -38,5 +66,5 @@ def _mount(site: Site) -> Mounted:
 
 
 MODEL = Model(
-    pipeline="step_audio_2", producer=STEP_AUDIO2, codec=CODEC, mount=_mount, sampled=True, max_frames=MAX_FRAMES
+    pipeline="step_audio_2", producer=PRODUCER, codec=CODEC, mount=_mount, sampled=True, max_frames=MAX_FRAMES
 )

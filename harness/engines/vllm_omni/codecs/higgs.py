@@ -1,0 +1,95 @@
+"""The codec that Higgs Audio v2 and v3 share. It is not causal, and is decoded in overlapping windows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from .....oracles.crop_cases import Call
+from .....oracles.stage_cases import StageCase
+from ....core.blame import Given
+from ....core.crops.driver import Engine, Mount
+from ....core.crops.stage import Stage, stage_sweep
+from ....core.instances import fresh_copy
+from ....core.sweep import Job, Sweep
+from ....core.truth import Codec
+from ....loading.layout import MODELS
+from ....loading.source import Source, member, require_signature
+from ....weights.decoder import Decoder
+from ....weights.seeding import seeded_decoder
+from ..seams import Mounted, Site, one_shot
+from ..shipped import shipped_windows
+from ..stages import engines, install, run_stage, stage_class, window_infos
+
+SIZES: dict[str, Any] = {"codebooks": 8, "codebook_size": 1024, "sample_rate": 24_000}
+_STRIDES, _WIDTH = [8, 5, 4, 2, 3], 16
+
+
+def _construct(cls: Any) -> Any:
+    require_signature(cls, "config")
+    return cls(Given(sample_rate=SIZES["sample_rate"], num_codebooks=8, num_real_codes=SIZES["codebook_size"]))
+
+
+def _mount_crop(cls: Any, holdback: bool, mount: Mount, variant: str) -> Callable[[], Engine]:
+    def send(stage: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
+        return run_stage(stage, windows, window_infos(call, holdback=holdback))
+
+    stage = _construct(cls)
+    install(stage, decode_codes=mount.decode)
+    return engines(stage, send)
+
+
+def _build(source: Source, cls: Any) -> Any:
+    parts, stage = source.module(f"{MODELS}.higgs_audio_v2.higgs_audio_decoder"), _construct(cls)
+    dac = {"encoder_hidden_size": 2, "decoder_hidden_size": 64, "n_codebooks": 1, "codebook_size": 2}
+    dac_config = {**dac, "hidden_size": _WIDTH, "downsampling_ratios": _STRIDES[::-1], "upsampling_ratios": _STRIDES}
+    build_decoder = member(parts, "build_higgs_audio_acoustic_decoder")
+    stage.acoustic_decoder = build_decoder({"acoustic_model_config": dac_config}, torch.device("cpu"))
+    stage.quantizer = member(parts, "HiggsAudioRVQ")(
+        num_quantizers=8, codebook_size=SIZES["codebook_size"], codebook_dim=8, hidden_size=_WIDTH
+    )
+    stage.fc2 = torch.nn.Linear(_WIDTH, stage.acoustic_decoder.conv1.in_channels)
+    install(stage, _loaded=True)
+    return stage
+
+
+def _decoder(job: Job, cls: Any, version: str) -> Decoder:
+    if version == "v3" and job.weights.kind != "seeded":
+        from ..models.higgs_audio_v3.codec import build_codec as pretrained
+
+        loaded = pretrained(job)
+        return replace(loaded, decode=lambda codes: loaded.decode(codes).float())
+    return seeded_decoder(
+        job, partial(_build, job.source, cls), lambda stage, codes: stage.decode_codes(codes), **SIZES
+    )
+
+
+def crop(job: Job, version: str) -> Sweep[StageCase]:
+    folder, holdback = f"higgs_audio_{version}", version == "v3"
+    cls = stage_class(job.source, folder, f"{folder}_code2wav", f"HiggsAudio{version.upper()}Code2Wav")
+    stage = Stage(
+        **SIZES,
+        hop_samples=960,
+        mount=partial(_mount_crop, cls, holdback),
+        decoder=partial(_decoder, job, cls, version),
+        shipped=shipped_windows(
+            job.source, "higgs_multimodal_qwen3.*" if holdback else "higgs_audio_v2.*", holdback=holdback
+        ),
+        holdback=holdback,
+    )
+    return stage_sweep(stage, job)
+
+
+CODEC = Codec(**SIZES, hop_samples=960)
+
+
+def mount(version: str, site: Site) -> Mounted:
+    """The stage holds the codec's layers itself."""
+    decoder = _decoder(site.job, site.pipeline.stage, version)
+    stage = decoder.module
+    assert stage is not None
+    return Mounted(
+        new_stage=lambda _: fresh_copy(stage), truth=one_shot(decoder, CODEC, site.job), record=decoder.record
+    )

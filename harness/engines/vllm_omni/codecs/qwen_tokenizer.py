@@ -1,0 +1,123 @@
+"""How to build and call Qwen3-TTS's decoder stage. Some releases send it windows; others keep its state instead."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .....oracles.feeds import Cadence
+from ....core.blame import Given
+from ....core.crops.feeds import Piece
+from ....core.instances import fresh_copy, replaced
+from ....graphs.capture import capturing_on
+from ....loading.layout import MODELS
+from ....loading.source import Source, member
+from ..stages import Info, construct, run_stage, stage_class, vllm_config
+
+FOLDER = f"{MODELS}.qwen3_tts"
+SIZES: dict[str, Any] = {"codebooks": 16, "codebook_size": 2048, "sample_rate": 24_000}
+HOP_SAMPLES, WINDOW_FRAMES = 1920, 72
+
+_SMALL = {
+    "hidden_size": 32,
+    "latent_dim": 32,
+    "codebook_dim": 16,
+    "intermediate_size": 64,
+    "decoder_dim": 32,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "num_hidden_layers": 2,
+}
+
+
+class NoCheckpoint:
+    """vLLM's loaders, for weights that are already in place."""
+
+    Source = Given
+
+    def __init__(self, *arguments: object, **options: object) -> None:
+        pass
+
+    def _get_weights_iterator(self, source: object) -> tuple[()]:
+        return ()
+
+    def load_weights(self, *arguments: object, **options: object) -> set[str]:
+        return set()
+
+
+def keeps_state(source: Source) -> bool:
+    """Whether the stage's decoder takes anything beside the codes."""
+    decoder = getattr(source.module(f"{FOLDER}.qwen3_tts_code2wav"), "Qwen3TTSTokenizerV2Decoder", None)
+    return decoder is not None and len(inspect.signature(decoder.forward).parameters) > 2
+
+
+class Qwen3TTS:
+    def __init__(self, source: Source) -> None:
+        self._cls = stage_class(source, "qwen3_tts", "qwen3_tts_code2wav", "Qwen3TTSCode2Wav")
+        self._module = source.module(f"{FOLDER}.qwen3_tts_code2wav")
+        self._configs = source.module(f"{FOLDER}.tokenizer_12hz.configuration_qwen3_tts_tokenizer_v2")
+        self._decoder_class = member(self._module, "Qwen3TTSTokenizerV2Decoder")
+        self.keeps_state = keeps_state(source)
+
+    def build_decoder(self) -> Any:
+        config = member(self._configs, "Qwen3TTSTokenizerV2DecoderConfig")(**_SMALL, sliding_window=WINDOW_FRAMES)
+        return self._decoder_class._from_config(config)
+
+    def stage(
+        self, decoder: Any, device: torch.device, extra: Mapping[str, object], *, graphs: bool, streaming: bool
+    ) -> Any:
+        """The stage, through its own `__init__` and `load_weights`, which read the settings and capture the graphs."""
+        member(self._module, "Qwen3TTSTokenizerV2Config")
+        config = Given(decoder_config=decoder.config, output_sample_rate=SIZES["sample_rate"])
+        loading = replaced(
+            self._module,
+            Qwen3TTSTokenizerV2Config=Given(from_pretrained=lambda *path, **options: config),
+            Qwen3TTSTokenizerV2Decoder=Given(_from_config=lambda *config, **options: decoder),
+            **dict.fromkeys(["DefaultModelLoader", "AutoWeightsLoader", "WeightsMapper"], NoCheckpoint),
+        )
+        # The decoder is shared, and already has its device, its dtype and what it derives from them.
+        in_place = replaced(decoder, to=lambda *place, **options: decoder, precompute_snake_caches=lambda: None)
+        with loading, in_place, capturing_on(device) as seen_device:
+            model = {"async_chunk": streaming, "enforce_eager": not graphs, "dtype": decoder.dtype, "revision": None}
+            settings = vllm_config(seen_device if graphs else device, extra, **model)
+            settings.load_config = None
+            stage = construct(self._cls, settings)
+            stage.load_weights(())
+        return stage
+
+
+def chunk_settings(cadence: Cadence) -> dict[str, object]:
+    first, *more = cadence.first_frames
+    settings = {"codec_chunk_frames": cadence.steady_frames, "codec_left_context_frames": WINDOW_FRAMES}
+    ramp = {"codec_chunk_ramp": [first, *more, cadence.steady_frames]} if more else {}
+    return {**settings, **ramp, "initial_codec_chunk_frames": first}
+
+
+class Session:
+    """Sends each chunk as the release's producer does. A voice reference travels once, with the first."""
+
+    def __init__(self, stage: Any, *, keeps_state: bool) -> None:
+        self._stage, self._keeps_state = fresh_copy(stage), keeps_state
+
+    def _payload(self, piece: Piece) -> tuple[torch.Tensor, Info]:
+        feed = piece.feed
+        first, start = len(feed.chunk_frames) == 1, feed.last_chunk.start
+        context = 0 if self._keeps_state else min(start - feed.reference_frames, WINDOW_FRAMES)
+        reference = feed.reference_frames if first or not self._keeps_state else 0
+        meta: Info = {"left_context_size": reference + context, "finished": torch.tensor(not feed.aborted)}
+        if reference:
+            meta |= {"ref_context_size": reference, "ref_context_request_id": piece.request_id}
+            meta |= {"ref_context_included": first}
+        if self._keeps_state:
+            meta["request_id"] = piece.request_id
+        return piece.codes[:, 0 if first else start - context :], {"meta": meta}
+
+    def step(self, pieces: Sequence[Piece]) -> Any:
+        ids, infos = zip(*map(self._payload, pieces), strict=True)
+        return run_stage(self._stage, ids, list(infos), request_ids=[piece.request_id for piece in pieces])
+
+    def close(self, request_id: str) -> None:
+        if hasattr(self._stage, "on_requests_finished"):
+            self._stage.on_requests_finished([request_id])

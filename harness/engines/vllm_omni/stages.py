@@ -1,0 +1,145 @@
+"""How the engine's runner configures and calls a decoder stage. It is the same for nearly every model."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from ....oracles.crop_cases import Call
+from ....oracles.stage_cases import holdback_frames
+from ...core.blame import Given, mark_incomplete
+from ...core.crops.driver import Engine
+from ...core.crops.tap import Tap
+from ...core.instances import fresh_copy
+from ...errors import SeamproofError
+from ...loading.layout import MODELS
+from ...loading.runtime import WORKING
+from ...loading.source import Source, member, require_signature
+from ...loading.standins import StandIn
+from .fields import in_own_words, nests_metadata
+
+Info = dict[str, Any]
+
+
+def _outside_a_runner() -> bool:
+    return False
+
+
+WORKING.setdefault("vllm.forward_context.is_forward_context_available", _outside_a_runner)
+
+
+def stage_class(source: Source, folder: str, file: str, name: str) -> Any:
+    """The stage's class. A target without the model is a skip; one with the model and without the class an error."""
+    if source.is_reference:
+        source.require_any(f"decoder stage for {folder.replace('_', '-')}")
+    source.require_any(folder.replace("_", "-"), f"{MODELS}.{folder}")
+    if not nests_metadata(source):
+        raise SeamproofError("seamproof cannot call decoder stages that take flat metadata; check 0.22.0 or later")
+    module = source.module(f"{MODELS}.{folder}.{file}")
+    if isinstance(vars(module).get("is_forward_context_available"), StandIn):
+        # Another check imported the module before this file was loaded.
+        vars(module)["is_forward_context_available"] = _outside_a_runner
+    cls = source.registered(f"{MODELS}.{folder}.{file}", name)
+    keywords = dict.fromkeys(["input_ids", "positions", "runtime_additional_information", "seq_token_counts"])
+    require_signature(cls.forward, "self", **keywords)
+    return cls
+
+
+def vllm_config(device: object, extra: Mapping[str, object], **model: object) -> Given:
+    """`extra` holds the connector's settings, as a deploy file would."""
+    settings = {
+        "model": "seeded",
+        "hf_config": Given(),
+        "async_chunk": True,
+        "stage_connector_config": {"extra": extra},
+    }
+    return Given(model_config=Given(**{**settings, **model}), device_config=Given(device=device), quant_config=None)
+
+
+def construct(cls: Any, config: Given) -> Any:
+    require_signature(cls, vllm_config=None)
+    return cls(vllm_config=config)
+
+
+def assemble(cls: Any, **attributes: object) -> Any:
+    """An instance whose `__init__` needs a whole engine, with only what its `forward` reads."""
+    instance = object.__new__(cls)
+    nn.Module.__init__(instance)
+    vars(instance).update(attributes)
+    mark_incomplete(instance)
+    return instance
+
+
+def double(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, in the place of the target's `name`. A call that it cannot take is the adapter's failing."""
+    signature = inspect.signature(function)
+
+    def call(*arguments: object, **options: object) -> Any:
+        try:
+            signature.bind(*arguments, **options)
+        except TypeError as error:
+            raise SeamproofError(f"the target calls {name} in a way that seamproof does not know: {error}") from None
+        return function(*arguments, **options)
+
+    return call
+
+
+def install(stage: object, **attributes: object) -> None:
+    """Put things where the stage's loader would. If it has no such place, it would not use them."""
+    for name, value in attributes.items():
+        member(stage, name)
+        vars(stage)[name] = double(name, value) if inspect.isfunction(value) or isinstance(value, Tap) else value
+
+
+def run_stage(
+    stage: Any, ids: Sequence[torch.Tensor], infos: list[Info] | None, *, key: str = "model_outputs", **more: object
+) -> Any:
+    """One forward pass over each request's ids. Flat audio comes back as `[1, samples]`, anything else as it is."""
+    flat = torch.cat([each.reshape(-1) for each in ids])
+    if infos:
+        infos = [
+            {**info, "meta": in_own_words(Source.current, info["meta"])} if "meta" in info else info for info in infos
+        ]
+    output = stage.forward(
+        input_ids=flat,
+        positions=torch.arange(len(flat), device=flat.device),
+        runtime_additional_information=infos,
+        seq_token_counts=[each.numel() for each in ids],
+        **more,
+    )
+    audios = getattr(output, "multimodal_outputs", None)
+    if not isinstance(audios, Mapping) or not isinstance(audios.get(key), list | tuple):
+        raise SeamproofError(f"{type(stage).__name__}.forward returns no list under {key!r}; update seamproof")
+    return [audio[None] if isinstance(audio, torch.Tensor) and audio.ndim == 1 else audio for audio in audios[key]]
+
+
+def window_infos(call: Call, *, holdback: bool = False) -> list[Info] | None:
+    if not call.described:
+        return None
+    metas = [{"left_context_size": call.context_frames(row)} for row in range(len(call.requests))]
+    if holdback:
+        metas = [{**meta, "right_holdback_size": holdback_frames(call, row)} for row, meta in enumerate(metas)]
+    return [{"meta": meta} for meta in metas]
+
+
+def send_ids(stage: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
+    """The codes are the request's token ids, a codebook after another."""
+    return run_stage(stage, windows, window_infos(call))
+
+
+def send_tensors(stage: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
+    """The codes travel beside the metadata, and the request has one placeholder id."""
+    if (infos := window_infos(call)) is None:
+        return send_ids(stage, windows, call)
+    infos = [{**info, "codes": {"audio": window.cpu()}} for info, window in zip(infos, windows, strict=True)]
+    return run_stage(stage, [window.new_zeros(1) for window in windows], infos)
+
+
+def engines(stage: Any, send: Callable[[Any, Sequence[torch.Tensor], Call], Any] = send_ids) -> Callable[[], Engine]:
+    def new_engine() -> Engine:
+        instance = fresh_copy(stage)
+        return lambda windows, call: send(instance, windows, call)
+
+    return new_engine

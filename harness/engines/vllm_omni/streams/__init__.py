@@ -1,0 +1,1 @@
+"""`MODEL/stream`: a producer's payloads, traced frame by frame."""

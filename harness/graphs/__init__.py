@@ -1,0 +1,1 @@
+"""CUDA graphs: real on a GPU, and emulated on a CPU."""

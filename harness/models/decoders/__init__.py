@@ -1,1 +1,0 @@
-"""One declaration for each model whose decoder stage has a `crop` or `graph` check."""

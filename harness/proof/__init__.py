@@ -1,0 +1,1 @@
+"""The method `proof`: real code on symbolic sizes."""

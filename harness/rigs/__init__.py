@@ -1,1 +1,0 @@
-"""Model-independent set-ups that put a case to the code under test and its answer to an oracle."""
