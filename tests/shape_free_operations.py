@@ -10,7 +10,7 @@ from functools import cache
 import torch
 from torch.nn import functional
 
-from seamproof.harness.arithmetic.mode import natively, shape_free
+from seamproof.harness.arithmetic.mode import is_shape_free, natively, shape_free
 from seamproof.harness.arithmetic.pointwise import LIBRARY
 from seamproof.oracles.bits import bits
 
@@ -79,6 +79,17 @@ def fold(x):
 def istft(x):
     window = torch.hamming_window(34, device=x.device, dtype=x.dtype if x.dtype == torch.float64 else None)
     return torch.istft(spectrum(x), 34, 8, window=window, center=False)[..., :-26].to(x.dtype)
+
+
+def fused_cell(name, gates, x):
+    """A step as a GPU takes it. Natively a CPU has no such kernel, and takes the same step in its own way."""
+    state, weights = x[:, :8], (w(x, gates * 8, C) / 6, w(x, gates * 8, 8) / 3)
+    biases = w(x, gates * 8), w(x, gates * 8) / 2
+    if is_shape_free():
+        fused = getattr(torch.ops.aten, f"_thnn_fused_{name}")
+        return torch.cat(fused(x @ weights[0].T, state @ weights[1].T, state, *biases)[:-1], 1)
+    new = getattr(torch, name)(x, (state, state) if gates == 4 else state, *weights, *biases)
+    return torch.cat(new, 1) if gates == 4 else new
 
 
 def positions(x):
@@ -158,6 +169,8 @@ OPERATIONS = {
     "attention, causal": lambda x: attention(x, is_causal=True),
     "attention, in a window": lambda x: attention(x, 2, attn_mask=window(x.mT), enable_gqa=True, scale=0.2),
     "attention, additive": lambda x: attention(x, attn_mask=window(x.mT).to(x).log()),
+    "fused gru": by_frame(lambda x: fused_cell("gru_cell", 3, x)),
+    "fused lstm": by_frame(lambda x: fused_cell("lstm_cell", 4, x)),
     "gru": lambda x: recurrent(torch.gru, 3, x),
     "lstm": lambda x: recurrent(torch.lstm, 4, x),
 }

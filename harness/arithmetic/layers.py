@@ -148,6 +148,26 @@ def log_softmax(values: Tensor, dim: int, half_to_float: bool = False) -> Tensor
     return logarithms.to(torch.float32 if half_to_float else values.dtype).contiguous()
 
 
+def gru_cell(
+    inputs: Tensor, hidden: Tensor, state: Tensor, input_bias: Tensor | None = None, hidden_bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """What torch fuses on a GPU. The last result, here and in `lstm_cell`, is only for gradients."""
+    given = _affine(working(inputs), None, input_bias).chunk(3, 1)
+    kept = _affine(working(hidden), None, hidden_bias).chunk(3, 1)
+    reset, update = (OF_ONE["sigmoid"](given[gate] + kept[gate]) for gate in (0, 1))
+    new = OF_ONE["tanh"](given[2] + reset * kept[2])
+    return (new + update * (working(state) - new)).to(state.dtype), state.new_empty(0)
+
+
+def lstm_cell(
+    inputs: Tensor, hidden: Tensor, cell: Tensor, input_bias: Tensor | None = None, hidden_bias: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    gates = _affine(working(inputs), None, input_bias) + _affine(working(hidden), None, hidden_bias)
+    admit, keep, _, emit = OF_ONE["sigmoid"](gates).chunk(4, 1)
+    new = keep * working(cell) + admit * OF_ONE["tanh"](gates.chunk(4, 1)[2])
+    return (emit * OF_ONE["tanh"](new)).to(cell.dtype), new.to(cell.dtype), cell.new_empty(0)
+
+
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     """A masked key has a weight of exactly 0, so it is as if it were not there. With no key at all, the result is 0."""
     scores = product(query.flatten(0, -3), key.flatten(0, -3).mT, working(query).dtype) * scale

@@ -121,5 +121,7 @@ RULES: dict[str, Rule] = {
     "rms_norm": layers.rms_norm,
     "_softmax": layers.softmax,
     "_log_softmax": layers.log_softmax,
+    "_thnn_fused_gru_cell": layers.gru_cell,
+    "_thnn_fused_lstm_cell": layers.lstm_cell,
     "scaled_dot_product_attention": layers.attention,
 }

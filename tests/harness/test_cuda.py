@@ -191,9 +191,8 @@ def test_every_operation_is_shape_free_on_a_gpu(dtype):
         try:
             moved[name] = sum(moved_bits(operation, signal, row, frames) for row, frames in ((0, 1), (1, 29), (2, 300)))
         except SeamproofError as error:
-            moved[name] = str(error).partition(" ")[0]
-    fused = {"gru": "aten._thnn_fused_gru_cell", "lstm": "aten._thnn_fused_lstm_cell"}
-    assert {name: outcome for name, outcome in moved.items() if outcome} == fused
+            moved[name] = str(error)
+    assert {name: outcome for name, outcome in moved.items() if outcome} == {}
 
 
 @pytest.mark.cuda
