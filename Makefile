@@ -42,7 +42,7 @@ bench: install
 	.venv/bin/python benchmarks/grid.py
 
 evidence: install
-	.venv/bin/python scripts/evidence.py founding-faults releases mutants
+	.venv/bin/python scripts/evidence.py founding-faults releases mimi mutants
 	.venv/bin/python scripts/founding_figures.py
 
 gpu-evidence: install

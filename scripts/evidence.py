@@ -7,6 +7,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 from seamproof.reports import markdown, words
@@ -15,6 +16,7 @@ from seamproof.reports.store import load_run
 
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
 RED, GREEN = "vllm-omni==0.28.0", "vllm-omni==0.30.0"
+SGLANG, MOSHI = "sglang-omni==0.1.9", "moshi==0.2.13"
 RELEASES = [f"vllm-omni==0.{minor}.0" for minor in range(16, 31, 2)]
 CROP, GRAPH, TAIL = (("-c", check) for check in ("qwen3-omni/crop", "qwen3-omni/graph", "higgs-audio-v3/tail"))
 BOTH_DTYPES = ("--dtype", "float32", "--dtype", "bfloat16")
@@ -80,6 +82,7 @@ def founding_faults(options):
 
 def releases(options):
     done = run("compare", *RELEASES, "--device", "cpu", errors_expected=True)
+    second = run("check", SGLANG, "--device", "cpu")
     errors = {
         f"- {e.target.label}: {markdown.escape(r.reason)}" for e in done.targets for r in e.results if r.unfinished
     }
@@ -87,11 +90,21 @@ def releases(options):
         "## Where each fault came and went",
         "",
         "`unknown` means that the release lacks the code, or that the check could not run on it. Before 0.22.0,",
-        "seamproof can call little more than Qwen3-Omni's decoder.",
+        "seamproof can call the producers and Qwen3-Omni's decoder, and no other stage.",
         "",
         *markdown.history_table(done),
         *section("Every check on every release", done, *markdown.results_table(done), *sorted(errors), ""),
+        *section(f"Every check on {second.target.label}", second, *markdown.results_table(second)),
     ]
+
+
+def mimi(options):
+    lines = []
+    for target, check in ((GREEN, "personaplex/seams"), (SGLANG, "personaplex/seams"), (MOSHI, "mimi/seams")):
+        done = run("check", target, "-c", check, "--weights", "pretrained", "--profile", "ci", "--device", "cpu")
+        found = (markdown.fenced([", ".join(f.kinds), *words.witness_lines(f)]) for _, f in done.findings())
+        lines += section(done.target.label, done, *markdown.results_table(done), *chain.from_iterable(found))
+    return lines
 
 
 def sampled_mutants():
@@ -150,6 +163,7 @@ def mutants(options):
 PAGES = {
     "founding-faults": ("Red and green: the two founding faults", founding_faults, "make evidence"),
     "releases": ("Every release", releases, "make evidence"),
+    "mimi": ("Three engines, with pretrained Mimi", mimi, "make evidence"),
     "mutants": ("What the gate catches", mutants, "make evidence"),
 }
 
