@@ -11,7 +11,7 @@ export PIP_NO_INDEX := 1
 export PIP_FIND_LINKS := $(abspath $(WHEELS))
 endif
 
-.PHONY: install demo test lint bench evidence gpu-evidence
+.PHONY: install demo test test-fast lint bench evidence gpu-evidence
 
 install: .venv/installed
 
@@ -30,6 +30,9 @@ demo: install
 test: install
 	.venv/bin/pytest -n 2 --dist loadfile
 
+test-fast: install
+	.venv/bin/pytest -m fast
+
 # The folders install as seamproof.FOLDER, so mypy sees the checkout through a link of that name.
 lint: install
 	.venv/bin/ruff check .
@@ -40,6 +43,7 @@ lint: install
 
 bench: install
 	.venv/bin/python benchmarks/grid.py
+	.venv/bin/python benchmarks/seams.py
 
 evidence: install
 	.venv/bin/python scripts/evidence.py founding-faults releases mimi mutants

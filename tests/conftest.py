@@ -19,6 +19,12 @@ settings.load_profile("seeded")
 _OPT_IN = {"native": "SEAMPROOF_NATIVE_PYTHON", "checkpoints": "SEAMPROOF_TEST_CHECKPOINTS"}
 
 
+def pytest_itemcollected(item):
+    pure = item.path.parent.name in ("oracles", "sweeps", "fixtures", "reports") or item.path.name == "test_layout.py"
+    if pure and item.path.name != "test_format_1.py":
+        item.add_marker("fast")
+
+
 def pytest_runtest_setup(item):
     for marker, variable in _OPT_IN.items():
         if item.get_closest_marker(marker) and not os.environ.get(variable):

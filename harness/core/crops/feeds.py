@@ -16,7 +16,6 @@ from ....oracles.bits import bit_difference, bits
 from ....oracles.envelope import Envelope
 from ....oracles.feeds import MAX_FEEDS, Cadence, Feed, FeedCase
 from ....oracles.mismatch import Audio, Band, Kind, Mismatch, Timeline, count, in_order
-from ....sweeps.feeds import feed_cases, longest_feed, pinned_feeds
 from ...arithmetic.mode import natively
 from ...errors import SeamproofError, describe
 from ...graphs.capture import expecting_replay, graph_kind
@@ -249,6 +248,8 @@ class FedRig:
 
 
 def feed_sweep(stage: FedStage, job: Job) -> Sweep[FeedCase]:
+    from ....sweeps.feeds import feed_cases, longest_feed, pinned_feeds
+
     setup = stage.decoder.vet()
     if not stage.decoder.causal or stage.decoder.geometry.trim_samples:
         raise SeamproofError("the decoder looks ahead, so its chunks cannot be compared with a one-shot decode")
