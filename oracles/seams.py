@@ -11,7 +11,7 @@ from .alignment import lag
 from .envelope import RMS_FACTOR, Envelope, as_floats, rms
 from .mismatch import Audio, Band, Kind, Mismatch, Timeline, count
 from .snr import decibels, window_means, window_samples, worst_seam
-from .takes import duration
+from .takes import Block, duration
 from .transcript import Transcript
 
 
@@ -82,6 +82,13 @@ def _size(samples: int, owed: Owed) -> str:
     return f"{count(samples, 'sample')} ({duration(samples, owed.sample_rate)})"
 
 
+def _heard_before(actual: Block, expected: Block, first: int, late: int) -> bool:
+    """Whether the `late` samples that were put in at `first` are like those that were due just before it."""
+    put_in = actual[max(first, late) : first + late]
+    before = expected[max(0, first - late) : first]
+    return len(put_in) == len(before) and rms(put_in - before) < 0.7 * rms(put_in)
+
+
 def _aligned(got: torch.Tensor, owed: Owed, first: int, excess: int) -> tuple[Kind, str]:
     """What lengths and alignment alone show."""
     actual, expected = as_floats(got), as_floats(owed.envelope.exact)
@@ -92,7 +99,7 @@ def _aligned(got: torch.Tensor, owed: Owed, first: int, excess: int) -> tuple[Ki
     if excess < 0:
         return "lost", f"{_size(-excess, owed)} missing" + (f"; {moved}" if late and late != excess else "")
     surplus = f"{_size(excess, owed)} too many" if excess else ""
-    if late and late > 0 and excess and actual[first : first + late].any() and first >= late - owed.hop_samples:
+    if late and late > 0 and excess and _heard_before(actual, expected, first, late):
         return "repeated", f"{surplus}; {moved}"
     if late:
         return "shifted", "; ".join(filter(None, [surplus, moved]))

@@ -15,6 +15,7 @@ from ...core.truth import Codec, Truth, holds_speech
 from ...core.values import values_sweep
 from ...errors import SeamproofError
 from ...graphs.capture import expecting_replay, graph_kind
+from ...loading.source import Source
 from ...weights.decoder import Decoder
 from .. import reference
 from .deploy import Deploy, read_deploys
@@ -76,6 +77,7 @@ class Model:
     Any other is owed its one-shot decode. With `references`, some requests carry a voice, of at least
     `shortest_reference` frames. A window lies behind the last `kept_reference` of those, or all if that is 0.
     Where releases differ in their design, `try_context` plays the target to see what context it is owed.
+    Where their talkers differ, `try_talker` gives this target's.
     A `sampled` model draws noise, as flow matching does, and is owed its audio when served alone.
     `on_request` gives the attributes that hold a reference, where it comes on the request and not from the talker.
     """
@@ -91,6 +93,7 @@ class Model:
     on_request: Callable[[Any], Mapping[str, object]] = lambda reference: {}
     kept_reference: Callable[[Connector], int] = lambda settings: 0
     try_context: Callable[[Player], Context] | None = None
+    try_talker: Callable[[Source], Talker] | None = None
     max_frames: int = MAX_FRAMES
 
 
@@ -131,7 +134,7 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
         source=job.source,
         pipeline=pipeline,
         adapters=Adapters(job.source, pipeline.module, pipeline.function),
-        talker=model.producer.talker,
+        talker=model.try_talker(job.source) if model.try_talker else model.producer.talker,
         max_running=running,
         max_batch=deploy.decoder.max_num_seqs or running,
         sample_rate=model.codec.sample_rate,

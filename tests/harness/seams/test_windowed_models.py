@@ -88,3 +88,9 @@ def test_a_pipeline_that_names_another_models_producer_is_a_finding(checkout, tm
 @pytest.mark.parametrize(("bar", "found"), [(None, ""), (60, "wrong-context")])
 def test_a_windows_seam_is_a_finding_only_below_min_snr(tmp_path, bar, found):
     assert verdicts("vllm-omni==0.30.0", ["audio8_tts"], tmp_path, min_snr_db=bar) == {"audio8_tts": found}
+
+
+def test_an_older_release_gets_its_own_talker(tmp_path):
+    short = [Schedule((Request((3,)),))]
+    results = play("vllm-omni==0.22.0", dict.fromkeys(["voxtral-tts/seams", "cosyvoice3/seams"], short), tmp_path)
+    assert [result.verdict for result in results.values()] == ["pass", "pass"]

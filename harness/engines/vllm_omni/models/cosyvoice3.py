@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from .....oracles.frames import Chunk
 from .....oracles.stream_cases import Settings
 from ....core.truth import Codec
 from ....loading.runtime import WORKING
-from ....loading.source import member
+from ....loading.source import Source, member
 from ..codecs.flow import (
     HIFT_CHANNELS,
     HOP_SAMPLES,
@@ -22,6 +23,7 @@ from ..codecs.flow import (
     seeded_flow,
     voice_of,
 )
+from ..fields import declared_fields
 from ..seams import Model, Mounted, Site
 from ..stages import construct, vllm_config
 from ..streams.common import CHUNKS, token_from, whole_prefix
@@ -84,16 +86,22 @@ class _AdaLayerNormZero(nn.Module):
 WORKING["diffusers.models.normalization.AdaLayerNormZero"] = _AdaLayerNormZero
 
 
-def _prefill(reference: torch.Tensor) -> Step:
+def _prefill(padding_frames: int, reference: torch.Tensor) -> Step:
     """The talker's first step passes the voice on, padded to the longest in its batch, with its true length."""
     tokens, mel, speaker = voice_of(reference)
     embed = {
-        "speech_token": torch.nn.functional.pad(tokens, (0, _PADDING_FRAMES)),
-        "speech_feat": torch.nn.functional.pad(mel, (0, 0, 0, 2 * _PADDING_FRAMES)),
+        "speech_token": torch.nn.functional.pad(tokens, (0, padding_frames)),
+        "speech_feat": torch.nn.functional.pad(mel, (0, 0, 0, 2 * padding_frames)),
         "speech_token_len": torch.tensor([[tokens.shape[1]]]),
         "embedding": speaker,
     }
     return Step({f"embed.{name}": value for name, value in embed.items()}, token=CODEC.codebook_size + 3)
+
+
+def _try_talker(source: Source) -> Talker:
+    """A talker pads only where its output has a field for the true length."""
+    padding_frames = _PADDING_FRAMES * ("speech_token_len" in declared_fields(source))
+    return replace(PRODUCER.talker, prefill=partial(_prefill, padding_frames))
 
 
 def _mount(site: Site) -> Mounted:
@@ -125,10 +133,11 @@ def _mount(site: Site) -> Mounted:
 
 MODEL = Model(
     pipeline="cosyvoice3",
-    producer=replace(PRODUCER, talker=replace(PRODUCER.talker, prefill=_prefill), options=_OPTIONS),
+    producer=replace(PRODUCER, options=_OPTIONS),
     codec=CODEC,
     mount=_mount,
     sampled=True,
+    try_talker=_try_talker,
     references=True,
     max_frames=MAX_FRAMES,
 )

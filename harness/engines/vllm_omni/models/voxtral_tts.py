@@ -168,4 +168,11 @@ def _mount(site: Site) -> Mounted:
     return Mounted(new_stage=new_stage, truth=one_shot(decoder, CODEC, job), record=decoder.record)
 
 
-MODEL = Model(pipeline="voxtral_tts", producer=PRODUCER, codec=CODEC, mount=_mount, windowed=True)
+MODEL = Model(
+    pipeline="voxtral_tts",
+    producer=PRODUCER,
+    codec=CODEC,
+    mount=_mount,
+    windowed=True,
+    try_talker=lambda source: _adapt_voxtral(PRODUCER, source).talker,
+)
