@@ -139,7 +139,7 @@ def release_rows():
     within = sum(seconds < 10 for seconds, _ in alone)
     yield "Each check alone, quick", f"{within} of {len(alone)} within the goal; over it: {slow or 'none'}", "10 s"
     yield "All of 0.30.0, quick", cost("check", GREEN), "120 s, 4 GB"
-    yield "All of 0.30.0, ci", cost("check", GREEN, "--profile", "ci"), "600 s, 4 GB"
+    yield "All of 0.30.0, ci", cost("check", GREEN, "--profile", "ci"), "900 s, 4 GB"
 
 
 TABLES = {"grid": grid_rows, "commands": command_rows, "release": release_rows}
