@@ -27,7 +27,7 @@ from ..sweeps.crop import crop_cases, geometries
 from ..sweeps.tail import utterances
 from .running.messages import Task
 from .running.plan import plan, validate
-from .running.run import Means, checks_of, run_target
+from .running.run import Resources, checks_of, run_target
 from .targets.resolve import resolve
 from .targets.target import Target
 from .weights.choice import split_model, weights_for_check
@@ -80,7 +80,9 @@ class CheckTest:
         )
         accepted = read_baseline(self._baseline) if self._baseline else []
         with RunFolder(out) as folder:
-            run = run_target(self._target, options, Means(scratch=folder.scratch, jobs=1), lambda *_: list(self._tasks))
+            run = run_target(
+                self._target, options, Resources(scratch=folder.scratch, jobs=1), lambda *_: list(self._tasks)
+            )
             return folder.save(apply_baseline(run, accepted))
 
     def run(self, out: str | Path | None = None) -> None:

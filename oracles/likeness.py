@@ -1,6 +1,6 @@
 """Whether audio that cannot equal a one-shot decode is still that of its own frames and voice, in its own place.
 
-Each chunk must fit its one-shot decode best in its own place, and clearly better than it fits any rival decode.
+Each chunk must fit its one-shot decode best in its own place, and clearly better than it fits any decoy decode.
 """
 
 from collections.abc import Mapping
@@ -13,23 +13,23 @@ from .envelope import as_floats, rms
 from .mismatch import Kind, Mismatch, count
 from .transcript import Transcript
 
-# In fewer frames than this, a rival can be nearer by chance.
+# In fewer frames than this, a decoy can be nearer by chance.
 _LEAST_FRAMES = 4
-# Audio that is of neither is as far from its own decode as from a rival, so its own must leave half the error power.
+# Audio that is of neither is as far from its own decode as from a decoy, so its own must leave half the error power.
 _CLEARLY = 2**0.5
 
 
 def unlike(
-    transcript: Transcript, request: int, own: torch.Tensor, rivals: Mapping[str, torch.Tensor], hop_samples: int
+    transcript: Transcript, request: int, own: torch.Tensor, decoys: Mapping[str, torch.Tensor], hop_samples: int
 ) -> Mismatch | None:
-    """The first chunk that is not. `rivals` are decodes of the same length, by what they are decodes of."""
+    """The first chunk that is not. `decoys` are decodes of the same length, by what they are decodes of."""
     got, expected = as_floats(transcript.audio(request)), as_floats(own)
     for number, (start, stop) in enumerate(pairwise([0, *transcript.chunk_ends(request)]), 1):
         if stop - start < _LEAST_FRAMES * hop_samples:
             continue
         chunk = got[start:stop]
         error = _CLEARLY * rms(chunk - expected[start:stop])
-        nearer = [name for name, rival in rivals.items() if rms(chunk - as_floats(rival[start:stop])) <= error]
+        nearer = [name for name, decoy in decoys.items() if rms(chunk - as_floats(decoy[start:stop])) <= error]
         kind: Kind
         if late := nearest_lag(expected, chunk, start):
             kind, what = "shifted", f"fits best {count(abs(late), 'sample')} {'earlier' if late > 0 else 'later'} in"

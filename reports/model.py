@@ -39,6 +39,15 @@ class Timeline(msgspec.Struct):
     bands: list[Band]
 
 
+class Place(msgspec.Struct):
+    """A line to look at, and the evidence for it. `file` is relative to the target."""
+
+    file: str
+    line: Annotated[int, msgspec.Meta(ge=1)]
+    function: str
+    reason: str = ""
+
+
 class Witness(msgspec.Struct, kw_only=True):
     """One failing case, and what was wrong. Of two witnesses, the one with the lower `rank` is the simpler."""
 
@@ -68,11 +77,12 @@ class Finding(Witness, kw_only=True):
     engine's shipped configuration produces. `digest` covers the wrong outputs on the check's pinned cases. `accepted`
     is the baseline's reason. `files` maps the evidence in `folder` to its SHA-256. `outputs` covers the wrong outputs
     on all the cases that its result counted. In a comparison, a finding is `inherited` where the earlier target
-    failed each of its cases in all these ways, and by no less.
+    failed each of its cases in all these ways, and by no less. `where` has the places to look at, likeliest first.
     """
 
     id: FindingId
     kinds: list[str]
+    where: Annotated[list[Place], msgspec.Meta(max_length=3)] = []
     failed: Count = 1
     shipped: bool | None = None
     named: Witness | None = None
@@ -156,7 +166,7 @@ class Result(msgspec.Struct, kw_only=True):
     into `total_parts` that do not depend on the number of jobs or shards; `parts` are those that this result holds.
     `place` is where the first of them stands among all the run's parts, whichever shard ran it. `drawn` tells
     one set of cases from another. In a comparison, `common_seams` are the worst seams of the earlier target and of this
-    one, over the cases that both measured.
+    one, over the cases that both measured. `reused` says which earlier run a result was taken from.
     """
 
     check: str
@@ -182,6 +192,7 @@ class Result(msgspec.Struct, kw_only=True):
     total_parts: int = 1
     place: int = 0
     seconds: float = 0.0
+    reused: str | None = None
 
     def __post_init__(self) -> None:
         if (self.verdict == "fail") != bool(self.findings):

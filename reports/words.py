@@ -38,6 +38,8 @@ def conditions(result: Result) -> str:
         words.append(f"{setup['graphs']} graphs")
     if result.seam:
         words.append(f"worst seam {result.seam}")
+    if result.reused:
+        words.append(f"reused from {result.reused}")
     return ", ".join(words)
 
 
@@ -65,6 +67,13 @@ def witness_lines(witness: Witness) -> list[str]:
     return [*witness.detail, witness.summary]
 
 
+def place_lines(finding: Finding) -> list[str]:
+    return [
+        f"{'or at' if number else 'look at':<9} {place.file}:{place.line}, in {place.function}: {place.reason}"
+        for number, place in enumerate(finding.where)
+    ]
+
+
 def replay_command(finding: Finding, folder: PurePath | None = None) -> str | None:
     name = "worse.json" if "worse.json" in finding.files else "case.json"
     if finding.folder is None or name not in finding.files:
@@ -80,6 +89,7 @@ def finding_lines(finding: Finding, folder: PurePath | None = None) -> list[str]
         lines = [*witness_lines(finding.worse), f"the earlier target gets this case {before}"]
     elif finding.named and finding.named.case != finding.case:
         lines += [f"also the named case {finding.named.name}:", *(f"  {line}" for line in witness_lines(finding.named))]
+    lines += place_lines(finding)
     if text := reach(finding):
         lines.append(text)
     if finding.accepted:

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from speech_server import HIGGS, QWEN, Cut, serving, speak
 
-from seamproof.harness.core.blame import Given
+from seamproof.harness.core.blame import Double
 from seamproof.harness.core.crops.driver import Mount
 from seamproof.harness.engines.vllm_omni.deploy import read_deploys
 from seamproof.harness.engines.vllm_omni.models.higgs_audio_v3 import calls as higgs_audio_v3_calls
@@ -57,8 +57,8 @@ class Pipeline:
 
     def __init__(self, source, producer, deploy):
         self._produce = source.module(f"model_executor.stage_input_processors.{producer}").talker2code2wav_async_chunk
-        self._manager = Given(
-            connector=Given(config={"extra": dict(read_deploys(source, deploy)[0].settings)}),
+        self._manager = Double(
+            connector=Double(config={"extra": dict(read_deploys(source, deploy)[0].settings)}),
             code_prompt_token_ids=defaultdict(list),
             put_req_chunk=defaultdict(int),
         )
@@ -73,7 +73,7 @@ class Pipeline:
     def _step(self, speaking):
         output = {"codes": {"audio": torch.tensor([speaking.rows.pop(0)])}}
         last = not speaking.rows
-        request = Given(external_req_id=speaking.name, is_finished=lambda: last)
+        request = Double(external_req_id=speaking.name, is_finished=lambda: last)
         if payload := self._produce(self._manager, output, request, last):
             self._manager.put_req_chunk[speaking.name] += 1
             speaking.payloads.append(payload)
@@ -126,7 +126,7 @@ class Qwen(Pipeline):
 class Higgs(Pipeline):
     def __init__(self, source):
         module = source.module(f"{higgs_audio_v3_calls.FOLDER}.higgs_audio_v3_code2wav")
-        self._stage = module.HiggsAudioV3Code2Wav(Given(sample_rate=24_000, num_codebooks=8, num_real_codes=1024))
+        self._stage = module.HiggsAudioV3Code2Wav(Double(sample_rate=24_000, num_codebooks=8, num_real_codes=1024))
         self._stage.decode_codes = lambda codes: hum(codes, Geometry(960))
         super().__init__(source, "higgs_audio_v3", "higgs_multimodal_qwen3")
 

@@ -19,7 +19,7 @@ from seamproof.harness.engines.checks import CHECKS
 from seamproof.harness.running.messages import Mutant, Task
 from seamproof.harness.running.plan import plan
 from seamproof.harness.running.pool import Quiet
-from seamproof.harness.running.run import Means, builtin_checks
+from seamproof.harness.running.run import Resources, builtin_checks
 from seamproof.harness.targets.resolve import resolve
 from seamproof.reports.model import Finding, Options, Result, Run, Target, finding_id
 
@@ -110,7 +110,7 @@ def verdicts_of_variants(target, check, method, module, function, variants, scra
     tasks = [
         replace(task, mutant=Mutant(name, module, function, textwrap.dedent(code))) for name, code in variants.items()
     ]
-    with Means(scratch=scratch, jobs=1).pool(resolve(target), options, 1) as pool:
+    with Resources(scratch=scratch, jobs=1).pool(resolve(target), options, 1) as pool:
         return {name: answer.result for name, answer in zip(variants, pool.run(tasks, Quiet()), strict=True)}
 
 
@@ -137,5 +137,5 @@ def play(target, schedules, scratch, **options):
         Task(check=checks[check], method="values", dtype="float32", goal="replay", cases=to_builtins(own))
         for check, own in schedules.items()
     ]
-    with Means(scratch=scratch, jobs=1).pool(target, Options(device="cpu", **options), 1) as pool:
+    with Resources(scratch=scratch, jobs=1).pool(target, Options(device="cpu", **options), 1) as pool:
         return {task.check.id: done.result for task, done in zip(tasks, pool.run(tasks, Quiet()), strict=True)}

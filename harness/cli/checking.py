@@ -13,7 +13,7 @@ from ...reports.model import Options, Run
 from ..errors import SeamproofError
 from ..running.comparing import run_in_turn
 from ..running.plan import validate
-from ..running.run import Interrupted, Means, not_reached
+from ..running.run import Interrupted, Resources, not_reached
 from ..settings import Settings, read_settings
 from ..targets.resolve import resolve
 from .output import run_folder, save, show, showing_progress
@@ -68,7 +68,7 @@ def run_checks(
     with run_folder(out, targets[-1].label) as folder:
         runs: list[Run] = []
         with showing_progress() as progress:
-            means = Means(
+            resources = Resources(
                 scratch=folder.scratch,
                 jobs=settings.jobs,
                 timeout_seconds=settings.timeout,
@@ -76,7 +76,7 @@ def run_checks(
                 progress=progress,
             )
             try:
-                for finished in run_in_turn(targets, options, means):
+                for finished in run_in_turn(targets, options, resources):
                     runs.append(finished)
             except KeyboardInterrupt as stop:
                 if isinstance(stop, Interrupted):

@@ -15,7 +15,7 @@ from ..checks import Check
 from ..errors import SeamproofError
 from ..running.messages import Task
 from ..running.plan import plan
-from ..running.run import Means, run_target
+from ..running.run import Resources, run_target
 from ..targets.releases import NoIndex
 from ..targets.resolve import resolve
 from ..targets.target import Target
@@ -107,9 +107,9 @@ def run_demo(out: Path | None, jobs: int | None) -> int:
     options = Options(weights=("personaplex=pretrained",), device="cpu")
     with run_folder(out, "demo") as folder:
         with showing_progress() as progress:
-            means = Means(scratch=folder.scratch, jobs=jobs or 2, progress=progress)
+            resources = Resources(scratch=folder.scratch, jobs=jobs or 2, progress=progress)
             runs = [
-                run_target(target, replace(options, checks=tuple(verdicts)), means, _plan, digests=False)
+                run_target(target, replace(options, checks=tuple(verdicts)), resources, _plan, digests=False)
                 for target, verdicts in expectations
             ]
         runs = save(replace(runs[-1], earlier=runs[:-1]), folder).targets

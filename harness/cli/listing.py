@@ -11,7 +11,7 @@ from ..checks import Check
 from ..engines.checks import CHECKS
 from ..engines.vllm_omni.checks import COVERAGE
 from ..running.messages import Task
-from ..running.run import Means, run_target
+from ..running.run import Resources, run_target
 from ..targets.resolve import resolve
 
 
@@ -28,13 +28,13 @@ def run_list(spec: str | None, timeout: float | None) -> int:
         return OK
     probed: list[Check] = []
 
-    def probes(checks: Sequence[Check], options: Options) -> list[Task]:
+    def builds(checks: Sequence[Check], options: Options) -> list[Task]:
         probed[:] = checks
-        return [Task(check=c, method=c.methods[0].name, path=c.methods[0].paths[0], goal="probe") for c in checks]
+        return [Task(check=c, method=c.methods[0].name, path=c.methods[0].paths[0], goal="build") for c in checks]
 
     with tempfile.TemporaryDirectory() as scratch:
-        means = Means(scratch=Path(scratch), jobs=1, timeout_seconds=timeout)
-        run = run_target(resolve(spec), Options(device="cpu"), means, probes)
+        resources = Resources(scratch=Path(scratch), jobs=1, timeout_seconds=timeout)
+        run = run_target(resolve(spec), Options(device="cpu"), resources, builds)
     rows = [("check", "methods", run.target.label)]
     pipelines: list[tuple[str, str]] = []
     for check, result in zip(probed, run.results, strict=True):

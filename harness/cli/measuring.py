@@ -16,7 +16,7 @@ from ..checks import DECODING
 from ..errors import SeamproofError
 from ..running.messages import Task
 from ..running.plan import select, validate
-from ..running.run import Means, checks_of
+from ..running.run import Resources, checks_of
 from ..targets.resolve import resolve
 from ..targets.target import Target
 from .output import showing_progress
@@ -55,7 +55,7 @@ def run_context(spec: str, options: Options, *, timeout: float | None, as_json: 
     task = _task(target, options)
     with tempfile.TemporaryDirectory() as scratch, showing_progress(every_part=False) as progress:
         progress.start(target.label, 1)
-        with Means(scratch=Path(scratch), timeout_seconds=timeout).pool(target, options, 1) as pool:
+        with Resources(scratch=Path(scratch), timeout_seconds=timeout).pool(target, options, 1) as pool:
             (done,) = pool.run([task], progress)
     if (context := done.context) is None:
         raise SeamproofError(done.result.reason or "nothing was measured")

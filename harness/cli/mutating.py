@@ -11,7 +11,7 @@ from ..mutation.regions import chosen_regions
 from ..mutation.subjects import read_reasons
 from ..running.environment import timestamp
 from ..running.plan import validate
-from ..running.run import Means, builtin_checks
+from ..running.run import Resources, builtin_checks
 from ..targets.resolve import resolve
 from .output import run_folder, save, show, showing_progress
 
@@ -38,8 +38,8 @@ def run_mutate(
     regions = chosen_regions(checks, options)
     with run_folder(out, f"mutate-{target.label}") as folder:
         with showing_progress(every_part=False) as progress:
-            means = Means(scratch=folder.scratch, jobs=jobs, timeout_seconds=timeout, progress=progress)
-            with means.pool(target, options, tasks=1000) as pool:
+            resources = Resources(scratch=folder.scratch, jobs=jobs, timeout_seconds=timeout, progress=progress)
+            with resources.pool(target, options, tasks=1000) as pool:
                 environment = pool.ready().environment
                 campaign = Campaign(target, checks, options, pool, progress, tempfile.mkdtemp(dir=folder.scratch))
                 results = campaign.run(regions, known, sample)

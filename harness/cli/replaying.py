@@ -13,7 +13,7 @@ from ..checks import DECODING, Check
 from ..errors import SeamproofError
 from ..running.messages import Task
 from ..running.plan import DTYPES, select
-from ..running.run import Means, run_target
+from ..running.run import Resources, run_target
 from ..targets.resolve import resolve
 from ..targets.target import Target
 from .output import run_folder, save, say, show
@@ -90,8 +90,8 @@ def run_replay(
         ]
 
     with run_folder(out, f"replay-{saved.id}") as folder:
-        means = Means(scratch=folder.scratch, jobs=1, timeout_seconds=timeout)
-        run = run_target(target, options, means, every_path, digests=False)
+        resources = Resources(scratch=folder.scratch, jobs=1, timeout_seconds=timeout)
+        run = run_target(target, options, resources, every_path, digests=False)
         found_with, used = (setup.get("weights_sha256") for setup in (saved.setup, run.results[0].setup))
         if used and used != found_with:
             say("note: these weights are not the ones that the case was found with")

@@ -14,8 +14,8 @@ from ..loading.standins import StandIn, StandInBase
 _INCOMPLETE = "_seamproof_incomplete"
 
 
-class Given(SimpleNamespace):
-    """An object that an adapter makes in place of one of the engine's, with only the attributes that it knows of."""
+class Double(SimpleNamespace):
+    """An object that seamproof makes in place of one of the engine's, with only the attributes that it knows of."""
 
     _seamproof_incomplete = True
 
@@ -64,5 +64,5 @@ def raised(error: Exception, heading: Sequence[str]) -> Mismatch:
     if isinstance(error, AttributeError) and (
         isinstance(error.obj, StandIn | StandInBase) or getattr(error.obj, _INCOMPLETE, False) is True
     ):
-        raise SeamproofError(f"the target needs something that seamproof's adapter does not supply: {describe(error)}")
+        raise SeamproofError(f"the target needs something that seamproof does not supply: {describe(error)}")
     return Mismatch(("raised",), f"raised {describe(error)}", tuple(heading), observed=type(error).__name__)

@@ -17,7 +17,7 @@ from ..weights.decoder import cast_parameters, state_hash
 from .blame import setting_up
 from .player import Subject
 from .sweep import Job
-from .truth import PROBE_FRAMES, Codec, Truth, holds_speech
+from .truth import TRIAL_FRAMES, Codec, Truth, holds_speech
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +79,7 @@ def _can_abort(engine: Engine, module: torch.nn.Module) -> bool:
 
 def module_subject(engine: Engine, job: Job) -> Subject:
     codec, whole = engine.codec, engine.whole or partial(_decode_behind, engine.codec)
-    codes = spoken(Words(PROBE_FRAMES), codec.codebooks, codec.codebook_size)
+    codes = spoken(Words(TRIAL_FRAMES), codec.codebooks, codec.codebook_size)
     module, record = build_module(engine.decoder, job, (lambda m: whole(m, codes, None)) if engine.seeded else None)
     # The truth has a module of its own, so that no state which the engine leaves in the first one can reach it.
     twin, _ = build_module(engine.decoder, job)

@@ -19,7 +19,7 @@ from .noise import same_noise
 from .sampled import Sampled
 from .stream import Said, Stream, drive
 from .sweep import Job
-from .truth import PROBE_FRAMES, Truth
+from .truth import TRIAL_FRAMES, Truth
 from .windows import Fade, Promise, Windows
 
 # An error of a thousand times what rounding explains on a short utterance is a fault on any utterance.
@@ -97,8 +97,8 @@ class Player:
         widest = replace(envelope, rounding=envelope.rounding.times(max(_BEYOND_DOUBT, frames)))
         while (first := breach(envelope, len(got))) is not None and breach(widest, len(got)) is None:
             # Whole powers of two, so that the requests tried while shrinking share one measurement.
-            needed = max(2 * PROBE_FRAMES, 2 * measured, 1 << (first // truth.hop_samples).bit_length())
-            measured = frames if frames <= 2 * PROBE_FRAMES else min(needed, self.subject.domain.max_frames)
+            needed = max(2 * TRIAL_FRAMES, 2 * measured, 1 << (first // truth.hop_samples).bit_length())
+            measured = frames if frames <= 2 * TRIAL_FRAMES else min(needed, self.subject.domain.max_frames)
             envelope = truth.envelope(request, measured).around(envelope.exact)
             if measured >= frames or breach(envelope, measured * truth.hop_samples) is not None:
                 break

@@ -12,10 +12,10 @@ from ...oracles.mismatch import Mismatch
 from ...oracles.schedule import Domain, Request, Schedule, Words
 from ...oracles.transcript import Transcript
 from ..errors import SeamproofError
-from .truth import PROBE_FRAMES, Truth
+from .truth import TRIAL_FRAMES, Truth
 
 # No schedule uses voices this high.
-_RIVAL = 2000
+_DECOY_VOICE = 2000
 _LONGEST_FIRST_CHUNK = 64
 
 
@@ -46,15 +46,15 @@ class Sampled:
         for index, request in enumerate(transcript.schedule.requests):
             if len(transcript.chunks[index]) > 1:
                 words, voice = request.words, request.reference
-                rivals = {"other frames": self._decoded(Words(words.frames, voice=_RIVAL), voice)}
+                decoys = {"other frames": self._decoded(Words(words.frames, voice=_DECOY_VOICE), voice)}
                 if voice:
-                    rivals["its frames in another voice"] = self._decoded(words, replace(voice, voice=_RIVAL))
-                if found := unlike(transcript, index, self._decoded(words, voice), rivals, self._truth.hop_samples):
+                    decoys["its frames in another voice"] = self._decoded(words, replace(voice, voice=_DECOY_VOICE))
+                if found := unlike(transcript, index, self._decoded(words, voice), decoys, self._truth.hop_samples):
                     yield found
                     return
 
     def require_voices(self) -> None:
-        one, other = (self._decoded(Words(PROBE_FRAMES), Words(2, voice=voice)) for voice in (8, 9))
+        one, other = (self._decoded(Words(TRIAL_FRAMES), Words(2, voice=voice)) for voice in (8, 9))
         if self._domain.references and torch.equal(one, other):
             raise SeamproofError("the one-shot decode does not depend on the voice, so a lost voice could pass")
 

@@ -65,7 +65,7 @@ class Sweep(Generic[Case]):
     `named` and `pinned` cases run first, then those of `also`, which have no name and enter no baseline's digest, and
     then the cases of `strategy`. Hypothesis shrinks those that fail, and `simpler` gives neighbours to go on with.
     An exhaustive method gives `exhaust` instead, which runs part i of n; its `named` cases only lend their names.
-    `shipped` says whether the engine's shipped configuration produces a case. `rivals` are simpler checks, for
+    `shipped` says whether the engine's shipped configuration produces a case. `usual_checks` are simpler checks, for
     `mutate` to compare with. `seam` is the worst seam of the case that was judged last, and `decoder` the real decoder,
     if there is one. `setup` and `counters` are read at the end.
     """
@@ -83,7 +83,7 @@ class Sweep(Generic[Case]):
     exhaust: Callable[[int, int, Recorder[Case]], None] | None = None
     shipped: Callable[[Case], bool | None] | None = None
     measure: Callable[[], Iterable[Measurement]] = tuple
-    rivals: Mapping[str, Callable[[Case], bool]] = field(default_factory=dict)
+    usual_checks: Mapping[str, Callable[[Case], bool]] = field(default_factory=dict)
     seam: Callable[[Case], Seam | None] = lambda case: None
     decoder: Decoder | None = None
     setup: dict[str, Scalar] = field(default_factory=dict)

@@ -25,7 +25,7 @@ from .sweep import Job
 Whole = Callable[[torch.Tensor, torch.Tensor | None], Any]
 """`[codebooks, frames]` and a reference → all of the audio that is owed."""
 
-PROBE_FRAMES = 16
+TRIAL_FRAMES = 16
 # Multiply-adds a frame. Past this a frame takes milliseconds, and the sweep has to be sparing with them.
 _COSTLY_WORK = 4_000_000
 
@@ -165,7 +165,7 @@ class Truth:
 
         A decode in float64 costs several ordinary ones, so it is asked for only where the short one's is exceeded.
         """
-        rounding = self._rounding(Words(PROBE_FRAMES), None)
+        rounding = self._rounding(Words(TRIAL_FRAMES), None)
         if measured_frames:
             own = replace(request.words, frames=measured_frames)
             rounding |= self._rounding(own, request.reference)
@@ -174,8 +174,8 @@ class Truth:
     @cached_property
     def hop_samples(self) -> int:
         """Of the audio that is owed, which may be resampled."""
-        longer, shorter = (len(self._decoded(Words(frames), None)) for frames in (2 * PROBE_FRAMES, PROBE_FRAMES))
-        return max(1, round((longer - shorter) / PROBE_FRAMES))
+        longer, shorter = (len(self._decoded(Words(frames), None)) for frames in (2 * TRIAL_FRAMES, TRIAL_FRAMES))
+        return max(1, round((longer - shorter) / TRIAL_FRAMES))
 
     @property
     def sample_rate(self) -> int:
@@ -193,10 +193,10 @@ class Truth:
                 work += inputs[0].numel() * layer.weight[0].numel()
 
         with _watching_layers(add):
-            self.decode(self.codes(Words(PROBE_FRAMES)))
+            self.decode(self.codes(Words(TRIAL_FRAMES)))
         layers = (layer for layer in module.modules() if not isinstance(layer, nn.Embedding))
         weights = sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
-        return max(work // PROBE_FRAMES, weights) > _COSTLY_WORK
+        return max(work // TRIAL_FRAMES, weights) > _COSTLY_WORK
 
     def as_decoder(self) -> Decoder:
         def floats(audio: torch.Tensor) -> torch.Tensor:

@@ -126,15 +126,15 @@ class Campaign:
             # A mutant can leave something behind in a cache or a global, which would then convict the next ones.
             if any(verdicts) and any(self._hold(survey, task, [None], "unchanged again")):
                 survey.refuse("error", "the unchanged code failed after its mutants had run, so they cannot be counted")
-            if self._has_rivals(survey) and task.method == "trace" and task.part == 0:
+            if self._has_usual_checks(survey) and task.method == "trace" and task.part == 0:
                 # Where the gate finds nothing wrong with the outputs, neither can a weaker check.
-                caught = [subject for subject in reached if subject.caught_as and len(subject.rivals) < 2]
-                tasks = [replace(task, goal="rivals", mutant=subject.mutant) for subject in caught]
+                caught = [subject for subject in reached if subject.caught_as and len(subject.usual_checks) < 2]
+                tasks = [replace(task, goal="usual_checks", mutant=subject.mutant) for subject in caught]
                 for subject, answer in zip(caught, self._run(f"simpler checks: {task.title}", tasks), strict=True):
-                    subject.rivals.update(answer.rivals)
+                    subject.usual_checks.update(answer.usual_checks)
 
     @staticmethod
-    def _has_rivals(survey: _Survey) -> bool:
+    def _has_usual_checks(survey: _Survey) -> bool:
         """The simpler checks cannot tell a new fault from an open one."""
         return survey.region in EXPLAINED and not any(answer.result.findings for _, answer in survey.gate)
 
@@ -160,8 +160,10 @@ class Campaign:
                     if survey.subjects
                     else "its code is mutated under the model's other checks",
                 )
-            rivals = self._has_rivals(survey)
-            result = survey.refusal or summarise(name, tried, reasons, not_run=survey.not_run, rivals=rivals)
+            usual_checks = self._has_usual_checks(survey)
+            result = survey.refusal or summarise(
+                name, tried, reasons, not_run=survey.not_run, usual_checks=usual_checks
+            )
             counters = {"made": len(survey.subjects), "open_findings": len(survey.open_findings(name))}
             results.append(replace(result, counters=counters | result.counters))
         return results

@@ -41,7 +41,7 @@ class Subject:
     change: str
     diff: list[str]
     caught_as: Caught = None
-    rivals: set[str] = field(default_factory=set)
+    usual_checks: set[str] = field(default_factory=set)
 
     def runs_in(self, covered: Mapping[str, Collection[int]]) -> bool:
         return any(line in self.lines for line in covered.get(self.mutant.module, ()))
@@ -61,7 +61,7 @@ def make_subjects(target: Target, covered: Mapping[str, set[int]], not_run: list
 
 
 def summarise(
-    name: str, subjects: Sequence[Subject], reasons: Mapping[str, str], *, not_run: list[str], rivals: bool
+    name: str, subjects: Sequence[Subject], reasons: Mapping[str, str], *, not_run: list[str], usual_checks: bool
 ) -> Result:
     survivors = [subject for subject in subjects if subject.caught_as is None]
     explained = [
@@ -82,7 +82,7 @@ def summarise(
     ]
     errors = sum(subject.caught_as == "error" for subject in subjects)
     harmful = f"of {len(subjects) - len(explained)} that are not excused"
-    simpler = {"length": "a length-only check", "singleton": "assert_close against a singleton"} if rivals else {}
+    simpler = {"length": "a length-only check", "singleton": "assert_close against a singleton"} if usual_checks else {}
     return Result(
         check=name,
         method="mutate",
@@ -95,8 +95,8 @@ def summarise(
             Measurement("caught by the gate", len(subjects) - len(survivors), harmful),
             Measurement("of those, with exit status 2", errors),
             *(
-                Measurement(f"caught by {words}", sum(rival in s.rivals for s in subjects), harmful)
-                for rival, words in simpler.items()
+                Measurement(f"caught by {words}", sum(check in s.usual_checks for s in subjects), harmful)
+                for check, words in simpler.items()
             ),
             Measurement("survivors that change no behaviour", len(explained)),
             Measurement("statements of these functions that the gate never runs, left as they are", len(not_run)),

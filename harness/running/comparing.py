@@ -17,7 +17,7 @@ from ..targets.target import Target
 from .messages import Done, Task
 from .plan import plan, unknown
 from .pool import Quiet
-from .run import Means, checks_of, run_target
+from .run import Resources, checks_of, run_target
 from .standing import Standing
 
 
@@ -47,14 +47,16 @@ def settle(answer: Done, reply: Done | None, earlier: str) -> None:
     standing.mark(answer.result.findings)
 
 
-def _ask_earlier(earlier: Target, before: Run, means: Means, tasks: Sequence[Task], answers: Sequence[Done]) -> None:
+def _ask_earlier(
+    earlier: Target, before: Run, resources: Resources, tasks: Sequence[Task], answers: Sequence[Done]
+) -> None:
     """Run the earlier target on the failing cases that its ledger lacks, and mark the findings in `answers`."""
     # A check that did not finish there has no verdict to be held against, and the run says so already.
     broken = {result.check for result in before.results if result.unfinished}
     doubted = [(task, answer) for task, answer in zip(tasks, answers, strict=True) if answer.suspects]
     replies: dict[int, Done] = {}
     if doubted:
-        with means.pool(earlier, before.options, 1) as pool:
+        with resources.pool(earlier, before.options, 1) as pool:
             declared = {check.id: check for check in pool.ready().checks or checks_of(earlier)}
             questions = {
                 index: replace(question(task, answer), check=declared[task.check.id])
@@ -70,24 +72,24 @@ def _has(check: Check | None, task: Task) -> bool:
     return check is not None and any(each.name == task.method and task.path in each.paths for each in check.methods)
 
 
-def _newly_unchecked(earlier: Target, last: Target, after: Run, means: Means) -> list[str]:
+def _newly_unchecked(earlier: Target, last: Target, after: Run, resources: Resources) -> list[str]:
     """A new pipeline is named whichever checks were chosen, so the check that lists them is run if it was not."""
     if any(r.check == COVERAGE.id for r in after.results) or pipeline_files(earlier) == pipeline_files(last):
         return []
     options = Options(device="cpu", imports=after.options.imports)
     task, alone = (
         Task(check=COVERAGE, method="trace"),
-        Means(scratch=means.scratch, timeout_seconds=means.timeout_seconds),
+        Resources(scratch=resources.scratch, timeout_seconds=resources.timeout_seconds),
     )
     old, new = (run_target(target, options, alone, lambda checks, options: [task]) for target in (earlier, last))
     return newly_unchecked(replace(new, earlier=[old]))
 
 
-def run_in_turn(targets: Sequence[Target], options: Options, means: Means) -> Iterator[Run]:
+def run_in_turn(targets: Sequence[Target], options: Options, resources: Resources) -> Iterator[Run]:
     """Each target's run, as it ends."""
     *others, last = targets
     if not others:
-        yield run_target(last, options, means)
+        yield run_target(last, options, resources)
         return
     validate_removals(others[-1], options)
     # A model that only some of the targets declare is a skip on the others.
@@ -98,10 +100,10 @@ def run_in_turn(targets: Sequence[Target], options: Options, means: Means) -> It
         return [replace(task, **roles) for task in plan([*checks, *absent], options)]
 
     for target in others[:-1]:
-        yield run_target(target, options, means, planned)
-    ledgers = tempfile.mkdtemp(dir=means.scratch)
+        yield run_target(target, options, resources, planned)
+    ledgers = tempfile.mkdtemp(dir=resources.scratch)
 
-    yield (before := run_target(others[-1], options, means, partial(planned, ledger=ledgers)))
-    review = partial(_ask_earlier, others[-1], before, means)
-    after = run_target(last, options, means, partial(planned, against=ledgers), review=review)
-    yield replace(after, unchecked_pipelines=_newly_unchecked(others[-1], last, after, means))
+    yield (before := run_target(others[-1], options, resources, partial(planned, ledger=ledgers)))
+    review = partial(_ask_earlier, others[-1], before, resources)
+    after = run_target(last, options, resources, partial(planned, against=ledgers), review=review)
+    yield replace(after, unchecked_pipelines=_newly_unchecked(others[-1], last, after, resources))

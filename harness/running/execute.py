@@ -92,7 +92,7 @@ class Executor:
                 attempt.result(problem, None if task.first_failure else self._scratch),
                 attempt.digests,
                 lines,
-                attempt.rivals,
+                attempt.usual_checks,
                 attempt.context,
                 attempt.comparison.suspects() if attempt.comparison else [],
                 attempt.accounts,
@@ -116,7 +116,7 @@ class _Attempt:
         self._counters: dict[str, int] | None = None
         self.flags: dict[str, Scalar] = {}
         self.digests: dict[str, str] | None = None
-        self.rivals: list[str] = []
+        self.usual_checks: list[str] = []
         self.context: Context | None = None
         self.accounts: list[dict[str, Severity] | None] = []
         self.comparison = Comparison(task.against, task) if task.against else None
@@ -142,7 +142,7 @@ class _Attempt:
         self._tally, self._sweep = Tally(sweep, self._on_case, ledger, self.comparison), sweep
         if task.method in DECODING and self._job.weights.named and sweep.setup.get("weights") not in REAL_WEIGHTS:
             raise SeamproofError(f"{task.check.id} has no pretrained weights; pass --weights {task.check.model}=seeded")
-        if task.goal == "probe":
+        if task.goal == "build":
             raise Unsupported("")
         if task.goal == "context":
             self.context = measure_context(sweep, self._job)
@@ -150,9 +150,9 @@ class _Attempt:
         if task.goal == "digest":
             self._judge_pinned(sweep, recorded=False)
             return
-        if task.goal == "rivals":
+        if task.goal == "usual_checks":
             fixed = [*sweep.named.values(), *sweep.pinned()]
-            self.rivals = [name for name, fails in sweep.rivals.items() if any(map(fails, fixed))]
+            self.usual_checks = [name for name, fails in sweep.usual_checks.items() if any(map(fails, fixed))]
             return
         if task.goal == "weigh":
             for _, mismatches in self._judge_borrowed(task.cases, sweep):

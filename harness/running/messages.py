@@ -31,11 +31,11 @@ class Task(msgspec.Struct, tag=True, kw_only=True):
     """One part of one sweep.
 
     The goal "replay" judges `case` and `cases` alone, "weigh" says how wrong each of `cases` is, "digest" hashes the
-    wrong outputs on the pinned cases, "rivals" runs the simpler checks on the fixed cases, "probe" only sees whether
-    the sweep can be set up, and "context" measures its decoder. `watch` asks which lines of some modules run under
-    some entry points. A sweep writes its ledger in the folder `ledger`, and is held against the one in `against`.
-    With `first_failure`, it shrinks nothing and, unless it writes a ledger, stops at the first case that fails, or
-    that is worse than in `against`.
+    wrong outputs on the pinned cases, "usual_checks" runs the simpler checks on the fixed cases, "build" only sees
+    whether the sweep can be set up, and "context" measures its decoder. `watch` asks which lines of some modules run
+    under some entry points. A sweep writes its ledger in the folder `ledger`, and is held against the one in `against`.
+    With `first_failure`, it shrinks nothing and, unless it writes a ledger, stops at the first case that fails, or that
+    is worse than in `against`.
     """
 
     check: Check
@@ -43,7 +43,7 @@ class Task(msgspec.Struct, tag=True, kw_only=True):
     path: str | None = None
     dtype: str | None = None
     arithmetic: Arithmetic = "native"
-    goal: Literal["sweep", "replay", "weigh", "digest", "rivals", "probe", "context"] = "sweep"
+    goal: Literal["sweep", "replay", "weigh", "digest", "usual_checks", "build", "context"] = "sweep"
     part: int = 0
     parts: int = 1
     examples: int = 0
@@ -115,7 +115,7 @@ class Done(msgspec.Struct, tag=True):
     result: Result
     digests: dict[str, str] | None = None
     lines: dict[str, set[int]] = {}
-    rivals: list[str] = []
+    usual_checks: list[str] = []
     context: Context | None = None
     suspects: list[Suspect] = []
     accounts: list[dict[str, Severity] | None] = []

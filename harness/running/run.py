@@ -23,7 +23,7 @@ from .pool import INTERRUPTED, Pool, Progress, Quiet
 
 
 @dataclass(frozen=True, kw_only=True)
-class Means:
+class Resources:
     """How a run is carried out. None of it changes what is found."""
 
     scratch: Path
@@ -56,7 +56,7 @@ def builtin_checks(target: Target) -> list[Check]:
 def checks_of(target: Target) -> list[Check]:
     if target.kind != "adapter":
         return builtin_checks(target)
-    with tempfile.TemporaryDirectory() as scratch, Means(scratch=Path(scratch)).pool(target, Options(), 1) as pool:
+    with tempfile.TemporaryDirectory() as scratch, Resources(scratch=Path(scratch)).pool(target, Options(), 1) as pool:
         return pool.ready().checks
 
 
@@ -78,7 +78,7 @@ def _add_digests(pool: Pool, checks: Sequence[Check], results: Sequence[Result],
 def run_target(
     target: Target,
     options: Options,
-    means: Means,
+    resources: Resources,
     planner: Callable[[Sequence[Check], Options], list[Task]] = plan,
     *,
     digests: bool = True,
@@ -87,18 +87,18 @@ def run_target(
     """`review` may amend the parts' results before they are joined."""
     validate(options)
     started = timestamp()
-    index, count = means.shard or (1, 1)
+    index, count = resources.shard or (1, 1)
 
     def share(checks: Sequence[Check]) -> list[Task]:
         return planner(checks, options)[index - 1 :: count]
 
     # An adapter file's checks are known only once a worker has run it.
     tasks = None if target.kind == "adapter" else share(builtin_checks(target))
-    with means.pool(target, options, 2 if tasks is None else len(tasks)) as pool:
+    with resources.pool(target, options, 2 if tasks is None else len(tasks)) as pool:
         ready = pool.ready()
         tasks = share(ready.checks) if tasks is None else tasks
-        means.progress.start(target.label, len(tasks))
-        answers = pool.run(tasks, means.progress)
+        resources.progress.start(target.label, len(tasks))
+        answers = pool.run(tasks, resources.progress)
         if review and not pool.interrupted:
             review(tasks, answers)
         results = join_parts(replace(done.result, place=index - 1 + n * count) for n, done in enumerate(answers))
@@ -108,10 +108,10 @@ def run_target(
         target=target.record(),
         environment=ready.environment,
         # A shard cannot tell whether another one answered what was asked for by name. The merge does.
-        results=results if means.shard else demand_named(results, options),
+        results=results if resources.shard else demand_named(results, options),
         started=started,
         options=options,
-        shard=means.shard,
+        shard=resources.shard,
     )
     if pool.interrupted:
         raise Interrupted(run)

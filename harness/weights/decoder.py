@@ -50,7 +50,7 @@ class Decoder:
     """`decode` maps `[batch, codebooks, frames]` to `[batch, 1, samples]`; `codes` gives a voice's utterance.
 
     `module` is the target's own instance, if `decode` runs it. `in_float64` builds the same decoder in float64, to
-    measure the rounding of one that is not causal. `record` goes into the result. It is measured on `probe_frames`
+    measure the rounding of one that is not causal. `record` goes into the result. It is measured on `trial_frames`
     frames, of which all but three must outlast its trim.
     """
 
@@ -61,40 +61,40 @@ class Decoder:
     record: dict[str, Scalar] = field(default_factory=dict)
     module: torch.nn.Module | None = None
     in_float64: Callable[[], Decode] | None = None
-    probe_frames: int = 16
+    trial_frames: int = 16
 
     def _run(self, codes: torch.Tensor) -> torch.Tensor:
         with torch.inference_mode():
             return self.decode(codes[None].to(self.device)).reshape(-1)
 
     @cached_property
-    def _probe(self) -> torch.Tensor:
-        return self._run(self.codes(0)[:, : self.probe_frames])
+    def _trial(self) -> torch.Tensor:
+        return self._run(self.codes(0)[:, : self.trial_frames])
 
     @cached_property
     def geometry(self) -> Geometry:
         """Hop and trim, from the lengths of three decodes."""
-        shorter, shortest = (len(self._run(self.codes(0)[:, : self.probe_frames - less])) for less in (1, 3))
-        hop = len(self._probe) - shorter
-        trim = self.probe_frames * hop - len(self._probe)
-        if hop < 1 or trim < 0 or shortest != (self.probe_frames - 3) * hop - trim:
+        shorter, shortest = (len(self._run(self.codes(0)[:, : self.trial_frames - less])) for less in (1, 3))
+        hop = len(self._trial) - shorter
+        trim = self.trial_frames * hop - len(self._trial)
+        if hop < 1 or trim < 0 or shortest != (self.trial_frames - 3) * hop - trim:
             raise SeamproofError("the decoder does not return frames × hop − trim samples, so no oracle here fits it")
         return Geometry(hop, trim)
 
     @cached_property
     def _other_ending(self) -> torch.Tensor:
-        kept = self.probe_frames - 2
-        return self._run(torch.cat([self.codes(0)[:, :kept], self.codes(1)[:, kept : self.probe_frames]], dim=1))
+        kept = self.trial_frames - 2
+        return self._run(torch.cat([self.codes(0)[:, :kept], self.codes(1)[:, kept : self.trial_frames]], dim=1))
 
     @cached_property
     def causal(self) -> bool:
         """Whether other last frames leave every bit of the earlier frames' samples as it was."""
-        valid = self.geometry.samples(self.probe_frames - 2)
-        return bit_difference(self._other_ending[:valid], self._probe[:valid]) is None
+        valid = self.geometry.samples(self.trial_frames - 2)
+        return bit_difference(self._other_ending[:valid], self._trial[:valid]) is None
 
     def require_alive(self) -> float:
         """Refuse a decoder on which a fault could pass. Returns the RMS of its output."""
-        audio = self._probe.double()
+        audio = self._trial.double()
         if not audio.numel() or not audio.isfinite().all():
             raise SeamproofError("the decoder's output is empty or not finite; check --weights and --dtype")
         rms, peak = float(audio.square().mean().sqrt()), float(audio.abs().max())
@@ -106,9 +106,9 @@ class Decoder:
                 f"these weights are saturated ({at_peak:.0%} of samples at the peak, {distinct} distinct values), "
                 "so a fault could pass; use others"
             )
-        if bit_difference(self._other_ending, self._probe) is None:
+        if bit_difference(self._other_ending, self._trial) is None:
             raise SeamproofError("the decoder's output does not depend on its codes, so a fault could pass")
-        if bit_difference(self._run(self.codes(0)[:, : self.probe_frames]), self._probe):
+        if bit_difference(self._run(self.codes(0)[:, : self.trial_frames]), self._trial):
             raise SeamproofError("the decoder gives different bits for the same input, so nothing can be compared")
         return float(f"{rms:.3g}")
 

@@ -69,7 +69,7 @@ def misbehaving(statement):
         ("import sys; sys.exit(0)", "called sys.exit(0)"),
         (misbehaving("import os; os._exit(0)"), "exited with status 0"),
         (misbehaving("import ctypes; ctypes.string_at(0)"), "was killed (Segmentation fault)"),
-        (misbehaving("source_outputs[0].request_id"), "adapter does not supply"),
+        (misbehaving("source_outputs[0].request_id"), "seamproof does not supply"),
         (
             "import absent_package\n" + misbehaving("return [] if absent_package.FLAG else []"),
             "value of absent_package.FLAG",

@@ -9,7 +9,7 @@ import pytest
 
 from seamproof.harness.running.messages import Task
 from seamproof.harness.running.pool import Quiet
-from seamproof.harness.running.run import Means, checks_of
+from seamproof.harness.running.run import Resources, checks_of
 from seamproof.harness.targets.resolve import resolve
 from seamproof.reports.model import Options
 from seamproof.reports.store import load_case, load_run
@@ -60,7 +60,7 @@ def test_every_stored_case_fails_as_it_did(name, tmp_path):
         Task(check=checks[c.check], method=c.method, path=c.path, dtype=c.dtype, goal="replay", case=c.case)
         for c in cases
     ]
-    with Means(scratch=tmp_path, jobs=1).pool(target, Options(device="cpu"), 1) as pool:
+    with Resources(scratch=tmp_path, jobs=1).pool(target, Options(device="cpu"), 1) as pool:
         answers = pool.run(tasks, Quiet())
     assert len(cases) >= RUNS[name][2]
     for case, answer in zip(cases, answers, strict=True):

@@ -80,7 +80,7 @@ def trace_sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
         shrink_budget=60 if job.profile == "quick" else 400,
         simpler=simpler_crops,
         shipped=subject.shipped,
-        rivals={
+        usual_checks={
             "length": partial(fails_on_length, traced.driver),
             "singleton": partial(fails_against_singleton, traced.driver),
         },

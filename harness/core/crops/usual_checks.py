@@ -16,7 +16,7 @@ def _answers(driver: Driver, case: CropCase, first_voice: int = 0) -> list[Answe
 
 
 def fails_on_length(driver: Driver, case: CropCase) -> bool:
-    """Generous to the rival: it is told the exactly right length."""
+    """Generous to the usual check: it is told the exactly right length."""
     answers = _answers(driver, case)
     return answers is None or any(a.audio.numel() != case.owed(a.call, a.row).samples for a in answers)
 

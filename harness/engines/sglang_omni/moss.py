@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ...core.blame import Given
+from ...core.blame import Double
 from ...core.instances import twin
 from ...core.truth import Codec, Truth
 from ...errors import Unsupported
@@ -50,7 +50,7 @@ def _run(model: Any, codes: torch.Tensor) -> Any:
 
 
 def mount_codec(
-    site: Site, codec: Codec, talker: Callable[[Asked], Talker], *, channels: int, processor: dict[str, Given]
+    site: Site, codec: Codec, talker: Callable[[Asked], Talker], *, channels: int, processor: dict[str, Double]
 ) -> Mounted:
     """`processor` is what the factory's loader of that name returns."""
     job, module = site.job, site.job.source.module("models.moss_tts.audio_tokenizer")

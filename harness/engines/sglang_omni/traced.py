@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...adapter import Chunking, Codec, Decode, Push, streaming_check
-from ...core.blame import Given
+from ...core.blame import Double
 from ...core.sweep import Job, Sweep
 from ...loading.source import member, require_signature
 from .runtime import stand_in_for_sglang
@@ -16,7 +16,7 @@ from .runtime import stand_in_for_sglang
 CODEC = Codec(codebooks=16, codebook_size=2048, hop_samples=1920, trim_samples=555)
 
 
-class _Model(Given):
+class _Model(Double):
     def __call__(self, codes: torch.Tensor) -> Any:
         return self.decode(codes)
 
@@ -41,8 +41,8 @@ def stream(job: Job) -> Sweep[Any]:
 
         def push(request: str, frame: torch.Tensor | None, finished: bool) -> Iterable[torch.Tensor]:
             if not sent[request]:
-                asked = Given(params={"stream": True}, metadata={})
-                scheduler.handle_streaming_new_request(request, Given(request_id=request, request=asked, data={}))
+                asked = Double(params={"stream": True}, metadata={})
+                scheduler.handle_streaming_new_request(request, Double(request_id=request, request=asked, data={}))
             if frame is not None:
                 item = item_class(chunk_id=sent[request], data=frame, from_stage="talker", metadata={"stream": True})
                 scheduler.handle_stream_chunk(request, item)

@@ -12,7 +12,7 @@ from ...core.blame import quietly
 from ...errors import SeamproofError
 from ...loading.source import Source
 from .pipelines import producer_of, routes
-from .sender import ADAPTER, Adapters, Sender
+from .sender import ADAPTER, Sender, Transfers
 from .streams.payloads import LEFT_FIELD, RIGHT_FIELD, parts_of
 
 _TYPES = "data_entry_keys"
@@ -56,7 +56,7 @@ def _metadata_sent(source: Source, pipeline: str) -> list[Mapping[str, Any]]:
     """Of each payload of an unfinished request. A producer that raises sends none; its own check reports that."""
     route, payloads = routes(source)[pipeline], list[Any]()
     sender = Sender(
-        Adapters(source, *producer_of(source, route)),
+        Transfers(source, *producer_of(source, route)),
         settings=_SETTINGS,
         stage=route.talker,
         max_running=1,

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...core.blame import Given, setting_up
+from ...core.blame import Double, setting_up
 from ...core.stream import Misbehaviour
 from ...loading.source import Source, member
-from .sender import Adapters
+from .sender import Transfers
 
 _SERIALISATION = "distributed.omni_connectors.utils.serialization"
 
@@ -14,15 +14,15 @@ _SERIALISATION = "distributed.omni_connectors.utils.serialization"
 class Receiver:
     """`put` is the connector's other end. Each request is a stage's own, which the adapter fills in."""
 
-    def __init__(self, source: Source, adapters: Adapters, stage: int, max_running: int) -> None:
-        self._adapters, self._wire = adapters, member(source.module(_SERIALISATION), "OmniSerializer")
+    def __init__(self, source: Source, transfers: Transfers, stage: int, max_running: int) -> None:
+        self._transfers, self._wire = transfers, member(source.module(_SERIALISATION), "OmniSerializer")
         self._mailbox: dict[str, bytes] = {}
-        self._requests: dict[str, Given] = {}
+        self._requests: dict[str, Double] = {}
         self._errors: list[Exception] = []
-        connector = Given(stage_id=stage, config={}, get=self._get, reap_consumed=lambda: None)
-        model = Given(recording_connector=connector, stage_id=stage, worker_type="generation", async_chunk=True)
+        connector = Double(stage_id=stage, config={}, get=self._get, reap_consumed=lambda: None)
+        model = Double(recording_connector=connector, stage_id=stage, worker_type="generation", async_chunk=True)
         with setting_up("the transfer adapter could not be set up"):
-            adapter = adapters.idle(Given(model_config=model, scheduler_config=Given(max_num_seqs=max_running)))
+            adapter = transfers.idle(Double(model_config=model, scheduler_config=Double(max_num_seqs=max_running)))
         self._adapter, poll = adapter, member(adapter, "_poll_single_request")
         for name in ("load_async", "cleanup_receiver", "_finished_load_reqs"):
             member(adapter, name)
@@ -45,7 +45,7 @@ class Receiver:
         return None if data is None else (self._wire.deserialize(data), len(data))
 
     def admit(self, request_id: str, *, resumable: bool) -> None:
-        self._requests[request_id] = request = Given(
+        self._requests[request_id] = request = Double(
             request_id=request_id,
             external_req_id=request_id,
             resumable=resumable,
@@ -57,10 +57,10 @@ class Receiver:
     def _receive(self) -> None:
         """The real loop makes one pass over its requests, and never waits."""
         passes = iter([False])
-        self._adapter.stop_event = Given(is_set=lambda: next(passes, True))
-        self._adapters.real.recv_loop(self._adapter)
+        self._adapter.stop_event = Double(is_set=lambda: next(passes, True))
+        self._transfers.real.recv_loop(self._adapter)
 
-    def batches(self) -> Iterator[list[Given]]:
+    def batches(self) -> Iterator[list[Double]]:
         """The requests whose next chunk has come, again and again until nothing is left in the connector."""
         adapter = self._adapter
         while waiting := len(self._mailbox):

@@ -20,7 +20,7 @@ from ...weights.decoder import Decoder
 from .. import reference
 from .deploy import Deploy, read_deploys
 from .pipelines import Pipeline, find_pipeline
-from .sender import Adapters
+from .sender import Transfers
 from .served import Served, Serving
 from .streams.models import model_in
 from .talker import Talker
@@ -133,7 +133,7 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
     serving = Serving(
         source=job.source,
         pipeline=pipeline,
-        adapters=Adapters(job.source, pipeline.module, pipeline.function),
+        transfers=Transfers(job.source, pipeline.module, pipeline.function),
         talker=model.try_talker(job.source) if model.try_talker else model.producer.talker,
         max_running=running,
         max_batch=deploy.decoder.max_num_seqs or running,

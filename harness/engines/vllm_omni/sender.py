@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ....oracles.stream_cases import Settings
-from ...core.blame import Given, quietly
+from ...core.blame import Double, quietly
 from ...errors import SeamproofError, describe
 from ...loading.requests import ConstantList
 from ...loading.source import Source, member, require_signature
@@ -20,19 +20,19 @@ ADAPTER = "distributed.omni_connectors.transfer_adapter.chunk_transfer_adapter"
 
 _PROMPT = (11, 12, 13)
 _HIDDEN = torch.zeros(1, 1)
-# The receiving half of older adapters marks a request here once it has gone. That is no state of the stream's.
+# The receiving half of older transfers marks a request here once it has gone. That is no state of the stream's.
 _TOMBSTONES = "_cancelled_load_reqs"
 
 
-class Request(Given):
+class Request(Double):
     """The parts of a vLLM request that the sending side reads. Like vLLM's, it changes as the request goes on."""
 
     def is_finished(self) -> bool:
         return bool(type(self.status).is_finished(self.status))
 
 
-class Adapters:
-    """Makes adapters that call one producer. What differs between releases is learnt from the target."""
+class Transfers:
+    """Makes transfers that call one producer. What differs between releases is learnt from the target."""
 
     def __init__(self, source: Source, module: str, function: str) -> None:
         loaded, self.producers = source.module(ADAPTER), source.module(module)
@@ -79,7 +79,7 @@ class Sender:
 
     def __init__(
         self,
-        adapters: Adapters,
+        transfers: Transfers,
         *,
         settings: Settings,
         stage: int,
@@ -87,7 +87,7 @@ class Sender:
         put: Callable[[str, Any], None],
         fail: Callable[[str, Exception], None],
     ) -> None:
-        self._adapters, self._fail = adapters, fail
+        self._transfers, self._fail = transfers, fail
         self.now_seconds = 0.0
 
         def record(from_stage: str, to_stage: str, put_key: str, data: Any) -> tuple[bool, int, None]:
@@ -95,29 +95,29 @@ class Sender:
             return True, 1, None
 
         extra = {name: list(value) if isinstance(value, tuple) else value for name, value in settings.items()}
-        model = Given(
-            recording_connector=Given(stage_id=stage, config=extra, put=record, reap_consumed=lambda: None),
-            custom_process_next_stage_input_func=adapters.function,
+        model = Double(
+            recording_connector=Double(stage_id=stage, config=extra, put=record, reap_consumed=lambda: None),
+            custom_process_next_stage_input_func=transfers.function,
             stage_id=stage,
             worker_type="ar",
             async_chunk=True,
             max_num_seqs=max_running,
         )
         try:
-            adapter = adapters.idle(Given(model_config=model, scheduler_config=Given(max_num_seqs=max_running)))
+            adapter = transfers.idle(Double(model_config=model, scheduler_config=Double(max_num_seqs=max_running)))
         except Exception as error:
             raise SeamproofError(f"the transfer adapter could not be set up: {describe(error)}") from None
         self._adapter, self._queue = adapter, member(adapter, "_pending_save_reqs")
         member(adapter, "stop_event")
         # The real loop then runs until its queue is empty, and never waits.
-        adapter.stop_event = Given(is_set=lambda: not self._queue)
+        adapter.stop_event = Double(is_set=lambda: not self._queue)
         produce = member(adapter, "custom_process_next_stage_input_func")
         adapter.custom_process_next_stage_input_func = self._watched(produce, lambda **call: call)
         adapter._send_single_request = self._watched(adapter._send_single_request, lambda task: task)
-        if "time" in vars(adapters.producers):
+        if "time" in vars(transfers.producers):
             # Chunk sizes may follow the clock, and a case must give the same chunks every time.
             clock = dict.fromkeys(["monotonic", "perf_counter", "time"], lambda: self.now_seconds)
-            vars(adapters.producers)["time"] = Given(**clock)
+            vars(transfers.producers)["time"] = Double(**clock)
 
     def _watched(self, function: Callable[..., Any], arguments_of: Callable[..., Mapping[str, Any]]) -> Any:
         """The adapter swallows exceptions into its log, so they are noted on their way there."""
@@ -141,7 +141,7 @@ class Sender:
             request_id=engine_id,
             external_req_id=request_id,
             resumable=resumable,
-            status=self._adapters.status.RUNNING,
+            status=self._transfers.status.RUNNING,
             prompt_token_ids=list(_PROMPT),
             _all_token_ids=everything,
             all_token_ids=ConstantList(everything),
@@ -149,13 +149,13 @@ class Sender:
             output_token_ids=ConstantList(outputs),
             num_computed_tokens=len(_PROMPT) - 1,
             num_output_placeholders=0,
-            sampling_params=Given(stop_token_ids=[]),
-            additional_information=Given(entries=entries) if entries else None,
+            sampling_params=Double(stop_token_ids=[]),
+            additional_information=Double(entries=entries) if entries else None,
         )
 
     def step(self, request: Request, output: Mapping[str, torch.Tensor], token: int, stop: str | None) -> None:
         """Hand one step's output over. `stop` is "segment", "stop" or "limit" if the step ends something."""
-        status = self._adapters.status
+        status = self._transfers.status
         request.num_computed_tokens += 1
         request._all_token_ids.append(token)
         request._output_token_ids.append(token)
@@ -169,27 +169,27 @@ class Sender:
         elif stop:
             request.status = status.FINISHED_STOPPED if stop == "stop" else status.FINISHED_LENGTH_CAPPED
             request.resumable = False
-        ends_segment = stop == "segment" or (stop is not None and self._adapters.flags_last_stop)
-        known = {name: value for name, value in options.items() if name in self._adapters.save_options}
-        flag = [ends_segment] if self._adapters.has_segments else []
+        ends_segment = stop == "segment" or (stop is not None and self._transfers.flags_last_stop)
+        known = {name: value for name, value in options.items() if name in self._transfers.save_options}
+        flag = [ends_segment] if self._transfers.has_segments else []
         self._adapter.save_async({"hidden": _HIDDEN, **output}, request, *flag, **known)
 
     def _finish(self, request: Request, status: object) -> None:
-        if self._adapters.hears_aborts:
+        if self._transfers.hears_aborts:
             self._adapter.finish_requests([request.request_id], status, {request.request_id: request})
         request.status = status
 
     def abort(self, request: Request) -> None:
-        self._finish(request, self._adapters.status.FINISHED_ABORTED)
+        self._finish(request, self._transfers.status.FINISHED_ABORTED)
 
     def close(self, request: Request) -> None:
         """Tell the target's own scheduler that a request which waits for more input will get none."""
-        request.status = self._adapters.status.WAITING_FOR_STREAMING_REQ
-        scheduler = object.__new__(self._adapters.scheduler)
+        request.status = self._transfers.status.WAITING_FOR_STREAMING_REQ
+        scheduler = object.__new__(self._transfers.scheduler)
         scheduler.requests, scheduler.chunk_transfer_adapter = {request.request_id: request}, self._adapter
         scheduler.finish_requests = lambda request_ids, finished_status: self._finish(request, finished_status)
         try:
-            scheduler.add_request(Given(request_id=request.request_id, resumable=False))
+            scheduler.add_request(Double(request_id=request.request_id, resumable=False))
         except AttributeError as error:
             if error.obj is not scheduler:
                 raise
@@ -197,7 +197,7 @@ class Sender:
 
     def send(self) -> None:
         """Let the sending thread catch up."""
-        self._adapters.real.save_loop(self._adapter)
+        self._transfers.real.save_loop(self._adapter)
 
     def refusals(self) -> Mapping[str, str]:
         """The requests whose chunks the adapter gave up on, where it keeps such a list."""
@@ -235,11 +235,13 @@ class _Noting(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401 - this is `get`
 
 
-def keys_asked_for(adapters: Adapters, output: Mapping[str, torch.Tensor], settings: Settings, stage: int) -> set[str]:
+def keys_asked_for(
+    transfers: Transfers, output: Mapping[str, torch.Tensor], settings: Settings, stage: int
+) -> set[str]:
     """The keys that the producer looks up in one step's `output`, there or not. Empty if it raises."""
     asked: set[str] = set()
     sender = Sender(
-        adapters, settings=settings, stage=stage, max_running=1, put=lambda *_: None, fail=lambda *_: asked.clear()
+        transfers, settings=settings, stage=stage, max_running=1, put=lambda *_: None, fail=lambda *_: asked.clear()
     )
     produce = sender._adapter.custom_process_next_stage_input_func
 

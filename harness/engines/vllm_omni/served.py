@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from ....oracles.stream_cases import Settings
-from ...core.blame import Given, quietly
+from ...core.blame import Double, quietly
 from ...core.stream import Chunks, Misbehaviour, Piece, require_sample_rate
 from ...loading.source import Source, member
 from .pipelines import Pipeline
 from .receiver import Receiver
-from .sender import Adapters, Request, Sender
+from .sender import Request, Sender, Transfers
 from .talker import Step, Talker
 from .talking import Talking
 
@@ -24,7 +24,7 @@ class Serving:
 
     source: Source
     pipeline: Pipeline
-    adapters: Adapters
+    transfers: Transfers
     talker: Talker
     max_running: int
     max_batch: int
@@ -54,9 +54,9 @@ class Served:
         self._live: dict[str, _Live] = {}
         self._serials, self._errors = count(), list[Exception]()
         talker, limit = serving.pipeline.talker, serving.max_running
-        self._receiver = Receiver(serving.source, serving.adapters, talker + 1, limit)
+        self._receiver = Receiver(serving.source, serving.transfers, talker + 1, limit)
         self._sender = Sender(
-            serving.adapters,
+            serving.transfers,
             settings=settings,
             stage=talker,
             max_running=limit,
@@ -74,7 +74,7 @@ class Served:
             vars(request).update(self._serving.on_request(piece.reference))
         return _Live(request, Talking(self._serving.talker, session=self._session))
 
-    def _decode(self, batch: Sequence[Given]) -> Iterable[tuple[str, torch.Tensor]]:
+    def _decode(self, batch: Sequence[Double]) -> Iterable[tuple[str, torch.Tensor]]:
         """One call of the stage, as the runner makes it."""
         tokens = [request.prompt_token_ids for request in batch]
         ids = torch.tensor([token for each in tokens for token in each], device=self._serving.device)

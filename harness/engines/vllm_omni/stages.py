@@ -9,7 +9,7 @@ from torch import nn
 
 from ....oracles.crop_cases import Call
 from ....oracles.stage_cases import holdback_frames
-from ...core.blame import Given, mark_incomplete
+from ...core.blame import Double, mark_incomplete
 from ...core.crops.driver import Engine
 from ...core.crops.tap import Tap
 from ...core.instances import fresh_copy
@@ -47,18 +47,18 @@ def stage_class(source: Source, folder: str, file: str, name: str) -> Any:
     return cls
 
 
-def vllm_config(device: object, extra: Mapping[str, object], **model: object) -> Given:
+def vllm_config(device: object, extra: Mapping[str, object], **model: object) -> Double:
     """`extra` holds the connector's settings, as a deploy file would."""
     settings = {
         "model": "seeded",
-        "hf_config": Given(),
+        "hf_config": Double(),
         "async_chunk": True,
         "stage_connector_config": {"extra": extra},
     }
-    return Given(model_config=Given(**{**settings, **model}), device_config=Given(device=device), quant_config=None)
+    return Double(model_config=Double(**{**settings, **model}), device_config=Double(device=device), quant_config=None)
 
 
-def construct(cls: Any, config: Given) -> Any:
+def construct(cls: Any, config: Double) -> Any:
     require_signature(cls, vllm_config=None)
     return cls(vllm_config=config)
 

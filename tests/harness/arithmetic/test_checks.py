@@ -10,7 +10,7 @@ from seamproof.fixtures.named import mixed_batches
 from seamproof.harness.engines.checks import CHECKS
 from seamproof.harness.running.plan import plan
 from seamproof.harness.running.pool import Quiet
-from seamproof.harness.running.run import Means
+from seamproof.harness.running.run import Resources
 from seamproof.harness.targets.resolve import resolve
 from seamproof.oracles.crop_cases import Graphs
 from seamproof.oracles.geometry import Geometry
@@ -99,7 +99,7 @@ def test_the_singleton_decides_the_founding_crop(tmp_path, release, verdict):
         replace(task, goal="replay", case=msgspec.json.decode(msgspec.json.encode(case)))
         for task, case in zip(plan(CHECKS, options), cases, strict=True)
     ]
-    with Means(scratch=tmp_path, jobs=1).pool(resolve(f"vllm-omni=={release}"), options, 1) as pool:
+    with Resources(scratch=tmp_path, jobs=1).pool(resolve(f"vllm-omni=={release}"), options, 1) as pool:
         eager, graph = (answer.result for answer in pool.run(tasks, Quiet()))
     assert (eager.verdict, graph.verdict, graph.counters["graph_replays"]) == (verdict, verdict, 1)
 

@@ -89,10 +89,10 @@ def test_noise_that_cannot_be_repeated_is_an_error():
         torch.empty(4).exponential_()
 
 
-@pytest.mark.parametrize(("second", "kinds"), [("own", None), ("rival", ("wrong-value",)), ("late", ("shifted",))])
+@pytest.mark.parametrize(("second", "kinds"), [("own", None), ("decoy", ("wrong-value",)), ("late", ("shifted",))])
 def test_a_chunk_must_be_nearest_to_its_own_decode(second, kinds):
     own, other, noise = torch.randn(3, 800, generator=torch.Generator().manual_seed(0))
-    takes = {"own": own, "rival": own + other, "late": own.roll(3)}
+    takes = {"own": own, "decoy": own + other, "late": own.roll(3)}
     chunks = [Chunk(0, (own + noise / 2)[:400]), Chunk(1, (takes[second] + noise / 2)[400:])]
-    found = unlike(Transcript(Schedule((Request((4, 4)),)), [chunks]), 0, own, {"a rival": takes["rival"]}, 100)
+    found = unlike(Transcript(Schedule((Request((4, 4)),)), [chunks]), 0, own, {"a decoy": takes["decoy"]}, 100)
     assert (found and found.kinds) == kinds

@@ -2,7 +2,7 @@
 
 import torch
 
-from ....core.blame import Given
+from ....core.blame import Double
 from ..fish import fish_model, mount_codec
 from ..seams import Mounted, Site
 from ..talking import Asked, Talker
@@ -18,7 +18,7 @@ def _mount(site: Site) -> Mounted:
 
     def talker(asked: Asked) -> Talker:
         stream = streamer(eos_token_id=1, **{name: asked.options[name] for name in _CADENCE})
-        data = Given(stage_payload=asked.payload, frame_rows=[], prompt_row_count=0, streamed_frame_count=0)
+        data = Double(stage_payload=asked.payload, frame_rows=[], prompt_row_count=0, streamed_frame_count=0)
 
         def push(row: torch.Tensor) -> None:
             data.frame_rows.append(row.tolist())

@@ -2,7 +2,7 @@
 
 import torch
 
-from ....core.blame import Given
+from ....core.blame import Double
 from ..fish import fish_model, mount_codec
 from ..seams import Mounted, Site
 from ..talking import Asked, Talker
@@ -21,7 +21,7 @@ def _mount(site: Site) -> Mounted:
 
     def talker(asked: Asked) -> Talker:
         def push(row: torch.Tensor) -> None:
-            data = Given(stage_payload=asked.payload, latest_stream_code_chunk=row[:, None])
+            data = Double(stage_payload=asked.payload, latest_stream_code_chunk=row[:, None])
             asked.send(stream(asked.id, data, None))
 
         return Talker(push=push, result=lambda rows: state(output_codes=rows.T).to_dict())

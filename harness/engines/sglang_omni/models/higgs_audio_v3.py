@@ -3,7 +3,7 @@
 from typing import Any
 
 from .....fixtures.higgs_codec import HiggsCodec
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.truth import Codec, Truth
 from ....weights.seeding import seeded_decoder
 from ..seams import Model, Mounted, Site
@@ -21,10 +21,10 @@ def _mount(site: Site) -> Mounted:
     decoder = seeded_decoder(job, lambda: HiggsCodec(width=64), lambda model, codes: model(codes), **SIZES)
     assert decoder.module
     # The target wraps transformers' model of the same layers, which cannot be imported without torchaudio.
-    model = Given(
-        decode=lambda codes: Given(audio_values=decoder.decode(codes)),
+    model = Double(
+        decode=lambda codes: Double(audio_values=decoder.decode(codes)),
         parameters=decoder.module.parameters,
-        config=Given(hop_length=CODEC.hop_samples),
+        config=Double(hop_length=CODEC.hop_samples),
     )
     codec, state = site.member("audio_codec", "HiggsAudioCodec"), site.member("payload_types", "HiggsTtsState")
     runner_class = site.member("model_runner", "HiggsTTSModelRunner")
@@ -33,10 +33,10 @@ def _mount(site: Site) -> Mounted:
     def talker(asked: Asked) -> Talker:
         own = runner(runner_class, outbox=asked.outbox, vocoder_target="vocoder")
         counts = {"stream_code_seen_rows": 0, "stream_code_next_flush_rows": 0, "stream_code_first_flush_done": False}
-        data = Given(stream_code_buffer=[], **counts, **_VOCABULARY)
+        data = Double(stream_code_buffer=[], **counts, **_VOCABULARY)
         data.stream_metadata = metadata(asked.payload, data, **{name: asked.options[name] for name in _CADENCE})
         return Talker(
-            push=lambda row: own.queue_or_emit_code_chunk(Given(request_id=asked.id, data=data), row),
+            push=lambda row: own.queue_or_emit_code_chunk(Double(request_id=asked.id, data=data), row),
             finish=lambda: own.on_request_finished(asked.id, data),
             result=lambda rows: state(output_codes_delayed=rows.tolist(), **_VOCABULARY).to_dict(),
         )

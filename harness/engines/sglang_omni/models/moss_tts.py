@@ -3,7 +3,7 @@
 import torch
 from torch.nn.functional import pad
 
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.truth import Codec
 from ..moss import CHOICES, MAX_FRAMES, mount_codec
 from ..seams import Model, Mounted, Site
@@ -13,7 +13,7 @@ CODEC = Codec(codebooks=32, codebook_size=1024, hop_samples=1920)
 _PAD_CODE = 1024
 # Each row begins with a text token, of which only these matter.
 _START, _END, _SPEAKING, _WINDING_DOWN = range(4)
-_CONFIG = Given(
+_CONFIG = Double(
     n_vq=CODEC.codebooks,
     sampling_rate=CODEC.sample_rate,
     audio_pad_code=_PAD_CODE,
@@ -37,17 +37,17 @@ def _mount(site: Site) -> Mounted:
     state = site.member("payload_types", "MossTTSState")
 
     def talker(asked: Asked) -> Talker:
-        data = Given(stage_payload=asked.payload, req=None, model_config=_CONFIG, state=state(), output_rows=[])
+        data = Double(stage_payload=asked.payload, req=None, model_config=_CONFIG, state=state(), output_rows=[])
         vars(data).update(assistant_prefix_rows=None, stream_output_row_count=0, stream_row_count=0)
         vars(data).update(stream_prefix_scanned=False, stream_audio_active=False, stream_audio_ended=False)
 
         def push(row: torch.Tensor) -> None:
             data.output_rows.append(row)
-            asked.send(stream(asked.id, data, Given(data=int(row[0]))))
+            asked.send(stream(asked.id, data, Double(data=int(row[0]))))
 
         return Talker(push=push, result=lambda rows: state(delayed_audio_codes=rows[1:-1, 1:]).to_dict())
 
-    return mount_codec(site, CODEC, talker, channels=1, processor={"load_moss_processor": Given(model_config=_CONFIG)})
+    return mount_codec(site, CODEC, talker, channels=1, processor={"load_moss_processor": Double(model_config=_CONFIG)})
 
 
 MODEL = Model(

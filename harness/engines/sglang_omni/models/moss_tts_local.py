@@ -3,7 +3,7 @@
 import torch
 from torch.nn.functional import pad
 
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.truth import Codec
 from ..moss import CHOICES, MAX_FRAMES, mount_codec
 from ..seams import Model, Mounted, Site
@@ -20,7 +20,7 @@ def _mount(site: Site) -> Mounted:
 
     def talker(asked: Asked) -> Talker:
         own = runner(runner_class, outbox=asked.outbox)
-        data = Given(stream_pending_rows=[], stream_first_batch_sent=False)
+        data = Double(stream_pending_rows=[], stream_first_batch_sent=False)
         data.stream_metadata = metadata(asked.payload, n_vq=CODEC.codebooks)
 
         def push(row: torch.Tensor) -> None:
@@ -33,7 +33,7 @@ def _mount(site: Site) -> Mounted:
             result=lambda rows: state(audio_codes=rows[:, 1:]).to_dict(),
         )
 
-    processor = {"load_moss_tts_local_processor": Given(model_config=Given(n_vq=CODEC.codebooks))}
+    processor = {"load_moss_tts_local_processor": Double(model_config=Double(n_vq=CODEC.codebooks))}
     return mount_codec(site, CODEC, talker, channels=_CHANNELS, processor=processor)
 
 

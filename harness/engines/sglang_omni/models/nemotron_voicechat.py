@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.truth import Codec, Truth
 from ....loading.source import member
 from ....weights.seeding import seeded_decoder
@@ -42,7 +42,7 @@ def _mount(site: Site) -> Mounted:
 
     def talker(asked: Asked) -> Talker:
         def push(row: torch.Tensor) -> None:
-            asked.send(stream(asked.id, Given(talker_model_inputs={"stream_chunk": row[None]}), None))
+            asked.send(stream(asked.id, Double(talker_model_inputs={"stream_chunk": row[None]}), None))
 
         return Talker(push=push, result=lambda rows: state(codes=rows).to_dict())
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from .....fixtures.small import narrowed
-from ....core.blame import Given
+from ....core.blame import Double
 from ....errors import Unsupported
 from ....loading.source import member
 from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
@@ -50,7 +50,7 @@ def _mount(site: Site) -> Mounted:
 
     def talker(asked: Asked) -> Talker:
         def push(row: torch.Tensor) -> None:
-            data = Given(stage_payload=asked.payload, talker_model_inputs={"pending_frames": [row], "num_samples": 0})
+            data = Double(stage_payload=asked.payload, talker_model_inputs={"pending_frames": [row], "num_samples": 0})
             asked.send(stream(asked.id, data, None))
 
         return Talker(push=push, result=lambda rows: state(codes=rows).to_dict())

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.instances import twin
 from ....core.truth import Codec, Truth
 from ....loading.source import member
@@ -32,12 +32,12 @@ def _mount(site: Site) -> Mounted:
     def talker(asked: Asked) -> Talker:
         own = runner(runner_class, outbox=asked.outbox, **wiring)
         counts = {"codec_frames_seen": 0, "codec_first_flush_done": False}
-        data = Given(stage_payload=asked.payload, pending_codec_rows=[], pending_feedback_queue=[], **counts)
+        data = Double(stage_payload=asked.payload, pending_codec_rows=[], pending_feedback_queue=[], **counts)
 
         def push(row: torch.Tensor) -> None:
-            own.model = Given(output_codes=row[None], output_embeds=torch.zeros(1, 1))
-            batch = Given(reqs=[Given(rid=asked.id)])
-            own.emit_code_chunks_and_feedback(schedule_batch=batch, requests=[Given(data=data)])
+            own.model = Double(output_codes=row[None], output_embeds=torch.zeros(1, 1))
+            batch = Double(reqs=[Double(rid=asked.id)])
+            own.emit_code_chunks_and_feedback(schedule_batch=batch, requests=[Double(data=data)])
 
         return Talker(push=push, finish=lambda: own.on_request_finished(asked.id, data), result=lambda rows: {})
 

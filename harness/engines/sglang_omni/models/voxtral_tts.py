@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.instances import fresh_copy
 from ....core.truth import Codec, Truth
 from ....weights.seeding import seeded_decoder
@@ -42,7 +42,7 @@ def _mount(site: Site) -> Mounted:
         return audio * (torch.arange(len(audio), device=audio.device) / max(1, fade_samples - 1)).clamp(max=1)
 
     def talker(asked: Asked) -> Talker:
-        data = Given(stream_pending_rows=[])
+        data = Double(stream_pending_rows=[])
 
         def push(row: torch.Tensor) -> None:
             data.stream_pending_rows.append(row)

@@ -19,10 +19,10 @@ from .....fixtures.small import make_seedable
 from .....fixtures.words import spoken
 from .....oracles.schedule import Words
 from .....reports.model import Scalar
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.noise import same_noise
 from ....core.sweep import Job
-from ....core.truth import PROBE_FRAMES, Codec, Truth
+from ....core.truth import TRIAL_FRAMES, Codec, Truth
 from ....errors import SeamproofError
 from ....loading.borrowed import borrowed
 from ....loading.source import Source, member
@@ -76,7 +76,7 @@ class _Attention(nn.Module):
 @contextmanager
 def building_a_dit(source: Source) -> Iterator[None]:
     """The engine's attention layer picks its kernel through vLLM, and its config opens a port. Both are replaced."""
-    replacements = {"attention.layer.Attention": _Attention, "data.OmniDiffusionConfig": Given}
+    replacements = {"attention.layer.Attention": _Attention, "data.OmniDiffusionConfig": Double}
     working = {f"{source.package}.diffusion.{name}": value for name, value in replacements.items()}
     with borrowed("x_transformers", "x-transformers", "2.12.2"), ExitStack() as stack:
         for module in (name.rpartition(".")[0] for name in working):
@@ -122,7 +122,7 @@ def seeded_flow(
     # Seeded codes are faint beside the noise that the flow starts from.
     for table in (layer for layer in flow.modules() if isinstance(layer, nn.Embedding)):
         table.register_forward_hook(lambda layer, inputs, rows: 8 * rows.shape[-1] ** 0.5 * rows)
-    seed_weights(both, lambda: decode(spoken(Words(PROBE_FRAMES), 1, codec.codebook_size), None))
+    seed_weights(both, lambda: decode(spoken(Words(TRIAL_FRAMES), 1, codec.codebook_size), None))
     weights = dict[str, torch.Tensor](both.named_parameters())
     record: dict[str, Scalar] = {"weights": "seeded", "weights_sha256": state_hash(weights), "noise": "by position"}
     cast_parameters(flow, job.dtype)

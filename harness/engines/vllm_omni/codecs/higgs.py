@@ -9,7 +9,7 @@ import torch
 
 from .....oracles.crop_cases import Call
 from .....oracles.stage_cases import StageCase
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
 from ....core.instances import fresh_copy
@@ -29,7 +29,7 @@ _STRIDES, _WIDTH = [8, 5, 4, 2, 3], 16
 
 def _construct(cls: Any) -> Any:
     require_signature(cls, "config")
-    return cls(Given(sample_rate=SIZES["sample_rate"], num_codebooks=8, num_real_codes=SIZES["codebook_size"]))
+    return cls(Double(sample_rate=SIZES["sample_rate"], num_codebooks=8, num_real_codes=SIZES["codebook_size"]))
 
 
 def _mount_crop(cls: Any, holdback: bool, mount: Mount, variant: str) -> Callable[[], Engine]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .....oracles.feeds import Cadence
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.crops.feeds import Piece
 from ....core.instances import fresh_copy, replaced
 from ....graphs.capture import capturing_on
@@ -35,7 +35,7 @@ _SMALL = {
 class NoCheckpoint:
     """vLLM's loaders, for weights that are already in place."""
 
-    Source = Given
+    Source = Double
 
     def __init__(self, *arguments: object, **options: object) -> None:
         pass
@@ -70,11 +70,11 @@ class Qwen3TTS:
     ) -> Any:
         """The stage, through its own `__init__` and `load_weights`, which read the settings and capture the graphs."""
         member(self._module, "Qwen3TTSTokenizerV2Config")
-        config = Given(decoder_config=decoder.config, output_sample_rate=SIZES["sample_rate"])
+        config = Double(decoder_config=decoder.config, output_sample_rate=SIZES["sample_rate"])
         loading = replaced(
             self._module,
-            Qwen3TTSTokenizerV2Config=Given(from_pretrained=lambda *path, **options: config),
-            Qwen3TTSTokenizerV2Decoder=Given(_from_config=lambda *config, **options: decoder),
+            Qwen3TTSTokenizerV2Config=Double(from_pretrained=lambda *path, **options: config),
+            Qwen3TTSTokenizerV2Decoder=Double(_from_config=lambda *config, **options: decoder),
             **dict.fromkeys(["DefaultModelLoader", "AutoWeightsLoader", "WeightsMapper"], NoCheckpoint),
         )
         # The decoder is shared, and already has its device, its dtype and what it derives from them.

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .....oracles.stream_cases import Settings
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.instances import replaced
 from ....core.truth import Codec
 from ....loading.source import member
@@ -52,7 +52,7 @@ def _mount(site: Site) -> Mounted:
     def new_stage(settings: Settings) -> Any:
         with replaced(
             module,
-            AudexCausalSpeechDecoderConfig=Given(from_pretrained=lambda path: config),
+            AudexCausalSpeechDecoderConfig=Double(from_pretrained=lambda path: config),
             AudexCausalSpeechDecoderModel=lambda config: decoder.module,
         ):
             return construct(site.pipeline.stage, vllm_config(job.device, settings))

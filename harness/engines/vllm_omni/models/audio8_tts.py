@@ -8,7 +8,7 @@ from typing import Any
 from .....fixtures.small import narrowed
 from .....oracles.stage_cases import StageCase
 from .....oracles.stream_cases import Settings
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
@@ -35,7 +35,7 @@ SIZES: dict[str, Any] = {"codebooks": 10, "codebook_size": 1024, "sample_rate": 
 
 def _mount_crop(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
     stage = construct(cls, vllm_config(mount.device, {}))
-    install(stage, _codec=Given(decode=double("decode", mount.decode)), _codec_device=mount.device)
+    install(stage, _codec=Double(decode=double("decode", mount.decode)), _codec_device=mount.device)
     return engines(stage, send_ids if variant == "id-codes" else send_tensors)
 
 

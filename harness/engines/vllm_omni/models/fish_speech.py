@@ -10,7 +10,7 @@ from .....fixtures import stage_regressions
 from .....fixtures.small import narrowed
 from .....oracles.stage_cases import StageCase
 from .....oracles.stream_cases import Settings
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
@@ -78,7 +78,7 @@ def _mount_crop(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
     takes_lengths = variant != "codec-without-lengths"
     name, decode = ("decode", with_lengths) if takes_lengths else ("from_indices", mount.decode)
     stage = construct(cls, vllm_config(mount.device, VARIANTS[variant]))
-    install(stage, _codec=Given(**{name: double(name, decode)}), _codec_decode_takes_lengths=takes_lengths)
+    install(stage, _codec=Double(**{name: double(name, decode)}), _codec_decode_takes_lengths=takes_lengths)
     return engines(stage, send_tensors if variant == "tensor-codes" else send_ids)
 
 

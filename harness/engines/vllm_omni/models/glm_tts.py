@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import torch
 
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.instances import constructed_with
 from ....core.truth import Codec
 from ....loading.source import member
@@ -68,7 +68,7 @@ def _mount(site: Site) -> Mounted:
     job, source = site.job, site.job.source
     with building_a_dit(source), tempfile.TemporaryDirectory() as folder:
         given = vllm_config(job.device, {}, model=folder, model_stage=site.pipeline.role)
-        given.scheduler_config = Given(max_num_seqs=site.deploy.decoder.max_num_seqs or 1)
+        given.scheduler_config = Double(max_num_seqs=site.deploy.decoder.max_num_seqs or 1)
         with constructed_with(member(source.module(f"{_FOLDER}.glm_tts_dit"), "GLMTTSDiT"), **_SMALL) as made:
             stage = construct(site.pipeline.stage, given).eval()
     (dit,), decoder, vocoders = made, member(stage, "model"), source.module(f"{_FOLDER}.vocoder")

@@ -13,7 +13,7 @@ from .....oracles.crop_cases import Call, Graphs
 from .....oracles.frames import Chunk
 from .....oracles.stage_cases import StageCase
 from .....oracles.stream_cases import Settings
-from ....core.blame import Given
+from ....core.blame import Double
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
@@ -151,17 +151,17 @@ def _mount_crop(source: Source, cls: Any, mount: Mount, variant: str) -> Callabl
 
 
 def _stage_around(cls: Any, tokenizer: Any, wrapper: Any, device: torch.device) -> Any:
-    layout = Given(group_size=STEPS, audio_channels=CHANNELS)
+    layout = Double(group_size=STEPS, audio_channels=CHANNELS)
     return assemble(
         cls,
         device=device,
         config=layout,
         streamer_config=layout,
-        codes=Given(empty=AUDIO_PATCH, eostm=END_OF_STREAM),
+        codes=Double(empty=AUDIO_PATCH, eostm=END_OF_STREAM),
         total_upsample=HOP_SAMPLES,
         _codec_chunk_frames=30,
         _codec_left_context_frames=40,
-        _tokenizer_service=Given(audio_tokenizer=tokenizer, device=str(device), cuda_graph_wrapper=wrapper),
+        _tokenizer_service=Double(audio_tokenizer=tokenizer, device=str(device), cuda_graph_wrapper=wrapper),
     )
 
 

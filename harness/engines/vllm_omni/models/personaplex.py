@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .....fixtures.small import narrowed
-from ....core.blame import Given, quietly, setting_up
+from ....core.blame import Double, quietly, setting_up
 from ....core.instances import replaced, twin
 from ....core.sweep import Job
 from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, build_mimi, flat_layout, mimi_truth, mimi_weights
@@ -52,8 +52,8 @@ def _load_stage(pipeline: Pipeline, weights: MimiWeights, sessions: int, layout:
     transformers = sys.modules["transformers"]
     with ExitStack() as stack:
         folder = stack.enter_context(checkpoint_folder(weights))
-        model = Given(model=str(folder), hf_config=Given(mimi_name=FILE_NAME), duplex_max_sessions=sessions)
-        stage = pipeline.stage(vllm_config=Given(model_config=model, device_config=Given(device=job.device)))
+        model = Double(model=str(folder), hf_config=Double(mimi_name=FILE_NAME), duplex_max_sessions=sessions)
+        stage = pipeline.stage(vllm_config=Double(model_config=model, device_config=Double(device=job.device)))
         if weights.small:
             codec = job.source.module("model_executor.models.personaplex.personaplex_mimi")
             sizes = {"dim": "hidden_size", "num_heads": "num_attention_heads", "ffn": "intermediate_size"}

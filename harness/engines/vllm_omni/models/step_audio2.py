@@ -6,7 +6,7 @@ import torch
 
 from .....oracles.frames import Chunk
 from .....oracles.stream_cases import Settings
-from ....core.blame import Given
+from ....core.blame import Double
 from ....loading.source import member
 from ..codecs.cosyvoice2 import CODEC, build_flow, build_hift, decode
 from ..codecs.flow import MAX_FRAMES, Voice, seeded_flow, voice_of
@@ -55,7 +55,7 @@ def _mount(site: Site) -> Mounted:
     truth, record = seeded_flow(job, CODEC, flow, hift, whole)
 
     def new_stage(settings: Settings) -> Any:
-        stage = construct(site.pipeline.stage, vllm_config(job.device, settings, hf_config=Given(token2wav_path="")))
+        stage = construct(site.pipeline.stage, vllm_config(job.device, settings, hf_config=Double(token2wav_path="")))
         tokens, mel, speaker = voice_of(None, job.device)
         cache = {_RECORDING: (tokens, None, speaker, mel, None)}
         install(member(stage, "token2wav"), _flow=flow, _hift=hift, _models_loaded=True, cache=cache)

@@ -14,7 +14,7 @@ from .....oracles.crop_cases import Call
 from .....oracles.frames import Chunk
 from .....oracles.stage_cases import StageCase
 from .....oracles.stream_cases import Settings
-from ....core.blame import Given, setting_up
+from ....core.blame import Double, setting_up
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
 from ....core.instances import Sparse, fresh_copy, replaced
@@ -64,10 +64,10 @@ def _adapt_voxtral(producer: Producer, source: Source) -> Producer:
     """One step of the target's talker, with no network behind it, shows whether its rows go in a section."""
     talker = registered_class(source, "VoxtralTTSAudioGeneration")
     row = torch.ones(1, _VOXTRAL_BOOKS, dtype=torch.long)
-    hollow = Sparse(acoustic_transformer=lambda **inputs: row, _fake_eos_consts={})
+    weightless = Sparse(acoustic_transformer=lambda **inputs: row, _fake_eos_consts={})
     with setting_up("seamproof cannot tell how Voxtral's talker names its codes"):
         step = member(talker, "compute_mm_logits")
-        _, output = step(hollow, *[torch.zeros(1, 1)] * (len(inspect.signature(step).parameters) - 1))
+        _, output = step(weightless, *[torch.zeros(1, 1)] * (len(inspect.signature(step).parameters) - 1))
     return producer if "codes" in output else with_keys(producer, {AUDIO: "audio"})
 
 
@@ -96,7 +96,7 @@ def _build(module: ModuleType) -> Any:
         "codec_args": {**_CODEBOOKS, **_SMALL, "encoder_transformer_lengths_str": "0,0,0,0"},
         "audio_model_args": {**_CODEBOOKS, "n_acoustic_codebook": CODEBOOKS - 1},
     }
-    config = Given(audio_config=audio, text_config=Given(hidden_size=1))
+    config = Double(audio_config=audio, text_config=Double(hidden_size=1))
     return construct(member(module, "VoxtralTTSAudioTokenizer"), vllm_config("cpu", {}, hf_config=config))
 
 
@@ -117,7 +117,7 @@ def _ids(window: torch.Tensor, context_frames: int, ended: bool) -> torch.Tensor
 def _mount_crop(cls: Any, module: ModuleType, mount: Mount, variant: str) -> Callable[[], Engine]:
     def send(stage: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
         ids = [_ids(window, call.context_frames(row), variant == "ended") for row, window in enumerate(windows)]
-        with replaced(module, current_omni_platform=Given(device_type=mount.device.type)):
+        with replaced(module, current_omni_platform=Double(device_type=mount.device.type)):
             return run_stage(stage, ids, None, key="audio")
 
     tokenizer = fresh_copy(mount.module or _build(module))
@@ -157,7 +157,7 @@ def _mount(site: Site) -> Mounted:
     decoder = seeded_decoder(job, partial(_build, module), _run, **SIZES, tables=("embedding_sum",))
     assert decoder.module is not None
     # The stage always asks for BF16, whatever the weights are in.
-    tokenizer, platform = fresh_copy(decoder.module), Given(device_type=job.device.type)
+    tokenizer, platform = fresh_copy(decoder.module), Double(device_type=job.device.type)
     install(tokenizer, decode=lambda codes, dtype=None: decoder.decode(codes))
 
     def new_stage(settings: Settings) -> Any:

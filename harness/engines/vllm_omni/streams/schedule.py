@@ -9,7 +9,7 @@ from .....oracles.stream import Parcel
 from .....oracles.stream_cases import Settings, StreamCase, Talk
 from ....core.blame import quietly
 from ....errors import SeamproofError
-from ..sender import Adapters, Request, Sender
+from ..sender import Request, Sender, Transfers
 from ..talker import REFERENCE_FRAMES, SEGMENT_STEPS, Script
 from .payloads import Unreadable, open_parcel
 from .producer import Producer
@@ -44,7 +44,7 @@ class Schedule:
     def __init__(
         self,
         producer: Producer,
-        adapters: Adapters,
+        transfers: Transfers,
         case: StreamCase,
         scripts: Sequence[Script],
         *,
@@ -60,7 +60,7 @@ class Schedule:
         self._tenants: dict[str, Outcome] = {}
         self._received: Counter[str] = Counter()
         self._sender = Sender(
-            adapters, settings=settings, stage=stage, max_running=max_running, put=self._put, fail=self._fail
+            transfers, settings=settings, stage=stage, max_running=max_running, put=self._put, fail=self._fail
         )
 
     def _fail(self, request_id: str, error: Exception) -> None:

@@ -24,7 +24,7 @@ from ....loading.source import Source
 from ..deploy import read_deploys
 from ..fields import renamed_fields
 from ..pipelines import find_route, producer_of, routes
-from ..sender import Adapters, keys_asked_for
+from ..sender import Transfers, keys_asked_for
 from ..talker import Script, as_frames, write_script
 from .audio import Place, Player, play_together
 from .payloads import Unreadable
@@ -56,12 +56,12 @@ class StreamRig:
         module, self.function = producer_of(source, route)
         self._producer = producer = declared.adapt(declared, source)
         self._stage = route.talker
-        self._adapters, self._renamed = Adapters(source, module, self.function), renamed_fields(source)
+        self._transfers, self._renamed = Transfers(source, module, self.function), renamed_fields(source)
         # A stage config that does not stream is a pipeline of its own, without this producer.
         idle = {f"{name}.yaml" for name, each in routes(source).items() if not each.producer}
         deploys = [deploy for deploy in read_deploys(source, producer.deploys) if deploy.name not in idle]
         self._streaming = {deploy.name for deploy in deploys if deploy.async_chunk and self._stage in deploy.stages}
-        self.domain = domain_of(producer, deploys, stage_id=self._stage, segments=self._adapters.has_segments)
+        self.domain = domain_of(producer, deploys, stage_id=self._stage, segments=self._transfers.has_segments)
         self.player = producer.player(source) if producer.player else None
         self.counters: Counter[str] = Counter()
         # A producer that also feeds another model's stage has not changed its keys: it is in the wrong pipeline.
@@ -72,7 +72,7 @@ class StreamRig:
         """A talker and its producer may rename a key together. Our talker's frames would then all seem to be lost."""
         case = self._plain_case()
         step = next(step for step in self._scripts(case)[0].steps if step.has_audio)
-        asked = keys_asked_for(self._adapters, step.output, self.domain.deploys[case.deploy], self._stage)
+        asked = keys_asked_for(self._transfers, step.output, self.domain.deploys[case.deploy], self._stage)
         if asked and (unread := step.output.keys() - asked):
             raise SeamproofError(f"{self.function} does not read the talker's {min(unread)}; update seamproof")
 
@@ -117,7 +117,7 @@ class StreamRig:
         settings = {**self.domain.deploys[case.deploy], **dict(case.overrides)}
         schedule = Schedule(
             self._producer,
-            self._adapters,
+            self._transfers,
             case,
             scripts,
             settings=settings,

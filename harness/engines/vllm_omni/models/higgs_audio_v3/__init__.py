@@ -12,7 +12,7 @@ from ......oracles.frames import Chunk, Frame
 from ......oracles.geometry import Geometry
 from ......oracles.stream_cases import Settings
 from ......oracles.tail_cases import BOC, CODEBOOKS, EOC, PAD, REAL_CODES
-from .....core.blame import Given
+from .....core.blame import Double
 from .....errors import SeamproofError, describe
 from .....loading.layout import MODELS
 from .....loading.source import Source, member, require_signature
@@ -51,7 +51,7 @@ def _player(source: Source) -> Player:
     member(stage_class, "decode_codes")
     require_signature(stage_class.forward, "self", input_ids=0, runtime_additional_information=0, seq_token_counts=0)
     try:
-        stage = stage_class(Given(sample_rate=_SAMPLE_RATE, num_codebooks=CODEBOOKS, num_real_codes=REAL_CODES))
+        stage = stage_class(Double(sample_rate=_SAMPLE_RATE, num_codebooks=CODEBOOKS, num_real_codes=REAL_CODES))
     except Exception as error:
         raise SeamproofError(f"the target's codec stage could not be set up: {describe(error)}") from None
     vars(stage)["decode_codes"] = Tracer(voices(CODEBOOKS, REAL_CODES), _GEOMETRY, anchored=False)

@@ -12,7 +12,7 @@ from ......oracles.frames import Chunk
 from ......oracles.mismatch import Kind
 from ......oracles.tail import Step
 from ......oracles.tail_cases import CODEBOOKS, Codes, Entry, Streaming, TailCase
-from .....core.blame import Given
+from .....core.blame import Double
 from .....errors import Unsupported
 from .....loading.source import Source, member, require_signature
 from ...fields import field_name
@@ -80,18 +80,18 @@ def _one_each(results: Any, requests: int) -> Sequence[Any]:
     return results
 
 
-def _request(voice: int, finished: bool) -> Given:
-    return Given(request_id=f"engine-{voice}", external_req_id=f"request-{voice}", is_finished=lambda: finished)
+def _request(voice: int, finished: bool) -> Double:
+    return Double(request_id=f"engine-{voice}", external_req_id=f"request-{voice}", is_finished=lambda: finished)
 
 
-def _manager(settings: Streaming) -> Given:
+def _manager(settings: Streaming) -> Double:
     extra = {
         "codec_chunk_frames": settings.chunk_frames,
         "codec_left_context_frames": settings.left_frames,
         "codec_right_holdback_frames": settings.holdback_frames,
         "initial_codec_chunk_frames": settings.initial_frames,
     }
-    return Given(connector=Given(config={"extra": extra}), **{_BUFFER: defaultdict(list)})
+    return Double(connector=Double(config={"extra": extra}), **{_BUFFER: defaultdict(list)})
 
 
 def _schedule(rows: Sequence[Codes], settings: Streaming, rows_per_step: int) -> Iterator[tuple[Any, int, bool]]:
@@ -149,10 +149,10 @@ class Producer:
         """Both prompt builders. They take the same input and must agree, so they share their cases."""
 
         def ids_from(build: Callable[..., Any]) -> list[Any]:
-            outputs = [Given(finished=True, outputs=[Given(multimodal_output=_output(rows))]) for rows in all_rows]
+            outputs = [Double(finished=True, outputs=[Double(multimodal_output=_output(rows))]) for rows in all_rows]
             if len(outputs) > 1:
                 # A request that is still running gets no prompt yet.
-                outputs.insert(1, Given(finished=False, outputs=outputs[0].outputs))
+                outputs.insert(1, Double(finished=False, outputs=outputs[0].outputs))
             return [_field(prompt, "prompt_token_ids") for prompt in _one_each(build(outputs, None), len(all_rows))]
 
         ids = ids_from(self._prompt)

@@ -18,7 +18,7 @@ from ......oracles.mismatch import Audio, Mismatch
 from ......oracles.tail import Step, chunks_of, heading, right_windows
 from ......oracles.tail_cases import CODEBOOKS, REAL_CODES, TailCase
 from ......reports.model import Measurement, Scalar
-from .....core.blame import Given, out_of_memory, raised
+from .....core.blame import Double, out_of_memory, raised
 from .....core.crops.driver import drop_first_sample
 from .....core.sweep import Job
 from .....errors import SeamproofError, describe
@@ -67,7 +67,7 @@ def build_codec(job: Job) -> Decoder:
     require_signature(stage_class.forward, "self", **keywords)
     state, record = _state(job)
     try:
-        stage = stage_class(Given(sample_rate=SAMPLE_RATE, num_codebooks=CODEBOOKS, num_real_codes=REAL_CODES))
+        stage = stage_class(Double(sample_rate=SAMPLE_RATE, num_codebooks=CODEBOOKS, num_real_codes=REAL_CODES))
         stage.load_weights(((CHECKPOINT_PREFIX + name, tensor) for name, tensor in state.items()), device=job.device)
     except Exception as error:
         raise out_of_memory(error) or SeamproofError(f"the target's codec does not load: {describe(error)}") from None
@@ -80,7 +80,7 @@ def build_codec(job: Job) -> Decoder:
         device=job.device,
         record=record,
         module=stage,
-        probe_frames=6,
+        trial_frames=6,
     )
 
 

@@ -116,7 +116,7 @@ def _delivered(producer: Producer, case: TailCase) -> list[Frame] | None:
         return None
 
 
-def _rivals(producer: Producer) -> dict[str, Callable[[TailCase], bool]]:
+def _usual_checks(producer: Producer) -> dict[str, Callable[[TailCase], bool]]:
     def on_length(case: TailCase) -> bool:
         frames = _delivered(producer, case)
         return frames is None or len(frames) != len(case.speeches[0].real)
@@ -173,7 +173,7 @@ def tail(job: Job) -> Sweep[TailCase]:
             pinned=partial(pinned_cases, entries),
             also=lambda: chain(_deployed_cases(job.source), _long_cases(job.source, entries)),
             strategy=cases(),
-            rivals=_rivals(producer),
+            usual_checks=_usual_checks(producer),
         )
 
     from .codec import Listener

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ......oracles.stream_cases import Settings
-from .....core.blame import Given, quietly
+from .....core.blame import Double, quietly
 from .....core.instances import twin
 from .....core.truth import Codec
 from .....errors import Unsupported
@@ -108,8 +108,8 @@ def _mount(site: Site) -> Mounted:
         raise Unsupported("the stage keeps this codec in float32, so it runs only with --dtype float32")
 
     def empty_stage(settings: Settings) -> Any:
-        config = vllm_config(job.device, settings, hf_config=Given(n_vq=CODEC.codebooks), enforce_eager=True)
-        config.scheduler_config = Given(max_num_seqs=slots)
+        config = vllm_config(job.device, settings, hf_config=Double(n_vq=CODEC.codebooks), enforce_eager=True)
+        config.scheduler_config = Double(max_num_seqs=slots)
         return construct(site.pipeline.stage, config)
 
     def build() -> Any:

@@ -12,7 +12,7 @@ from ......fixtures import stage_regressions
 from ......oracles.crop_cases import Graphs
 from ......oracles.feeds import Cadence, Feed, FeedCase
 from ......oracles.stage_cases import StageCase
-from .....core.blame import Given
+from .....core.blame import Double
 from .....core.crops.driver import Engine, Mount
 from .....core.crops.feeds import FedStage, feed_sweep
 from .....core.crops.stage import Stage, stage_sweep
@@ -34,12 +34,12 @@ CADENCES = (Cadence((1,), 15),)
 
 
 def _mount(source: Source, cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
-    def decode(codes: torch.Tensor, frames: torch.Tensor) -> Given:
-        return Given(audio=mount.decode(codes.transpose(0, 1)), audio_lengths=frames * V1.hop_samples)
+    def decode(codes: torch.Tensor, frames: torch.Tensor) -> Double:
+        return Double(audio=mount.decode(codes.transpose(0, 1)), audio_lengths=frames * V1.hop_samples)
 
     assert mount.graphs
     extra = {"decode_cudagraph_capture_sizes": mount.graphs.bucket_frames}
-    model = {"hf_config": Given(n_vq=CODEBOOKS), "async_chunk": False, "enforce_eager": False}
+    model = {"hf_config": Double(n_vq=CODEBOOKS), "async_chunk": False, "enforce_eager": False}
     stage, codec = (
         construct(cls, vllm_config(mount.device, extra, **model)),
         fresh_copy(mount.module or V1.build(source)),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ......oracles.feeds import MAX_FEEDS, Cadence
-from .....core.blame import Given
+from .....core.blame import Double
 from .....core.crops.feeds import Piece
 from .....core.instances import fresh_copy, replaced
 from .....errors import SeamproofError
@@ -27,8 +27,8 @@ class _On:
     def __init__(self, codec: Any, device: object) -> None:
         self._codec, self._device = codec, device
 
-    def parameters(self) -> Iterator[Given]:
-        yield Given(device=self._device)
+    def parameters(self) -> Iterator[Double]:
+        yield Double(device=self._device)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._codec, name)
@@ -59,14 +59,14 @@ class Session:
 
 def mount(source: Source, cls: Any, model: Any, device: torch.device, cadence: Cadence) -> Callable[[], Session]:
     extra = {"initial_codec_chunk_frames": cadence.frames(0), "codec_chunk_frames": cadence.steady_frames}
-    config = vllm_config(device, extra, hf_config=Given(n_vq=CODEBOOKS), enforce_eager=False)
-    config.scheduler_config = Given(max_num_seqs=MAX_FEEDS)
-    config.compilation_config = Given(cudagraph_capture_sizes=GRAPH_BATCHES)
+    config = vllm_config(device, extra, hf_config=Double(n_vq=CODEBOOKS), enforce_eager=False)
+    config.scheduler_config = Double(max_num_seqs=MAX_FEEDS)
+    config.compilation_config = Double(cudagraph_capture_sizes=GRAPH_BATCHES)
     stage, codec = construct(cls, config), copy.deepcopy(model)
     if hasattr(codec.quantizer, "build_decode_lut"):
         codec.quantizer.build_decode_lut(CODEBOOKS, dtype=torch.float32)
     # vLLM's compiler needs a whole engine. Without it the wrapper captures the same decode, uncompiled.
-    compiler = {"CUDAGraphMode": Given(NONE=None), "set_current_vllm_config": nullcontext}
+    compiler = {"CUDAGraphMode": Double(NONE=None), "set_current_vllm_config": nullcontext}
     if source.imports == "native":
         compiler["_MossStreamingDecodeCompileAdapter"] = lambda *codec, **config: None
     with replaced(source.module(WRAPPER), **compiler), capturing_on(device) as seen_device:

@@ -11,7 +11,7 @@ from ......fixtures.tracer import Tracer, voices
 from ......oracles.crop_cases import Call, Graphs, Request
 from ......oracles.frames import Chunk
 from ......oracles.stream_cases import Settings
-from .....core.blame import Given
+from .....core.blame import Double
 from .....core.crops.driver import Mount
 from .....core.instances import fresh_copy, replaced
 from .....core.sweep import Job
@@ -105,8 +105,8 @@ def _mount(site: Site) -> Mounted:
         qwen.enable_graphs(module, GRAPHS, job.device)
 
     def new_stage(settings: Settings) -> Any:
-        parts = Given(thinker_config=Given(), talker_config=Given(), code2wav_config=module.config)
-        model = {"hf_config": parts, "multimodal_config": Given(), "model_stage": site.pipeline.role}
+        parts = Double(thinker_config=Double(), talker_config=Double(), code2wav_config=module.config)
+        model = {"hf_config": parts, "multimodal_config": Double(), "model_stage": site.pipeline.role}
         config = vllm_config(job.device, settings, **model)
         config.with_hf_config = lambda *config, **options: None
         loader = {"init_vllm_registered_model": lambda **_: fresh_copy(module), "maybe_prefix": lambda _, name: name}

@@ -10,7 +10,7 @@ from torch import nn
 
 from ......oracles.crop_cases import Call, Graphs
 from ......oracles.geometry import Geometry
-from .....core.blame import Given, mark_incomplete
+from .....core.blame import Double, mark_incomplete
 from .....core.crops.driver import Engine, Mount
 from .....core.crops.grid import Crop
 from .....core.instances import constructed_with, fresh_copy, without_layers
@@ -38,8 +38,8 @@ _TINY = {
 }
 
 
-def vllm_config(config: object, *, streaming: bool = True) -> Given:
-    return Given(model_config=Given(hf_config=config, async_chunk=streaming), quant_config=None)
+def vllm_config(config: object, *, streaming: bool = True) -> Double:
+    return Double(model_config=Double(hf_config=config, async_chunk=streaming), quant_config=None)
 
 
 def transformers_config(**settings: Any) -> Any:
@@ -58,14 +58,14 @@ class Qwen3Omni:
         self.decoder_class = source.registered(CODE2WAV, "Qwen3OmniMoeCode2Wav")
         require_signature(self.decoder_class, vllm_config=None)
         self.has_graphs = hasattr(self.decoder_class, "enable_cudagraph")
-        self._hollow = cache(self._build_hollow)
+        self._weightless = cache(self._build_weightless)
 
-    def _build_hollow(self, hop_samples: int) -> Any:
+    def _build_weightless(self, hop_samples: int) -> Any:
         shape = {"num_quantizers": CODEBOOKS, "codebook_size": CODEBOOK_SIZE, **_TINY}
         rates = {"upsample_rates": (hop_samples,), "upsampling_ratios": ()}
         try:
             with without_layers(self._module):
-                instance = self.decoder_class(vllm_config=vllm_config(Given(**shape, **rates)))
+                instance = self.decoder_class(vllm_config=vllm_config(Double(**shape, **rates)))
         except Exception:
             # This __init__ looks inside its layers or its config, so it gets real ones.
             instance = self.decoder_class(vllm_config=vllm_config(transformers_config(**shape, **rates)))
@@ -74,7 +74,7 @@ class Qwen3Omni:
     def decoder(self, mount: Mount) -> Any:
         """An instance of the target's class that decodes with `mount.decode`."""
         with torch.inference_mode(False):
-            instance = fresh_copy(mount.module or self._hollow(mount.geometry.hop_samples))
+            instance = fresh_copy(mount.module or self._weightless(mount.geometry.hop_samples))
             if mount.module is None:
                 # The packer sends codes to wherever the first parameter lives.
                 instance.register_parameter("anchor", nn.Parameter(torch.zeros(1, device=mount.device)))
@@ -184,7 +184,7 @@ class Qwen3Omni:
         if mount.graphs:
             # Only the double can decode, so a crop that goes eager cannot pass for one that used the graph.
             vars(decoder).update(
-                forward=_went_eager, _cudagraph_enabled=True, _cudagraph_wrapper=Given(decode=mount.decode)
+                forward=_went_eager, _cudagraph_enabled=True, _cudagraph_wrapper=Double(decode=mount.decode)
             )
         crop = self.crop_method(called_directly=True)
         return lambda codes, contexts, frames: crop(
