@@ -1,6 +1,11 @@
 """Comparing tensors by their bit patterns."""
 
+import numpy as np
 import torch
+
+from .envelope import as_floats
+from .impact import UNMEASURED, Impact, in_samples
+from .snr import worst_seam
 
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -32,6 +37,26 @@ def bit_difference(actual: torch.Tensor, expected: torch.Tensor) -> str | None:
     first = int(wrong[0])
     got, wanted = actual.reshape(-1)[first].item(), expected.reshape(-1)[first].item()
     return f"{len(wrong):,} of {actual.numel():,} samples differ, first at {first:,}: {got!r}, expected {wanted!r}"
+
+
+def with_snr(impact: Impact, actual: torch.Tensor, expected: torch.Tensor, sample_rate: int) -> Impact:
+    """Adds how loud the error is, where some audio is wrong. What one side lacks counts as silence."""
+    if impact.effect != "audio" or not impact.wrong or not expected.numel():
+        return impact
+    length = max(actual.numel(), expected.numel())
+    wanted, got = (np.pad(as_floats(take), (0, length - take.numel()))[:, None] for take in (expected, actual))
+    return impact._replace(snr_db=worst_seam(wanted, got, sample_rate).snr_db)
+
+
+def impact_in_place(actual: torch.Tensor, expected: torch.Tensor, sample_rate: int, *, allowed: float = 0) -> Impact:
+    """Sample by sample, for audio that is not known to have moved. An error of up to `allowed` does not count."""
+    got, wanted = as_floats(actual), as_floats(expected)
+    shared = min(len(got), len(wanted))
+    with np.errstate(invalid="ignore"):
+        wrong = int((~(np.abs(got[:shared] - wanted[:shared]) <= allowed)).sum()) + len(got) - shared
+    if not wrong and shared == len(wanted):
+        return UNMEASURED
+    return with_snr(in_samples(sample_rate, lost=len(wanted) - shared, wrong=wrong), actual, expected, sample_rate)
 
 
 def assert_bitwise_equal(actual: torch.Tensor, expected: torch.Tensor) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .geometry import Geometry
+from .impact import UNMEASURED, in_samples
 from .mismatch import Kind, Mismatch, count
 
 
@@ -33,7 +34,7 @@ class Chunking:
         return min(heard_frames, full + self.holdback_frames) if last else full
 
 
-def misfits(chunk_samples: Sequence[int], chunking: Chunking) -> Iterator[Mismatch]:
+def misfits(chunk_samples: Sequence[int], chunking: Chunking, sample_rate: int) -> Iterator[Mismatch]:
     """Each chunk of a wrong length. Empty chunks carry no audio and do not count."""
     geometry, frames_before = chunking.geometry, 0
     lengths = [samples for samples in chunk_samples if samples]
@@ -44,12 +45,14 @@ def misfits(chunk_samples: Sequence[int], chunking: Chunking) -> Iterator[Mismat
         if excess := samples - owed:
             kind: Kind = "lost" if excess < 0 else "wrong-value"
             why = f"{count(abs(excess), 'sample')} too {'few' if excess < 0 else 'many'}"
+            impact = in_samples(sample_rate, lost=max(0, -excess), wrong=max(0, excess))
             if index == 0 and excess == geometry.trim_samples:
                 kind, why = "padding", f"{why}: the decoder's trim, which only padding can fill, was not cut off"
             elif excess % geometry.hop_samples == 0:
                 kind, why = "wrong-value", f"{count(heard, 'whole frame')}: the server may have other chunk settings"
+                impact = UNMEASURED
             summary = (
                 f"chunk {index} has {count(samples, 'sample')} where {owed:,} is right for {count(frames, 'frame')}"
             )
-            yield Mismatch((kind,), summary, (why,), observed=(index, samples, owed))
+            yield Mismatch((kind,), summary, (why,), observed=(index, samples, owed), impact=impact)
         frames_before += frames

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from .crop_cases import Call, CropCase
 from .geometry import Interval
+from .impact import Impact, in_samples
 from .mismatch import Band, Kind, Mismatch, Timeline, count, in_order
 
 Origin = Literal["own", "garbled", "foreign", "unknown"]
@@ -47,15 +48,33 @@ def _gaps(intervals: Sequence[Interval], owed: Interval) -> list[Interval]:
     return gaps
 
 
+def _strays(spans: Sequence[Span], own: Sequence[Interval], owed: Interval) -> tuple[int, int, int]:
+    """The samples that were decoded from padding, from another request's codes, and from any other codes."""
+    padding = sum(max(0, stop - max(start, owed.stop)) for start, stop in own)
+    foreign = sum(span.stop - span.start for span in spans if span.origin == "foreign")
+    wrong = sum(span.stop - span.start for span in spans if span.origin == "unknown")
+    wrong += sum(max(0, min(span.stop, owed.stop) - span.start) for span in spans if span.origin == "garbled")
+    return padding, foreign, wrong
+
+
+def spans_impact(spans: Sequence[Span], owed: Interval, sample_rate: int) -> Impact:
+    """Samples that stand in the place of missing ones count once, as wrong. So does a stretch that is out of order."""
+    own = own_intervals(spans)
+    padding, foreign, wrong = _strays(spans, own, owed)
+    missing = sum(gap.samples for gap in _gaps(own, owed))
+    repeated = sum(interval.samples for interval in own) - padding - (owed.samples - missing)
+    replaced = sum(span.stop - span.start for span in spans if span.origin in ("foreign", "unknown"))
+    moved = 0 if repeated else sum(later.samples for earlier, later in pairwise(own) if later.start < earlier.start)
+    lost = max(0, missing - replaced)
+    return in_samples(sample_rate, lost=lost, repeated=repeated, wrong=padding + foreign + wrong + moved)
+
+
 def diagnose(spans: Sequence[Span], owed: Interval, sample_rate: int) -> dict[Kind, str]:
     """Each kind of fault in the output, with its extent in words. Empty when the output is exactly `owed`."""
     faults: dict[Kind, str] = {}
     own = own_intervals(spans)
     delivered = sum(interval.samples for interval in own)
-    padding = sum(max(0, stop - max(start, owed.stop)) for start, stop in own)
-    foreign = sum(span.stop - span.start for span in spans if span.origin == "foreign")
-    wrong = sum(span.stop - span.start for span in spans if span.origin == "unknown")
-    wrong += sum(max(0, min(span.stop, owed.stop) - span.start) for span in spans if span.origin == "garbled")
+    padding, foreign, wrong = _strays(spans, own, owed)
 
     def amount(samples: int) -> str:
         return f"{count(samples, 'sample')} ({1000 * samples / sample_rate:.1f} ms)"
@@ -139,4 +158,5 @@ def judge_spans(case: CropCase, index: int, row: int, spans: Sequence[Span], sam
         observed=(index, row, [tuple(span) for span in spans[:64]]),
         timeline=timeline(case, call, row, own),
         wrong_by=wrong_samples(spans, owed),
+        impact=spans_impact(spans, owed, sample_rate),
     )

@@ -107,6 +107,12 @@ class Envelope:
                 return int((error > RMS_FACTOR * allowed).argmax())
         return None
 
+    def wrong_samples(self, got: torch.Tensor) -> int:
+        """How many samples are wrong by more than rounding, by the same bounds as `first_breach`."""
+        error, rounding = self._error(got), self.rounding
+        bounds = (PEAK_FACTOR * rounding.peak, RMS_FACTOR * rounding.burst, RMS_FACTOR * rounding.rms)
+        return next(filter(None, (int((~(error <= bound)).sum()) for bound in bounds)), 0)
+
     def breach(self, got: torch.Tensor) -> str | None:
         """How `got` lies outside, or None. The peak catches a few wrong samples, the RMS many slightly wrong ones."""
         if got.numel() != self.exact.numel():

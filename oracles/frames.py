@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import takewhile
 
+from .impact import SILENT, UNMEASURED, in_frames
 from .mismatch import Band, Kind, Mismatch, Timeline, count, in_order
 
 Frame = Hashable
@@ -90,12 +91,14 @@ def judge_delivery(
     }
     faults = {kind: f"{count(frames, 'frame')} {causes[kind]}" for kind, frames in strays.items()}
     missing = sorted(set(range(len(real))) - set(known))
-    if len(missing) > strays.get("wrong-value", 0):
+    # A frame with the wrong codes stands in the place of a missing one.
+    if lost := max(0, len(missing) - strays.get("wrong-value", 0)):
         faults["lost"] = f"{count(len(missing), 'real frame')} never delivered: {ranges(missing)}"
     if twice := len(known) - len(set(known)):
         faults["repeated"] = f"{count(twice, 'frame')} delivered again"
     elif known != sorted(known):
         faults["shifted"] = "frames are out of order"
+    moved = 0 if twice else sum(got != wanted for got, wanted in zip(known, sorted(known), strict=True))
     kinds = in_order(faults)
     bands = [
         Band("frames", 0, len(real)),
@@ -114,6 +117,7 @@ def judge_delivery(
         observed=[repr(frame) if index is None else index for frame, index in zip(delivered, numbers, strict=True)],
         timeline=Timeline("frames", 1, tuple(band for band in bands if band.start < band.stop)),
         wrong_by=wrong_frames(numbers, range(len(real))),
+        impact=in_frames(lost=lost, repeated=twice, wrong=sum(strays.values()) + moved),
     )
 
 
@@ -124,4 +128,6 @@ def judge_finish(chunks: Sequence[Chunk], *, heading: Sequence[str]) -> Mismatch
         return None
     summary = f"{len(marks)} of {count(len(chunks), 'payload')} marked finished; only the last should be"
     wrong = len(set(marks) ^ {len(chunks) - 1})
-    return Mismatch(("finish",), summary, tuple(heading), observed=(marks, len(chunks)), wrong_by=wrong)
+    # Whether frames that follow a finish are still played is up to the consumer.
+    impact = UNMEASURED if marks and any(chunk.new for chunk in chunks[marks[0] + 1 :]) else SILENT
+    return Mismatch(("finish",), summary, tuple(heading), observed=(marks, len(chunks)), wrong_by=wrong, impact=impact)

@@ -10,6 +10,7 @@ import torch
 
 from .alignment import nearest_lag
 from .envelope import as_floats, rms
+from .impact import in_samples
 from .mismatch import Kind, Mismatch, count
 from .transcript import Transcript
 
@@ -20,7 +21,12 @@ _CLEARLY = 2**0.5
 
 
 def unlike(
-    transcript: Transcript, request: int, own: torch.Tensor, decoys: Mapping[str, torch.Tensor], hop_samples: int
+    transcript: Transcript,
+    request: int,
+    own: torch.Tensor,
+    decoys: Mapping[str, torch.Tensor],
+    hop_samples: int,
+    sample_rate: int,
 ) -> Mismatch | None:
     """The first chunk that is not. `decoys` are decodes of the same length, by what they are decodes of."""
     got, expected = as_floats(transcript.audio(request)), as_floats(own)
@@ -38,5 +44,7 @@ def unlike(
         else:
             continue
         summary = f"chunk {number}, from sample {start:,}, {what} its own one-shot decode"
-        return Mismatch((kind,), summary, transcript.schedule.heading(request), (request, number))
+        # No sample is meant to equal the one-shot decode's, so there is no SNR to give.
+        impact = in_samples(sample_rate, wrong=min(abs(late), len(chunk)) or len(chunk))
+        return Mismatch((kind,), summary, transcript.schedule.heading(request), (request, number), impact=impact)
     return None

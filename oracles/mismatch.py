@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from .impact import UNMEASURED, Impact
+
 Kind = Literal[
     "shifted",
     "lost",
@@ -58,7 +60,7 @@ class Mismatch:
 
     `observed` pins the wrong output down in a form that does not depend on the machine or on wording: baselines
     store a digest of it, so its format is part of theirs. `wrong_by` grows with the error, for one case and one set
-    of kinds, so that two targets can be compared.
+    of kinds, so that two targets can be compared. `impact` is for people, and decides nothing.
     """
 
     kinds: tuple[Kind, ...]
@@ -68,6 +70,7 @@ class Mismatch:
     timeline: Timeline | None = None
     audio: Audio | None = field(default=None, compare=False)
     wrong_by: float | None = field(default=None, compare=False)
+    impact: Impact = field(default=UNMEASURED, compare=False)
 
 
 def count(number: int, noun: str) -> str:

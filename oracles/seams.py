@@ -9,10 +9,11 @@ import torch
 
 from .alignment import lag
 from .envelope import RMS_FACTOR, Envelope, as_floats, rms
+from .impact import FAILS, UNMEASURED, Impact, in_samples
 from .mismatch import Audio, Band, Kind, Mismatch, Timeline, count
 from .snr import decibels, window_means, window_samples, worst_seam
 from .takes import Block, duration
-from .transcript import Transcript
+from .transcript import Incident, Transcript
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,12 +90,11 @@ def _heard_before(actual: Block, expected: Block, first: int, late: int) -> bool
     return len(put_in) == len(before) and rms(put_in - before) < 0.7 * rms(put_in)
 
 
-def _aligned(got: torch.Tensor, owed: Owed, first: int, excess: int) -> tuple[Kind, str]:
+def _aligned(got: torch.Tensor, owed: Owed, first: int, excess: int, late: int | None) -> tuple[Kind, str]:
     """What lengths and alignment alone show."""
     actual, expected = as_floats(got), as_floats(owed.envelope.exact)
     if broken := int((~np.isfinite(actual)).sum()):
         return "wrong-value", f"{count(broken, 'sample')} of NaN or infinity"
-    late = lag(expected, actual, first)
     moved = f"the audio is {_size(abs(late), owed)} {'late' if late > 0 else 'early'}" if late else ""
     if excess < 0:
         return "lost", f"{_size(-excess, owed)} missing" + (f"; {moved}" if late and late != excess else "")
@@ -104,6 +104,27 @@ def _aligned(got: torch.Tensor, owed: Owed, first: int, excess: int) -> tuple[Ki
     if late:
         return "shifted", "; ".join(filter(None, [surplus, moved]))
     return "wrong-value", surplus or "wrong values"
+
+
+def _impact(kind: Kind, owed: Owed, *, excess: int, late: int, wrong: int, snr_db: float) -> Impact:
+    """Audio that has moved differs in every later sample, and a listener gets only the gap or what was put in."""
+    lost, extra = max(0, -excess, -late), max(0, excess, late)
+    repeated = extra if kind == "repeated" else 0
+    wrong = extra - repeated + (0 if late else wrong)
+    impact = in_samples(owed.sample_rate, lost=lost, repeated=repeated, wrong=wrong)
+    return impact._replace(snr_db=snr_db) if wrong else impact
+
+
+def _wrong_in_place(got: torch.Tensor, owed: Owed, close: Closeness) -> int:
+    """Of the samples that both takes have, those that are further off than they may be."""
+    shared = min(len(got), len(owed.envelope.exact))
+    if close.first_wrong is None:
+        return 0
+    if owed.approximate_db is None and not close.within_rounding:
+        return owed.envelope[:shared].wrong_samples(got[:shared])
+    expected, least_db = as_floats(owed.envelope.exact), max(filter(None, [owed.approximate_db, owed.required_db]))
+    error = np.abs(as_floats(got[:shared]) - expected[:shared])
+    return int((~(error <= rms(expected) / 10 ** (least_db / 20))).sum())
 
 
 def _allowance(owed: Owed, close: Closeness) -> str:
@@ -126,7 +147,8 @@ def judge_request(transcript: Transcript, request: int, owed: Owed) -> SeamMisma
         return None
     first = min(len(got), len(expected)) if close.first_wrong is None else close.first_wrong
     ends = transcript.chunk_ends(request)
-    kind, what = _aligned(got, owed, first, excess)
+    late = lag(as_floats(expected), as_floats(got), first) if got.isfinite().all() else None
+    kind, what = _aligned(got, owed, first, excess, late)
     # Missing or extra samples are measured against silence.
     length = len(expected) + max(0, excess) if request in transcript.ended else len(got)
     wanted, heard = (np.pad(as_floats(take), (0, max(0, length - len(take))))[:length] for take in (expected, got))
@@ -150,6 +172,9 @@ def judge_request(transcript: Transcript, request: int, owed: Owed) -> SeamMisma
         timeline=Timeline("samples", owed.hop_samples, tuple(bands)),
         audio=Audio(owed.sample_rate, {"expected": _listenable(expected), "actual": _listenable(got)}),
         wrong_by=abs(excess) or 10 ** (-max(-200, snr_db) / 20),
+        impact=_impact(
+            kind, owed, excess=excess, late=late or 0, wrong=_wrong_in_place(got, owed, close), snr_db=snr_db
+        ),
         request=request,
         first=first,
         through_frames=-(-next((end for end in ends if end > first), first + 1) // owed.hop_samples),
@@ -160,11 +185,14 @@ def _listenable(audio: torch.Tensor) -> torch.Tensor:
     return audio if audio.is_floating_point() else torch.from_numpy(as_floats(audio)).float()
 
 
+def _of_incident(incident: Incident, transcript: Transcript, owed: Owed) -> Mismatch:
+    kind, request, label, text, samples = incident
+    impact = FAILS if kind == "raised" else in_samples(owed.sample_rate, wrong=samples) if samples else UNMEASURED
+    return Mismatch((kind,), text, transcript.schedule.heading(request), (request, label), impact=impact)
+
+
 def judge(transcript: Transcript, owed: Sequence[Owed]) -> list[Mismatch]:
     """Every incident, and each request whose audio is not what it is owed."""
-    found: list[Mismatch | None] = [
-        Mismatch((each.kind,), each.text, transcript.schedule.heading(each.request), (each.request, each.label))
-        for each in transcript.incidents
-    ]
+    found: list[Mismatch | None] = [_of_incident(each, transcript, owed[each.request]) for each in transcript.incidents]
     found += (judge_request(transcript, request, own) for request, own in enumerate(owed))
     return [mismatch for mismatch in found if mismatch]

@@ -32,6 +32,15 @@ def window_means(power: Block, window: int) -> Block:
     return np.asarray((running[window:] - running[: len(running) - window]) / max(1, window))
 
 
+def samples_off(expected: Samples, actual: Samples, least_db: float) -> int:
+    """For takes of one length: how many samples have an error that is not `least_db` below the utterance's RMS."""
+    blocks = [slice(at, at + BLOCK_SAMPLES) for at in range(0, len(expected), BLOCK_SAMPLES)]
+    energy = sum(float(np.square(full_scale(expected[block])).mean(axis=1).sum()) for block in blocks)
+    allowed = math.sqrt(energy / max(1, len(expected))) / 10 ** (least_db / 20)
+    errors = (np.abs(full_scale(actual[block]) - full_scale(expected[block])) for block in blocks)
+    return sum(int((~(error <= allowed)).any(axis=1).sum()) for error in errors)
+
+
 def worst_seam(expected: Samples, actual: Samples, sample_rate: int) -> Worst:
     """For takes of one length. They are read in blocks that overlap by a window, and each channel counts alone."""
     window, length = window_samples(sample_rate), len(expected)

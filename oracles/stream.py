@@ -6,9 +6,10 @@ Each broken property is a mismatch of one kind, so that a finding's id does not 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from .crop import Span, diagnose, own_intervals
+from .crop import Span, diagnose, own_intervals, spans_impact
 from .frames import Chunk, Frame, judge_delivery, judge_finish, number, ranges
 from .geometry import Interval
+from .impact import SILENT, UNMEASURED, in_frames, out_of_context
 from .mismatch import Kind, Mismatch, count, in_order
 
 
@@ -53,7 +54,7 @@ def _delivery_faults(chunks: Sequence[Chunk], owed: Owed, lines: tuple[str, ...]
     sent = [frame for chunk in chunks for frame in chunk.new]
     if padding := [place for place, frame in enumerate(sent) if owed.is_padding(frame)]:
         summary = f"{count(len(padding), 'frame')} of batch padding delivered as audio, at {ranges(padding)}"
-        yield Mismatch(("padding",), summary, lines, observed=padding)
+        yield Mismatch(("padding",), summary, lines, observed=padding, impact=in_frames(wrong=len(padding)))
         sent = [frame for frame in sent if not owed.is_padding(frame)]
     if len(sent) >= owed.due_frames and sent == list(owed.real[: len(sent)]):
         return
@@ -62,7 +63,10 @@ def _delivery_faults(chunks: Sequence[Chunk], owed: Owed, lines: tuple[str, ...]
     real = owed.real[: max(owed.due_frames, reached)]
     if found := judge_delivery(sent, real, heading=lines, foreign=owed.foreign, is_invalid=owed.is_invalid):
         for kind, summary in zip(found.kinds, found.summary.split("; "), strict=True):
-            yield replace(found, kinds=(kind,), summary=summary)
+            amount = kind if kind in ("lost", "repeated") else "wrong"
+            yield replace(
+                found, kinds=(kind,), summary=summary, impact=in_frames(**{amount: getattr(found.impact, amount)})
+            )
 
 
 def _context_faults(chunks: Sequence[Chunk], owed: Owed, lines: tuple[str, ...]) -> Iterator[Mismatch]:
@@ -89,6 +93,7 @@ def _context_faults(chunks: Sequence[Chunk], owed: Owed, lines: tuple[str, ...])
                     f"the {side} context of chunk {index} is not the true one",
                     (*lines, f"got       {got_line}", f"expected  {true_line}"),
                     observed=(index, side, got_line),
+                    impact=out_of_context(len(chunk.new)),
                 )
                 return
 
@@ -110,16 +115,18 @@ def judge_marks(
         return [mismatch]
     # The last segment's end is the request's, and releases differ on whether to flag it as both.
     boundaries = sum(parcel.ends_segment for parcel in parcels[:-1])
+    impact = SILENT
     if not finished and any(chunk.finished for chunk in chunks):
         summary = "a payload is marked finished, although the request never finished"
     elif early := [index for index, parcel in enumerate(parcels[:-1]) if parcel.flushes]:
         summary = f"payload {early[0]} of {len(parcels)} tells the decoder that the stream has ended"
+        impact = UNMEASURED
     elif finished and not segments - 1 <= boundaries < segments + parked:
         summary = f"{count(boundaries + 1, 'segment')} marked, expected {segments}"
     else:
         return []
     marks = [(parcel.chunk.finished, parcel.ends_segment, parcel.flushes) for parcel in parcels]
-    return [Mismatch(("finish",), summary, lines, observed=marks)]
+    return [Mismatch(("finish",), summary, lines, observed=marks, impact=impact)]
 
 
 def judge_audio(spans: Sequence[Span], owed: Interval, sample_rate: int, lines: tuple[str, ...]) -> list[Mismatch]:
@@ -133,7 +140,8 @@ def judge_audio(spans: Sequence[Span], owed: Interval, sample_rate: int, lines: 
         kind, summary = "padding", f"{count(padded, 'sample')} decoded from frames that are not the request's"
     got = " + ".join(map(str, own_intervals(spans)[:6])) or "nothing"
     detail = (*lines, f"got       {got}", f"expected  {owed}")
-    return [Mismatch((kind,), f"right frames, wrong audio: {summary}", detail, observed=[*map(tuple, spans[:64])])]
+    observed, impact = [*map(tuple, spans[:64])], spans_impact(spans, owed, sample_rate)
+    return [Mismatch((kind,), f"right frames, wrong audio: {summary}", detail, observed=observed, impact=impact)]
 
 
 def inherited(mismatch: Mismatch) -> Mismatch:

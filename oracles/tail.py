@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .frames import Chunk, Frame, judge_delivery, judge_finish, number, ranges, wrong_frames
+from .impact import SILENT, UNMEASURED, out_of_context
 from .mismatch import Kind, Mismatch, count, in_order
 from .tail_cases import CODEBOOKS, Speech, Streaming, TailCase
 
@@ -63,6 +64,7 @@ def _context_faults(
                 (*lines, f"got       {ranges(numbers)}", f"expected  {ranges(number(wanted, speech.real))}"),
                 observed=(index, side, got),
                 wrong_by=wrong_frames(got, wanted),
+                impact=out_of_context(len(chunk.new)),
             )
 
 
@@ -102,8 +104,9 @@ def judge_tail(case: TailCase, voice: int, steps: Sequence[Step]) -> list[Mismat
     ]
     if case.streaming:
         found += _context_faults(speech, case.streaming, chunks, lines)
+        # Chunks of other sizes change when the audio comes, and not what it is.
         found += (
-            Mismatch((kind,), summary, lines, observed=observed, wrong_by=1)
+            Mismatch((kind,), summary, lines, observed, wrong_by=1, impact=UNMEASURED if kind == "finish" else SILENT)
             for kind, summary, observed in _schedule_faults(speech, case.streaming, steps)
         )
     return [mismatch for mismatch in found if mismatch]

@@ -21,13 +21,15 @@ class Chunk(NamedTuple):
 class Incident(NamedTuple):
     """Something other than audio for a live request: an exception, a stray or unreadable output, a changed buffer.
 
-    `label` names the sort of incident in a way that no wording or machine changes.
+    `label` names the sort of incident in a way that no wording or machine changes. `samples` is how much audio it
+    concerns, where that is known.
     """
 
     kind: Kind
     request: int
     label: str
     text: str
+    samples: int = 0
 
 
 @dataclass(frozen=True)

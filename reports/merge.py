@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from .baseline import apply_baseline
-from .model import Finding, ReportError, Result, Run, SweepMap, Verdict, add_hashes, worst_seam
+from .model import Finding, ReportError, Result, Run, SweepMap, Verdict, add_hashes, gravest, worst_seam
 from .verdicts import demand_named
 
 
@@ -18,6 +18,8 @@ def _simplest(findings: Sequence[Finding]) -> Finding:
         best,
         failed=sum(finding.failed for finding in findings),
         shipped=any(reach) if reach else None,
+        worst=gravest(finding.worst for finding in findings),
+        worst_shipped=gravest(finding.worst_shipped for finding in findings),
         named=min((f.named for f in findings if f.named), key=lambda named: named.rank, default=None),
         outputs=add_hashes(finding.outputs for finding in findings),
         worse=min((f.worse for f in findings if f.worse), key=lambda worse: worse.preference, default=None),

@@ -11,10 +11,14 @@ FORMAT = 1
 MAX_SNR_DB = 200
 # What a result's `setup["weights"]` says when it ran on a checkpoint.
 REAL_WEIGHTS = ("pretrained", "folder")
+# How much an impact matters, least first. Harm to less audio than the window of a seam's SNR is slight.
+GRADES = ("silent", "slight", "unmeasured", "serious", "fails")
+BRIEF_MS = 20
 
 Verdict = Literal["pass", "fail", "skip", "error"]
 Arithmetic = Literal["native", "shape-free"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
+Amount = Annotated[float, msgspec.Meta(ge=0)]
 FindingId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{6}$")]
 FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9.-]*$")]
 TakeName = Annotated[str, msgspec.Meta(pattern=r"^takes(/[A-Za-z0-9][A-Za-z0-9._-]*)+$")]
@@ -48,6 +52,36 @@ class Place(msgspec.Struct):
     reason: str = ""
 
 
+class Impact(msgspec.Struct, frozen=True):
+    """What a listener gets. Only a real decoder gives `snr_db`, which is that of the worst 20 ms.
+
+    With the effect "audio", the amounts say how much never arrives, arrives twice, and is not what was owed. With
+    "context", `wrong` is how much is decoded beside the wrong neighbours. With "unmeasured", the audio may be harmed
+    by an amount that the method cannot see. The unit is frames only where their length is not known.
+    """
+
+    effect: Literal["fails", "audio", "context", "unmeasured", "none"]
+    lost: Amount = 0.0
+    repeated: Amount = 0.0
+    wrong: Amount = 0.0
+    unit: Literal["ms", "frames"] = "ms"
+    snr_db: Annotated[float, msgspec.Meta(ge=-MAX_SNR_DB, le=MAX_SNR_DB)] | None = None
+
+    @property
+    def gravity(self) -> tuple[int, float]:
+        """A grade from `GRADES`, and a size within it. Wrong audio counts by its amplitude, where that is known."""
+        size = self.lost + self.repeated + self.wrong * 10 ** (-max(0, self.snr_db or 0) / 20)
+        size *= BRIEF_MS if self.unit == "frames" else 1
+        heard = "serious" if size >= BRIEF_MS else "slight"
+        grade = {"fails": "fails", "audio": heard, "none": "silent"}.get(self.effect, "unmeasured")
+        return GRADES.index(grade), size
+
+
+def gravest(impacts: Iterable[Impact | None]) -> Impact | None:
+    """The same one in whatever order they come."""
+    return max(filter(None, impacts), key=lambda each: (each.gravity, msgspec.json.encode(each)), default=None)
+
+
 class Witness(msgspec.Struct, kw_only=True):
     """One failing case, and what was wrong. Of two witnesses, the one with the lower `rank` is the simpler."""
 
@@ -57,6 +91,7 @@ class Witness(msgspec.Struct, kw_only=True):
     name: str | None = None
     rank: list[int] = []
     timeline: Timeline | None = None
+    impact: Impact | None = None
 
 
 class Worse(Witness, kw_only=True):
@@ -78,6 +113,8 @@ class Finding(Witness, kw_only=True):
     is the baseline's reason. `files` maps the evidence in `folder` to its SHA-256. `outputs` covers the wrong outputs
     on all the cases that its result counted. In a comparison, a finding is `inherited` where the earlier target
     failed each of its cases in all these ways, and by no less. `where` has the places to look at, likeliest first.
+    The simplest case understates a fault, so `worst` is the gravest impact of any failing case, and `worst_shipped` of
+    any that the shipped configuration produces.
     """
 
     id: FindingId
@@ -85,6 +122,8 @@ class Finding(Witness, kw_only=True):
     where: Annotated[list[Place], msgspec.Meta(max_length=3)] = []
     failed: Count = 1
     shipped: bool | None = None
+    worst: Impact | None = None
+    worst_shipped: Impact | None = None
     named: Witness | None = None
     digest: str | None = None
     outputs: str | None = None

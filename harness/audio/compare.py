@@ -81,13 +81,14 @@ def compare_files(
         rate = expected.encoding.sample_rate
         takes = {"expected": (names[0], expected), "actual": (names[1], actual)}
         difference, seam = _difference(expected, actual, min_snr_db)
+        findings = [audible_finding(CHECK, difference, takes, rate, scratch, min_snr_db)] if difference else []
         result = Result(
             check=CHECK,
             method=METHOD,
             verdict="fail" if difference else "pass",
             cases=1,
             failed=1 if difference else 0,
-            findings=[audible_finding(CHECK, difference, takes, rate, scratch)] if difference else [],
+            findings=findings,
             seam=seam,
             setup={"sample_rate": rate, "channels": expected.encoding.channels},
         )

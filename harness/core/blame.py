@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import torch
 
+from ...oracles.impact import FAILS
 from ...oracles.mismatch import Mismatch
 from ..errors import SeamproofError, describe
 from ..loading.standins import StandIn, StandInBase
@@ -65,4 +66,6 @@ def raised(error: Exception, heading: Sequence[str]) -> Mismatch:
         isinstance(error.obj, StandIn | StandInBase) or getattr(error.obj, _INCOMPLETE, False) is True
     ):
         raise SeamproofError(f"the target needs something that seamproof does not supply: {describe(error)}")
-    return Mismatch(("raised",), f"raised {describe(error)}", tuple(heading), observed=type(error).__name__)
+    return Mismatch(
+        ("raised",), f"raised {describe(error)}", tuple(heading), observed=type(error).__name__, impact=FAILS
+    )

@@ -49,7 +49,14 @@ class Sampled:
                 decoys = {"other frames": self._decoded(Words(words.frames, voice=_DECOY_VOICE), voice)}
                 if voice:
                     decoys["its frames in another voice"] = self._decoded(words, replace(voice, voice=_DECOY_VOICE))
-                if found := unlike(transcript, index, self._decoded(words, voice), decoys, self._truth.hop_samples):
+                if found := unlike(
+                    transcript,
+                    index,
+                    self._decoded(words, voice),
+                    decoys,
+                    self._truth.hop_samples,
+                    self._truth.sample_rate,
+                ):
                     yield found
                     return
 

@@ -94,11 +94,11 @@ class _Driver:
     def _stray(self, name: object, samples: int, fallback: int) -> Incident:
         size = count(samples, "sample")
         if not isinstance(name, str) or name not in self._gone:
-            return Incident(
-                "foreign", fallback, "unknown", scrub(f"{size} came for {name!r}, which is no request's id")
-            )
+            text = scrub(f"{size} came for {name!r}, which is no request's id")
+            return Incident("foreign", fallback, "unknown", text, samples)
         how = "finished" if self._gone[name] in self.transcript.ended else "been aborted"
-        return Incident("finish", self._gone[name], "late", f"{size} came in a later step, when the request had {how}")
+        text = f"{size} came in a later step, when the request had {how}"
+        return Incident("finish", self._gone[name], "late", text, samples)
 
     def play(self, number: int, step: Step) -> None:
         for turn in step.aborts:
@@ -129,7 +129,7 @@ class _Driver:
         for request, value, copy in self._returned:
             if not torch.equal(bits(read_audio(value)), bits(copy)):
                 text = f"a chunk of {count(len(copy), 'sample')} was changed after it had been returned"
-                yield Incident("overwritten", request, "overwritten", text)
+                yield Incident("overwritten", request, "overwritten", text, len(copy))
                 return
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from statistics import median
 
 from ...oracles.chunking import Chunking, misfits
-from ...reports.model import Finding, Measurement, Result
+from ...oracles.impact import FAILS
+from ...oracles.mismatch import Mismatch
+from ...reports.model import Finding, Measurement, Result, gravest
 from ..audio.findings import plain_finding
 from .families import Mode
 from .takes import Take
@@ -44,6 +46,7 @@ class Level:
                 by_id.setdefault(finding.id, []).append(finding)
         for first, *others in by_id.values():
             first.failed = 1 + len(others)
+            first.worst = gravest(each.worst for findings in failed for each in findings if each.id == first.id)
         return Result(
             check=check,
             method=self.mode,
@@ -80,7 +83,7 @@ def _measurements(level: Level) -> Iterator[Measurement]:
 
 def completion(level: Level) -> Result:
     failures = [
-        [plain_finding(COMPLETE, [take.kind], take.problem, [take.heading, f"after {take.samples:,} samples"])]
+        [plain_finding(COMPLETE, [take.kind], take.problem, [take.heading, f"after {take.samples:,} samples"], FAILS)]
         for take in level.takes
         if take.kind and take.problem
     ]
@@ -101,11 +104,24 @@ def _lengths(take: Take) -> list[int]:
     return [chunk.stop - chunk.start for chunk in take.chunks if chunk.stop > chunk.start]
 
 
+def _judged(take: Take, lengths: Sequence[int], chunking: Chunking) -> Iterator[Mismatch]:
+    assert take.sample_rate, "a take with samples has a rate"
+    return misfits(lengths, chunking, take.sample_rate)
+
+
+def _notices_a_sample_more(take: Take, chunking: Chunking) -> bool:
+    first, *later = _lengths(take)
+    return any(_judged(take, [first + 1, *later], chunking))
+
+
 def _misfits(take: Take, chunking: Chunking) -> list[Finding]:
     lengths = _lengths(take)
     shown = ", ".join(map(str, lengths[:8])) + (", …" if len(lengths) > 8 else "")
     lines = [f"{take.heading}, at concurrency {take.concurrency}", f"chunks of {shown} samples"]
-    return [plain_finding(CHUNKS, m.kinds, f"{m.summary}; {m.detail[0]}", lines) for m in misfits(lengths, chunking)]
+    return [
+        plain_finding(CHUNKS, m.kinds, f"{m.summary}; {m.detail[0]}", lines, m.impact)
+        for m in _judged(take, lengths, chunking)
+    ]
 
 
 def chunk_lengths(level: Level, chunking: Chunking | None) -> Result:
@@ -120,7 +136,7 @@ def chunk_lengths(level: Level, chunking: Chunking | None) -> Result:
         skip = "no request completed"
     elif level.concurrency > 1 and most_at_once(heard) < 2:
         skip = "no two streams overlapped, so none was seen batched; use longer prompts"
-    elif not any(any(misfits([lengths[0] + 1, *lengths[1:]], chunking)) for lengths in map(_lengths, heard)):
+    elif not any(_notices_a_sample_more(take, chunking) for take in heard):
         skip = "with this geometry, a chunk with a sample too many would pass as well"
     failures = [_misfits(take, chunking) for take in heard]
     result = level.result(CHUNKS, cases=len(heard), failures=failures, error=level.stopped, skip=skip)

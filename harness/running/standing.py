@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from ...oracles.mismatch import Mismatch
 from ...oracles.severity import Account, had_all, worsened
 from ...reports.model import Finding, Timeline, Witness, Worse
+from ..core.impacts import stored
 from ..errors import scrub
 
 
@@ -19,6 +20,7 @@ def witness(case: object, mismatch: Mismatch, rank: Sequence[int]) -> dict[str, 
         "case": msgspec.json.decode(msgspec.json.encode(case)),
         "rank": [int(number) for number in rank],
         "timeline": msgspec.convert(msgspec.to_builtins(mismatch.timeline), Timeline | None),
+        "impact": stored(mismatch.impact),
     }
 
 

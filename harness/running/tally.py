@@ -4,14 +4,16 @@ import hashlib
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic
 
 import msgspec
 
+from ...oracles.impact import Impact
 from ...oracles.mismatch import Kind, Mismatch
 from ...reports import model
+from ..core.impacts import stored
 from ..core.sweep import Case, Sweep
 from .evidence import save_audio
 from .ledger import Comparison, Ledger
@@ -35,6 +37,13 @@ class _Way(Generic[Case]):
     outputs: int = 0
     shipped: bool | None = False
     named: model.Witness | None = None
+    # The gravest impact so far, by whether a shipped config produces the case.
+    worst: dict[bool, model.Impact | None] = field(default_factory=dict)
+
+    def weigh(self, impact: Impact, shipped: bool) -> None:
+        own, worst = stored(impact), self.worst.get(shipped)
+        if own is not worst and (worst is None or own.gravity >= worst.gravity):
+            self.worst[shipped] = model.gravest([own, worst])
 
 
 def _binned(value: int) -> int:
@@ -95,6 +104,8 @@ class Tally(Generic[Case]):
                 way.shipped = way.shipped or (way.shipped if shipped is False else shipped)
                 if (named := self._names.get(case)) and (way.named is None or [named[0]] < way.named.rank):
                     way.named = model.Witness(name=named[1], **witness(case, mismatch, named[:1]))
+            for mismatch in mismatches:
+                self._ways[mismatch.kinds].weigh(mismatch.impact, bool(shipped))
             for mismatch in mismatches if counted else ():
                 self._ways[mismatch.kinds].outputs += _hash((case, mismatch.observed))
         if self._ledger:
@@ -126,6 +137,8 @@ class Tally(Generic[Case]):
                 kinds=list(kinds),
                 failed=way.failed,
                 shipped=way.shipped,
+                worst=model.gravest(way.worst.values()),
+                worst_shipped=way.worst.get(True),
                 named=way.named,
                 outputs=model.add_hashes([f"{way.outputs:x}"]) if way.failed else None,
                 inherited=self._comparison is not None,

@@ -20,11 +20,11 @@ RIGHT = [
 
 @pytest.mark.parametrize(("chunking", "lengths"), RIGHT)
 def test_right_lengths_pass_and_a_sample_more_or_less_anywhere_does_not(chunking, lengths):
-    assert not list(misfits(lengths, chunking))
+    assert not list(misfits(lengths, chunking, 24_000))
     for index in (index for index, samples in enumerate(lengths) if samples):
         for change in (-1, 1):
             changed = [*lengths[:index], lengths[index] + change, *lengths[index + 1 :]]
-            (misfit,) = misfits(changed, chunking)
+            (misfit,) = misfits(changed, chunking, 24_000)
             assert misfit.observed[1:] == (changed[index], lengths[index])
 
 
@@ -43,4 +43,4 @@ def test_right_lengths_pass_and_a_sample_more_or_less_anywhere_does_not(chunking
     ],
 )
 def test_each_wrong_length_is_found(chunking, lengths, found):
-    assert [(*misfit.kinds, *misfit.observed) for misfit in misfits(lengths, chunking)] == found
+    assert [(*misfit.kinds, *misfit.observed) for misfit in misfits(lengths, chunking, 24_000)] == found

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, partial
 import torch
 from hypothesis import strategies as st
 
-from ....oracles.bits import bit_difference, differing, locate
+from ....oracles.bits import bit_difference, differing, impact_in_place, locate, with_snr
 from ....oracles.crop import Origin, Span, judge_spans, timeline
 from ....oracles.crop_cases import MAX_REQUESTS, Call, CropCase, Graphs, Request
 from ....oracles.geometry import Geometry, Interval
@@ -107,20 +107,18 @@ class BitwiseCrop:
             raise SeamproofError("the decoder is not causal and has no float64 form, so padded windows have no oracle")
         return self._decoder.in_float64()
 
-    def _outside_envelope(self, answer: Answer, alone: torch.Tensor, owed: Interval) -> str | None:
-        """For a decoder that is not causal: is the output further from the singleton's than rounding explains?"""
+    def _outside_envelope(self, answer: Answer, alone: torch.Tensor, owed: Interval) -> tuple[str | None, float]:
+        """For a decoder that is not causal: how the output is further from the singleton's than rounding explains,
+        and how far that is."""
         got = answer.audio.cpu()
         if got.shape != alone.shape or got.dtype != alone.dtype or not got.numel() or got.isnan().any():
-            return bit_difference(got, alone)
+            return bit_difference(got, alone), 0
         window = self.driver.window(answer.voice, answer.call.requests[answer.row].frames)
         exact = self._in_float64(window[None])[0, :, owed.start : owed.stop].cpu()
         rounding = max(float((alone - exact).abs().max()), torch.finfo(alone.dtype).eps * float(exact.abs().max()))
         error, envelope = float((got - exact).abs().max()), _ENVELOPE_FACTOR * rounding
-        return (
-            f"{error:.3g} from the singleton decode, where rounding explains {envelope:.3g}"
-            if error > envelope
-            else None
-        )
+        words = f"{error:.3g} from the singleton decode, where rounding explains {envelope:.3g}"
+        return words if error > envelope else None, envelope
 
     def _judge_answer(self, answer: Answer) -> Mismatch | None:
         case, call, got = answer.case, answer.call, answer.audio.cpu()
@@ -139,7 +137,9 @@ class BitwiseCrop:
         by_bits, alone = comparable or is_shape_free(), is_shape_free() or not comparable
         shape = (1, 0, frames, False) if alone else (batch, row, width, decoded.replayed)
         expected = self._independent(answer.voice, *shape)[:, owed.start : owed.stop]
-        difference = bit_difference(got, expected) if by_bits else self._outside_envelope(answer, expected, owed)
+        difference, allowed = (
+            (bit_difference(got, expected), 0) if by_bits else self._outside_envelope(answer, expected, owed)
+        )
         self.driver.counters["bitwise_comparisons" if by_bits else "envelope_comparisons"] += 1
 
         # The narrowest request has the most padding beside it. It gets the poison control, as does any that failed.
@@ -159,9 +159,14 @@ class BitwiseCrop:
                 difference = f"{cause}: {difference}"
             kind: Kind = ("padding" if padded else "foreign") if leaks else "wrong-value"
             mismatch = answer.mismatch(kind, difference or "the output depends on companions or padding")
-            mismatch = replace(mismatch, timeline=timeline(case, call, answer.row, [owed] if spans else []))
+            other = expected if difference or poisoned is None else poisoned
+            impact = impact_in_place(got, other, self.rate, allowed=allowed)
+            mismatch = replace(
+                mismatch, timeline=timeline(case, call, answer.row, [owed] if spans else []), impact=impact
+            )
         elif difference:
-            mismatch = replace(mismatch, detail=(*mismatch.detail, f"oracle    {difference}"))
+            impact = with_snr(mismatch.impact, got, expected, self.rate)
+            mismatch = replace(mismatch, detail=(*mismatch.detail, f"oracle    {difference}"), impact=impact)
         tensors = {"expected": expected, "actual": got}
         if exposed and poisoned is not None:
             tensors["poisoned"] = poisoned
@@ -190,7 +195,8 @@ class BitwiseCrop:
             eager = self._trimmed(answer.case.geometry)(decoded.codes)
         if difference := bit_difference(decoded.audio, eager):
             evidence = Audio(self.rate, {"expected": eager.cpu(), "actual": decoded.audio.cpu()})
-            return replace(answer.mismatch("wrong-value", f"graph against eager: {difference}"), audio=evidence)
+            mismatch = answer.mismatch("wrong-value", f"graph against eager: {difference}")
+            return replace(mismatch, audio=evidence, impact=impact_in_place(decoded.audio[0], eager[0], self.rate))
         self._replays_compared.add(key)
         return None
 

@@ -12,6 +12,7 @@ from ....oracles.bits import bits
 from ....oracles.crop import heading, setting
 from ....oracles.crop_cases import Call, CropCase, Domain, Graphs
 from ....oracles.geometry import Geometry
+from ....oracles.impact import UNMEASURED, Impact, in_samples
 from ....oracles.mismatch import Kind, Mismatch, count
 from ...errors import SeamproofError, describe
 from ..blame import out_of_memory, raised
@@ -76,9 +77,9 @@ class Answer(NamedTuple):
     def call(self) -> Call:
         return self.case.calls[self.call_index]
 
-    def mismatch(self, kind: Kind, summary: str) -> Mismatch:
+    def mismatch(self, kind: Kind, summary: str, impact: Impact = UNMEASURED) -> Mismatch:
         lines = (heading(self.case, self.call_index, self.row), setting(self.case))
-        return Mismatch((kind,), summary, lines, observed=(self.call_index, self.row))
+        return Mismatch((kind,), summary, lines, observed=(self.call_index, self.row), impact=impact)
 
 
 def drop_first_sample(outputs: Any) -> Any:
@@ -149,7 +150,7 @@ class Driver:
                     break
                 if plan and count_replays and self._subject.counts_replays:
                     self._count_replays(tap, plan, call)
-                found += _overwritten(held)
+                found += _overwritten(held, self._subject.sample_rate)
                 if malformed := _malformed(case, index, outputs):
                     found.append(malformed)
                 else:
@@ -169,10 +170,11 @@ class Driver:
             )
 
 
-def _overwritten(held: Sequence[tuple[Answer, torch.Tensor]]) -> Iterator[Mismatch]:
+def _overwritten(held: Sequence[tuple[Answer, torch.Tensor]], sample_rate: int) -> Iterator[Mismatch]:
     for answer, live in held:
         if live.shape != answer.audio.shape or not torch.equal(bits(live), bits(answer.audio)):
-            yield answer.mismatch("overwritten", "this output was changed by a later call")
+            impact = in_samples(sample_rate, wrong=answer.audio.numel())
+            yield answer.mismatch("overwritten", "this output was changed by a later call", impact)
 
 
 def _malformed(case: CropCase, index: int, outputs: object) -> Mismatch | None:

@@ -94,5 +94,5 @@ def test_a_chunk_must_be_nearest_to_its_own_decode(second, kinds):
     own, other, noise = torch.randn(3, 800, generator=torch.Generator().manual_seed(0))
     takes = {"own": own, "decoy": own + other, "late": own.roll(3)}
     chunks = [Chunk(0, (own + noise / 2)[:400]), Chunk(1, (takes[second] + noise / 2)[400:])]
-    found = unlike(Transcript(Schedule((Request((4, 4)),)), [chunks]), 0, own, {"a decoy": takes["decoy"]}, 100)
+    found = unlike(Transcript(Schedule((Request((4, 4)),)), [chunks]), 0, own, {"a decoy": takes["decoy"]}, 100, 24_000)
     assert (found and found.kinds) == kinds

@@ -6,12 +6,14 @@ import torch
 
 from .....oracles.frames import Chunk
 from .....oracles.stream_cases import Settings
+from ....core.truth import Codec
 from ..streams.common import AUDIO, CHUNK, CHUNKS, silent, whole_prefix
 from ..streams.payloads import codes_of, frames_of, left_frames, meta, split
 from ..streams.producer import Producer
 from ..talker import SEGMENT_STEPS, Ending, Moment, Step, Talker, number_in
 
 _NEMOTRON_BOOKS, _PROMPT_ROWS = 31, 4
+CODEC = Codec(codebooks=_NEMOTRON_BOOKS, codebook_size=1024, hop_samples=1764, sample_rate=22_050)
 
 
 def _say_nemotron(moment: Moment) -> Step:

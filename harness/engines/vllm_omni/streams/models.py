@@ -1,4 +1,4 @@
-"""Each model's `stream` check, from the `PRODUCER` that its file declares."""
+"""Each model's `stream` check, from the `PRODUCER` that its file declares. Its `CODEC` gives the frame rate."""
 
 import importlib
 from types import ModuleType
@@ -21,4 +21,5 @@ def producers_in(file: str) -> dict[str | None, Producer]:
 
 
 def stream(job: Job, file: str) -> Sweep[StreamCase]:
-    return stream_sweep(producers_in(file)[job.path], job, REGRESSIONS.get(file.replace("_", "-"), {}))
+    named = REGRESSIONS.get(file.replace("_", "-"), {})
+    return stream_sweep(producers_in(file)[job.path], job, named, getattr(model_in(file), "CODEC", None))

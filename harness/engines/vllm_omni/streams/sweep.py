@@ -12,6 +12,7 @@ from .....fixtures.tracer import capacity_frames, read_spans
 from .....oracles import crop_cases
 from .....oracles.frames import Chunk, Frame
 from .....oracles.geometry import Interval
+from .....oracles.impact import FAILS, SILENT, UNMEASURED
 from .....oracles.mismatch import Mismatch
 from .....oracles.stream import Owed, by_segment, inherited, judge_audio, judge_frames, judge_marks
 from .....oracles.stream_cases import Settings, StreamCase, Talk
@@ -19,6 +20,7 @@ from ....core.blame import raised
 from ....core.crops.driver import drop_first_sample
 from ....core.crops.trace import TRACER_SETUP
 from ....core.sweep import Job, Sweep
+from ....core.truth import Codec
 from ....errors import SeamproofError, Unsupported
 from ....loading.source import Source
 from ..deploy import read_deploys
@@ -38,7 +40,8 @@ Found = list[tuple[Place, Mismatch]]
 
 def _blame(problem: Exception, lines: tuple[str, ...]) -> Mismatch:
     if isinstance(problem, Unreadable):
-        return Mismatch((problem.kind,), str(problem), lines, observed=problem.kind)
+        impact = FAILS if problem.kind == "raised" else UNMEASURED
+        return Mismatch((problem.kind,), str(problem), lines, observed=problem.kind, impact=impact)
     return raised(problem, lines)
 
 
@@ -47,15 +50,15 @@ def _is_blank(frame: Frame) -> bool:
 
 
 class StreamRig:
-    """One producer of one target, ready to judge cases."""
+    """One producer of one target, ready to judge cases. With no `codec`, a frame's length is not known."""
 
-    def __init__(self, declared: Producer, source: Source) -> None:
+    def __init__(self, declared: Producer, source: Source, codec: Codec | None = None) -> None:
         if source.is_reference:
             raise Unsupported("this target has no transfer adapter")
         route = find_route(source, *declared.pipelines)
         module, self.function = producer_of(source, route)
         self._producer = producer = declared.adapt(declared, source)
-        self._stage = route.talker
+        self._stage, self._codec = route.talker, codec
         self._transfers, self._renamed = Transfers(source, module, self.function), renamed_fields(source)
         # A stage config that does not stream is a pipeline of its own, without this producer.
         idle = {f"{name}.yaml" for name, each in routes(source).items() if not each.producer}
@@ -139,7 +142,7 @@ class StreamRig:
             if outcome.left_in:
                 summary = f"a request that has {'finished' if outcome.finished else 'been aborted'} is still held"
                 where = (*lines, f"held in   {', '.join(outcome.left_in)}")
-                found.append(((voice, -1), Mismatch(("state-left",), summary, where, observed=outcome.left_in)))
+                found.append(((voice, -1), Mismatch(("state-left",), summary, where, outcome.left_in, impact=SILENT)))
             if outcome.problems:
                 # What follows from a payload that was never made, or cannot be read, is no fault of its own.
                 found += [((voice, segments - 1), _blame(problem, lines)) for problem in outcome.problems][:1]
@@ -192,6 +195,8 @@ class StreamRig:
             found = [
                 (at, inherited(m) if has_past(at) and (at, m.kinds, m.observed) not in fresh else m) for at, m in found
             ]
+        if codec := self._codec:
+            found = [(at, replace(m, impact=m.impact.timed(codec.hop_samples, codec.sample_rate))) for at, m in found]
         return [replace(mismatch, observed=(place, mismatch.observed)) for place, mismatch in found]
 
     def control(self) -> list[Mismatch]:
@@ -214,10 +219,12 @@ def _a_sample_late(play: Callable[..., object], chunks: Sequence[Chunk], windows
     return drop_first_sample(play(chunks, windows))
 
 
-def stream_sweep(producer: Producer, job: Job, named: Mapping[str, StreamCase]) -> Sweep[StreamCase]:
+def stream_sweep(
+    producer: Producer, job: Job, named: Mapping[str, StreamCase], codec: Codec | None = None
+) -> Sweep[StreamCase]:
     from .....sweeps.stream import long_cases, parked_cases, pinned_cases, stream_cases
 
-    rig = StreamRig(producer, job.source)
+    rig = StreamRig(producer, job.source, codec)
     possible = {name: case for name, case in named.items() if not rig.domain.objection(case)}
     return Sweep(
         case_type=StreamCase,

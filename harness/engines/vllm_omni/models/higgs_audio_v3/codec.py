@@ -12,7 +12,7 @@ import torch
 from ......fixtures.codes import utterance
 from ......fixtures.higgs_codec import CHECKPOINT_PREFIX, HiggsCodec
 from ......fixtures.seeded import seed_weights
-from ......oracles.bits import bit_difference, tail_rms
+from ......oracles.bits import bit_difference, impact_in_place, tail_rms, with_snr
 from ......oracles.frames import Chunk, Frame
 from ......oracles.mismatch import Audio, Mismatch
 from ......oracles.tail import Step, chunks_of, heading, right_windows
@@ -151,7 +151,16 @@ class Listener:
         )
         evidence = Audio(SAMPLE_RATE, {"expected": expected, "actual": actual})
         found = found or [Mismatch(("wrong-value",), f"right frames, wrong audio: {difference}", lines, observed=voice)]
-        return [replace(mismatch, detail=mismatch.detail + detail, audio=evidence) for mismatch in found]
+        if any(each.impact.effect == "audio" for each in found):
+            impacts = [with_snr(each.impact, actual, expected, SAMPLE_RATE) for each in found]
+        else:
+            # The frames are right, so all of the difference comes from their context or from the stage.
+            measured = impact_in_place(actual, expected, SAMPLE_RATE)
+            impacts = [each.impact if each.impact.effect == "none" else measured for each in found]
+        return [
+            replace(each, detail=each.detail + detail, audio=evidence, impact=impact)
+            for each, impact in zip(found, impacts, strict=True)
+        ]
 
     def _figures(self, actual: torch.Tensor, expected: torch.Tensor) -> Iterator[Measurement]:
         hop = self._decoder.geometry.hop_samples

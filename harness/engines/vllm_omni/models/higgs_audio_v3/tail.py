@@ -9,6 +9,7 @@ from typing import Final
 
 from ......fixtures.named import tail_endings
 from ......oracles.frames import Frame
+from ......oracles.impact import SILENT
 from ......oracles.mismatch import Mismatch
 from ......oracles.tail import Step, chunks_of, heading, judge_tail
 from ......oracles.tail_cases import CODEBOOKS, MAX_FRAMES, STREAMING, Entry, Streaming, TailCase, Utterance
@@ -18,6 +19,7 @@ from .....core.blame import raised
 from .....core.crops.trace import TRACER_SETUP
 from .....core.sweep import Job, Recorder, Sweep
 from .....loading.source import Source
+from ...codecs.higgs import CODEC
 from ...deploy import Deploy, Unstated, read_deploys, shipped_by
 from .calls import Delivery, Malformed, Producer
 
@@ -97,14 +99,17 @@ def judge(
         plant(delivery)
     found = []
     for voice, steps in enumerate(delivery.steps):
-        mismatches = judge_tail(case, voice, steps)
+        mismatches = [
+            replace(each, impact=each.impact.timed(CODEC.hop_samples, CODEC.sample_rate))
+            for each in judge_tail(case, voice, steps)
+        ]
         found += inspect(case, voice, steps, mismatches) if inspect else mismatches
         if chunks_of(steps) != chunks_of(one_by_one.steps[voice]):
             summary = "the batch entry point and the single one give different chunks"
             found.append(Mismatch(("wrong-value",), summary, heading(case, voice), observed=voice))
     if delivery.state_left:
         summary = f"a finished request is still in {', '.join(delivery.state_left)}"
-        found.append(Mismatch(("state-left",), summary, lines, observed=delivery.state_left))
+        found.append(Mismatch(("state-left",), summary, lines, observed=delivery.state_left, impact=SILENT))
     return found
 
 
