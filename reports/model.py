@@ -105,6 +105,19 @@ class Worse(Witness, kw_only=True):
         return not self.was_right, self.rank
 
 
+class Sample(msgspec.Struct):
+    """An excerpt to hear, from sample `start` of its take. The fault begins at its own sample `fault`.
+
+    `lines` describe its case, which is seldom the simplest: that one is too short to hear.
+    """
+
+    sample_rate: Annotated[int, msgspec.Meta(ge=1)]
+    start: Count
+    fault: Count
+    lines: list[str] = []
+    impact: Impact | None = None
+
+
 class Finding(Witness, kw_only=True):
     """One way of failing, shown by its simplest case.
 
@@ -130,6 +143,7 @@ class Finding(Witness, kw_only=True):
     worse: Worse | None = None
     inherited: bool = False
     accepted: str | None = None
+    sample: Sample | None = None
     folder: str | None = None
     files: dict[FileName, str] = {}
 
@@ -300,6 +314,7 @@ class Run(msgspec.Struct, kw_only=True):
 
     `files` maps evidence that belongs to no one finding, such as a server's takes, to its SHA-256.
     `unchecked_pipelines` end in audio and have no check, and the target before had no such pipeline.
+    `left_out` has, for each check of a model that ran, the methods that the profile or the options did not choose.
     """
 
     format: int = FORMAT
@@ -314,6 +329,7 @@ class Run(msgspec.Struct, kw_only=True):
     earlier: list["Run"] = []
     expect_fix: bool = False
     unchecked_pipelines: list[str] = []
+    left_out: dict[str, list[str]] = {}
     files: dict[TakeName, str] = {}
 
     @property

@@ -13,7 +13,7 @@ from ...oracles.mismatch import count
 from ...oracles.snr import samples_off, worst_seam
 from ...oracles.takes import Difference, Samples, duration, full_scale
 from ...reports.files import sha256_of
-from ...reports.model import Finding, finding_id
+from ...reports.model import Finding, Sample, finding_id
 from ..core.impacts import stored
 from ..errors import SeamproofError
 
@@ -76,5 +76,6 @@ def audible_finding(
     finding = plain_finding(
         check, [difference.kind], "; ".join([difference.summary, *difference.detail]), lines, impact
     )
+    finding.sample = Sample(sample_rate, start=start, fault=difference.first - start)
     finding.folder, finding.files = str(folder), {file.name: sha256_of(file) for file in sorted(folder.iterdir())}
     return finding

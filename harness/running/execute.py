@@ -180,6 +180,9 @@ class _Attempt:
     def explain(self, build: Build) -> None:
         task = self._task
         shown = task.goal in ("sweep", "replay") and not task.first_failure
+        if shown and self._sweep:
+            for kinds, case in self._tally.simplest().items():
+                self._tally.samples.lengthen(kinds, case, self._sweep, self._job.alive)
         if shown and task.method in DECODING and task.arithmetic == "native":
             for kinds, cause in explanations(build, self._job, self._tally.simplest()).items():
                 self._tally.add_detail(kinds, f"cause     {cause}")

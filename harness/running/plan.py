@@ -117,6 +117,17 @@ def plan(checks: Sequence[Check], options: Options) -> list[Task]:
     return tasks
 
 
+def left_out(checks: Sequence[Check], tasks: Sequence[Task]) -> dict[str, list[str]]:
+    """By check, the methods that no task runs. A model that no task touches is not listed."""
+    models, planned = {task.check.model for task in tasks}, {(task.check.id, task.method) for task in tasks}
+    missing = {
+        check.id: [str(method.name) for method in check.methods if (check.id, method.name) not in planned]
+        for check in checks
+        if check.model in models
+    }
+    return {check: methods for check, methods in missing.items() if methods}
+
+
 def digest_tasks(check: Check) -> list[Task]:
     """A check's digests come from its first method, whichever methods the run used."""
     method = check.methods[0]

@@ -18,7 +18,7 @@ from ..targets.declarations import model_of
 from ..targets.target import Target
 from .environment import timestamp, usable_cores
 from .messages import Done, Hello, Task
-from .plan import digest_tasks, plan, validate
+from .plan import digest_tasks, left_out, plan, validate
 from .pool import INTERRUPTED, Pool, Progress, Quiet
 
 
@@ -104,6 +104,7 @@ def run_target(
         results = join_parts(replace(done.result, place=index - 1 + n * count) for n, done in enumerate(answers))
         if digests:
             _add_digests(pool, list({task.check.id: task.check for task in tasks}.values()), results, answers)
+    checks = ready.checks if target.kind == "adapter" else builtin_checks(target)
     run = Run(
         target=target.record(),
         environment=ready.environment,
@@ -112,6 +113,7 @@ def run_target(
         started=started,
         options=options,
         shard=resources.shard,
+        left_out=left_out(checks, planner(checks, options)),
     )
     if pool.interrupted:
         raise Interrupted(run)

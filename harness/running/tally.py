@@ -17,6 +17,7 @@ from ..core.impacts import stored
 from ..core.sweep import Case, Sweep
 from .evidence import save_audio
 from .ledger import Comparison, Ledger
+from .samples import Samples
 from .standing import witness
 
 Kinds = tuple[Kind, ...]
@@ -67,6 +68,7 @@ class Tally(Generic[Case]):
         self._ways: dict[Kinds, _Way[Case]] = {}
         self._cases: Counter[tuple[int, int]] = Counter()
         self._failed: Counter[tuple[int, int]] = Counter()
+        self.samples = Samples()
         self.seam: model.Seam | None = None
 
     @property
@@ -95,6 +97,7 @@ class Tally(Generic[Case]):
         if mismatches:
             shipped = self._sweep.shipped(case) if self._sweep.shipped else None
             rank = (*case.size, not shipped)
+            self.samples.offer(case, mismatches, shipped=bool(shipped))
             for kinds, mismatch in {mismatch.kinds: mismatch for mismatch in reversed(mismatches)}.items():
                 way = self._ways.setdefault(kinds, _Way(rank, case, mismatch))
                 if rank < way.rank:
@@ -147,7 +150,9 @@ class Tally(Generic[Case]):
             )
             if scratch and way.mismatch.audio:
                 finding.folder = tempfile.mkdtemp(dir=scratch)
-                finding.files = save_audio(way.mismatch.audio, Path(finding.folder))
+                finding.files, finding.sample = save_audio(
+                    way.mismatch.audio, self.samples.best(kinds), Path(finding.folder)
+                )
             findings.append(finding)
         if self._comparison:
             self._comparison.standing.mark(findings)

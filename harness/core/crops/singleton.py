@@ -6,10 +6,11 @@ from functools import cache, lru_cache
 
 import torch
 
-from ....oracles.bits import bit_difference
+from ....oracles.bits import bit_difference, impact_in_place, with_snr
 from ....oracles.crop import timeline
 from ....oracles.crop_cases import CropCase
 from ....oracles.envelope import Envelope
+from ....oracles.impact import in_samples
 from ....oracles.mismatch import Audio, Kind, Mismatch
 from ...arithmetic.mode import is_shape_free
 from ...weights.decoder import Decoder
@@ -44,22 +45,25 @@ class SingletonCrop:
         buckets = plan.bucket_frames if plan and plan.holds(call) else ()
         by_bits = envelope is None or (len(call.requests) == 1 and not buckets)
         self.driver.counters["bitwise_comparisons" if by_bits else "envelope_comparisons"] += 1
-        if envelope is None or by_bits or got.shape != expected.shape or got.dtype != expected.dtype:
-            difference = bit_difference(got, expected)
-        else:
-            difference = envelope[owed.start : owed.stop].breach(got)
-        if not difference:
+        exact = by_bits or got.shape != expected.shape or got.dtype != expected.dtype
+        allowed = None if exact or envelope is None else envelope[owed.start : owed.stop]
+        if not (difference := allowed.breach(got) if allowed else bit_difference(got, expected)):
             return None
+        rate = self._decoder.sample_rate
+        if allowed:
+            impact = with_snr(in_samples(rate, wrong=allowed.wrong_samples(got)), got, expected, rate)
+        else:
+            impact = impact_in_place(got, expected, rate)
         width = min((bucket for bucket in buckets if bucket >= frames), default=call.width_frames)
         padded = width > frames and got.shape == expected.shape
         kind: Kind = "padding" if padded else "wrong-value"
         setting = f"padded to {width} frames, it is not its own decode" if padded else "not the request's own decode"
-        mismatch = answer.mismatch(kind, f"{setting}: {difference}")
+        mismatch = answer.mismatch(kind, f"{setting}: {difference}", impact)
         return replace(
             mismatch,
             observed=(answer.call_index, answer.row, got.numel()),
             timeline=timeline(case, call, answer.row, []),
-            audio=Audio(self._decoder.sample_rate, {"expected": expected, "actual": got}),
+            audio=Audio(rate, {"expected": expected, "actual": got}),
         )
 
     def judge(self, case: CropCase) -> Sequence[Mismatch]:

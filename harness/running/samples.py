@@ -1,0 +1,69 @@
+"""Choosing what to play for each way of failing: a second or more of sound, with the fault inside it."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+from ...oracles.mismatch import Audio, Kind, Mismatch
+from ...sweeps.lengthen import lengthened
+from ..core.impacts import stored
+from ..core.sweep import Sweep
+from ..errors import SeamproofError
+
+# A fault may need a certain length, such as a multiple of the chunk size, so this many are tried.
+_TRIES = 8
+# Frames in a second, for a sweep that keeps its decoder to itself.
+_USUAL_FRAME_RATE = 25
+
+
+def _seconds(audio: Audio) -> float:
+    return float(max(audio.tensors[side].numel() for side in ("expected", "actual")) / audio.sample_rate)
+
+
+class _Offer(NamedTuple):
+    seconds: float
+    shipped: bool
+    gravity: tuple[int, float]
+    case: object
+    mismatch: Mismatch
+
+
+class Samples:
+    """Keeps, for each way of failing, a mismatch with a second of sound or the nearest to it.
+
+    Of those that are long enough, it is one that a shipped config produces, and then the gravest.
+    """
+
+    def __init__(self) -> None:
+        self._best: dict[tuple[Kind, ...], _Offer] = {}
+
+    def best(self, kinds: tuple[Kind, ...]) -> Mismatch | None:
+        return self._best[kinds].mismatch if kinds in self._best else None
+
+    def offer(self, case: object, mismatches: Sequence[Mismatch], *, shipped: bool) -> None:
+        for mismatch in mismatches:
+            if mismatch.audio and mismatch.impact.effect != "none":
+                own = _Offer(min(1, _seconds(mismatch.audio)), shipped, stored(mismatch.impact).gravity, case, mismatch)
+                if own[:3] > self._best.setdefault(mismatch.kinds, own)[:3]:
+                    self._best[mismatch.kinds] = own
+
+    def lengthen(self, kinds: tuple[Kind, ...], case: Any, sweep: Sweep[Any], alive: Callable[[str], None]) -> None:
+        """If no case so far has enough sound, look for a longer one that fails in the same way. None of it counts.
+
+        The simplest `case` may fail only because it is short, so the longest so far is tried before it.
+        """
+        if kinds not in self._best:
+            return
+        decoder, seeds = sweep.decoder, dict.fromkeys([self._best[kinds].case, case])
+        second = math.ceil(decoder.sample_rate / decoder.geometry.hop_samples) if decoder else _USUAL_FRAME_RATE
+        candidates = (each for more in range(_TRIES) for seed in seeds for each in lengthened(seed, second + more))
+        # A case at the limit of its type's size has no longer relative.
+        with suppress(ValueError):
+            for longer in islice(candidates, _TRIES):
+                if self._best[kinds].seconds >= 1:
+                    return
+                with suppress(SeamproofError):
+                    self.offer(longer, [each for each in sweep.judge(longer) if each.kinds == kinds], shipped=False)
+                alive("")
