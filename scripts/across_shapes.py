@@ -1,6 +1,7 @@
 """Qwen3-Omni's short requests beside 50 frames, each against its own decode alone, in every kind of arithmetic.
 
-This prints one table for one target. On a GPU its first two rows are the TF32 control.
+This prints one table for one target. On a GPU its first two rows are the TF32 control. Each row is
+printed as it ends, so a time limit keeps those.
 """
 
 import argparse
@@ -79,7 +80,7 @@ def main():
     options = parser.parse_args()
     graphs.install()
     device, source = choose_device(options.device), Source(resolve(options.target), native=False)
-    cases, rows = list(islice(mixed_batches(GEOMETRY).values(), options.cases)), []
+    cases, headed = list(islice(mixed_batches(GEOMETRY).values(), options.cases)), False
     on_gpu, weights = device.type == "cuda", weights_for("qwen3-omni", [options.weights], options.profile)
     for dtype, arithmetic, tf32 in SETTINGS:
         if options.dtype not in (None, dtype) or (tf32 and arithmetic == "native" and not on_gpu):
@@ -95,10 +96,14 @@ def main():
                 stack.enter_context(shape_free())
             with torch.inference_mode():
                 compared = list(pairs(source, decoder, cases))
-        rows.append([dtype, arithmetic, ("on" if tf32 else "off") if on_gpu else "–", *cells(compared)])
-    size = f", {decoder.record['parameters']:,} parameters" if "parameters" in decoder.record else ""
-    print(f"{source.target.label}, {decoder.record['weights']} weights{size}, eager, on {device.type}:", end="\n\n")
-    print("\n".join(markdown.table(HEADS, rows)))
+        row = [dtype, arithmetic, ("on" if tf32 else "off") if on_gpu else "–", *cells(compared)]
+        head, rule, line, *_ = markdown.table(HEADS, [row])
+        if not headed:
+            size = f", {decoder.record['parameters']:,} parameters" if "parameters" in decoder.record else ""
+            title = f"{source.target.label}, {decoder.record['weights']} weights{size}, eager, on {device.type}:"
+            print(title, "", head, rule, sep="\n")
+            headed = True
+        print(line, flush=True)
 
 
 if __name__ == "__main__":

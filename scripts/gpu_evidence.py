@@ -11,6 +11,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -42,6 +43,7 @@ def call(command, folder, options):
             process.wait(options.deadline and options.deadline - time.monotonic())
         except subprocess.TimeoutExpired:
             process.send_signal(signal.SIGINT)
+            process.wait()
     return process.returncode, (folder / "log.txt").read_text().strip().rpartition("\n")[2]
 
 
@@ -65,14 +67,18 @@ def across_shapes(folder, options):
     """The TF32 control: how far a request in a batch is from its decode alone, before the fix and after it."""
     flags = ["--device", options.device, "--profile", options.profile]
     flags += ["--weights", options.folders.get("qwen3-omni", "seeded")]
-    lines, problems = [], []
-    for target in (RED, GREEN):
-        status, last_line = call([sys.executable, ROOT / "scripts/across_shapes.py", target, *flags], folder, options)
-        if status:
-            problems.append(f"{target}: {last_line}")
-        else:
-            log = (folder / "log.txt").read_text().splitlines()
-            lines += log[next(n for n, line in enumerate(log) if line.startswith("| Dtype")) - 2 :]
+
+    def measure(target):
+        (own := folder / target).mkdir()
+        status, last_line = call([sys.executable, ROOT / "scripts/across_shapes.py", target, *flags], own, options)
+        log = (own / "log.txt").read_text().splitlines()
+        title = [line for line in log if line.endswith(":") and " weights" in line]
+        table = [line for line in log if line.startswith("|")]
+        why = "the time limit came before its last row" if last_line == "KeyboardInterrupt" else last_line
+        return table and [*title, "", *table, ""], [f"{target}: {why}"] if status else []
+
+    with ThreadPoolExecutor(min(2, options.jobs)) as threads:
+        lines, problems = (list(chain(*each)) for each in zip(*threads.map(measure, (RED, GREEN)), strict=True))
     about = "Twelve short requests, each batched beside 50 frames, against the same request decoded alone."
     return lines and [about, "", *lines], problems
 

@@ -66,5 +66,8 @@ class Float64(TorchDispatchMode):
         if func is torch.ops.aten.view.dtype or func._schema.is_mutable:
             # A write must reach the very tensor that it was meant for, and reading bits as a dtype computes nothing.
             return func(*args, **kwargs)
+        if func is torch.ops.aten.view.default:
+            # A GPU's fused kernels have no float64, and those that stand in for them lay their results out otherwise.
+            return args[0].reshape(args[1])
         widen = _wider_dtype if func.is_view else _wider
         return func(*tree_map(widen, args), **tree_map(widen, kwargs))

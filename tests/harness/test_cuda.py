@@ -11,10 +11,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 from shape_free_operations import CHANNELS, OPERATIONS, moved_bits, noise
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from seamproof.harness.arithmetic.mode import shape_free
 from seamproof.harness.arithmetic.unseen import nothing_unseen
 from seamproof.harness.core.blame import raised
+from seamproof.harness.core.float64 import Float64
 from seamproof.harness.devices import repeatable
 from seamproof.harness.errors import SeamproofError
 from seamproof.harness.graphs import capture as graphs
@@ -132,6 +134,20 @@ def test_a_scripted_function_keeps_its_bits_from_call_to_call(device, request):
     with repeatable(device):
         first, *later = (snake(samples) for _ in range(4))
     assert all(torch.equal(first, each) for each in later)
+
+
+def test_float64_takes_a_view_that_only_a_fused_kernels_layout_allows(device):
+    def attend(heads):
+        by_head = heads.transpose(1, 2)
+        return torch.nn.functional.scaled_dot_product_attention(*[by_head] * 3).transpose(1, 2).view(2, 5, 32)
+
+    heads = noise(2, 5, 32).view(2, 5, 4, 8).to(device)
+    with torch.inference_mode():
+        fused = attend(heads)
+        # A GPU has only this kernel in float64.
+        with sdpa_kernel(SDPBackend.MATH), Float64():
+            precise = attend(heads)
+    torch.testing.assert_close(precise, fused.double(), atol=1e-4, rtol=1e-4)
 
 
 def test_the_emulation_refuses_to_read_a_value_during_capture():
