@@ -16,6 +16,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from evidence import GREEN, PUBLISHED, RED, mixed_batches
+from msgspec.structs import replace
 
 from seamproof.harness.checks import DECODING
 from seamproof.harness.engines.checks import CHECKS
@@ -83,24 +84,36 @@ def across_shapes(folder, options):
     return lines and [about, "", *lines], problems
 
 
-def decoding(targets, ids, folder, options, arithmetic="native"):
-    """The real decoders of these checks. A model is seeded unless --weights has a folder for it."""
-    checks = [check for check in CHECKS if check.id in ids and targets[0].partition("==")[0] in check.engines]
+def checked(target, ids, folder, options, arithmetic, jobs):
+    """One target's run, or why there is none. A model is seeded unless --weights has a folder for it."""
+    checks = [check for check in CHECKS if check.id in ids and target.partition("==")[0] in check.engines]
     methods = sorted({method.name for check in checks for method in check.methods} & set(DECODING))
     stored = {check.model: options.folders.get(FOLDERS.get(check.model)) for check in checks}
     weights = ["seeded", *(f"{model}={place}" for model, place in stored.items() if place)]
-    command = [Path(sys.executable).with_name("seamproof"), "compare" if targets[1:] else "check", *targets]
+    command = [Path(sys.executable).with_name("seamproof"), "check", target, "--jobs", str(jobs)]
     for flag, values in (("-c", ids), ("-m", methods), ("--weights", weights), ("--arithmetic", [arithmetic])):
         command += [word for value in values for word in (flag, value)]
-    for name in ("profile", "device", "examples", "jobs"):
+    for name in ("profile", "device", "examples"):
         command += [f"--{name}", str(getattr(options, name))]
-    _, last_line = call([*command, "--out", "run"], folder, options)
+    (own := folder / target).mkdir()
+    _, last_line = call([*command, "--out", "run"], own, options)
     try:
-        done = load_run(folder / "run")
+        return load_run(own / "run")
     except ReportError:
-        return None, [last_line]
+        return f"{target}: {last_line}"
+
+
+def decoding(targets, ids, folder, options, arithmetic="native"):
+    """The real decoders of these checks. The targets run side by side, so that a time limit leaves some of each."""
+    jobs = max(1, options.jobs // len(targets))
+    with ThreadPoolExecutor(min(len(targets), options.jobs)) as threads:
+        runs = list(threads.map(lambda target: checked(target, ids, folder, options, arithmetic, jobs), targets))
+    lost, runs = [run for run in runs if isinstance(run, str)], [run for run in runs if not isinstance(run, str)]
+    if not runs:
+        return None, lost
+    done = replace(runs[-1], earlier=runs[:-1])
     results = [(each.target.label, result) for each in done.targets for result in each.results]
-    problems = [f"{label}, {r.check} {r.how}: {r.reason}" for label, r in results if r.unfinished]
+    problems = lost + [f"{label}, {r.check} {r.how}: {r.reason}" for label, r in results if r.unfinished]
     if not any(result.cases for _, result in results):
         return None, problems or ["every check was skipped"]
     lines = markdown.results_table(done)
@@ -110,7 +123,7 @@ def decoding(targets, ids, folder, options, arithmetic="native"):
         for result, finding in each.distinct_findings().values():
             title = f"{each.target.label}, {result.check} {result.how}: {', '.join(finding.kinds)} ({finding.id})"
             lines += markdown.fenced([title, *words.witness_lines(finding)])
-    return [*lines, *markdown.fenced(markdown.provenance(done))], problems
+    return [*lines, *chain.from_iterable(markdown.fenced(markdown.provenance(run)) for run in runs)], problems
 
 
 def other_decoders():
