@@ -1,17 +1,30 @@
 """A run as GitHub workflow commands, which a job shows as annotations."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from . import words
 from .baseline import baseline_notes
-from .model import Run
+from .model import Finding, Run
 from .verdicts import changes, outcome
 
 
-def _command(level: str, title: str, lines: Sequence[str]) -> str:
+def _property(value: object) -> str:
+    return words.plain(str(value)).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")
+
+
+def _command(level: str, title: str, lines: Sequence[str], **place: object) -> str:
     message = "%0A".join(words.plain(line).replace("%", "%25") for line in lines)
-    title = words.plain(title).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")
-    return f"::{level} title={title}::{message}"
+    properties = ",".join(f"{name}={_property(value)}" for name, value in {"title": title, **place}.items())
+    return f"::{level} {properties}::{message}"
+
+
+def _place(run: Run, finding: Finding) -> dict[str, object]:
+    """GitHub names files from the top of the repository, and an adapter file's places start at its own folder."""
+    if not finding.where:
+        return {}
+    folder = PurePosixPath(run.target.spec).parent if run.target.kind == "adapter" else PurePosixPath()
+    return {"file": folder / finding.where[0].file, "line": finding.where[0].line}
 
 
 def workflow_annotations(run: Run) -> Iterator[str]:
@@ -21,7 +34,8 @@ def workflow_annotations(run: Run) -> Iterator[str]:
         change = moved.get(first.id)
         finding = change.finding if change else first
         level = "warning" if finding.accepted or (change and change.status == "still open") else "error"
-        yield _command(level, f"{result.check}: {', '.join(finding.kinds)}", words.finding_lines(finding))
+        title = f"{result.check}: {', '.join(finding.kinds)}"
+        yield _command(level, title, words.finding_lines(finding), **_place(run, finding))
     problems = {(r.check, r.reason or ""): None for each in run.targets for r in each.results if r.unfinished}
     for check, reason in problems:
         yield _command("error", f"{check} could not be checked", [reason])

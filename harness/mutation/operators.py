@@ -116,10 +116,10 @@ def _changes(node: ast.AST) -> Iterator[Change]:
         yield "statement dropped", ast.Pass()
 
 
-def _only_talks(node: ast.AST) -> bool:
+def only_talks(node: ast.AST) -> bool:
     """Docstrings, log calls and branches that hold nothing else cannot change what is returned."""
     if isinstance(node, ast.If):
-        return all(map(_only_talks, node.body + node.orelse))
+        return all(map(only_talks, node.body + node.orelse))
     return isinstance(node, ast.Expr) and (
         isinstance(node.value, ast.Constant) or ast.unparse(node).startswith("logger.")
     )
@@ -129,13 +129,13 @@ def statements(function: ast.FunctionDef) -> Iterator[ast.stmt]:
     """Every statement of the body, at any depth, that does more than talk."""
     pending: list[ast.AST] = list(reversed(function.body))
     while pending:
-        if not _only_talks(node := pending.pop()):
+        if not only_talks(node := pending.pop()):
             if isinstance(node, ast.stmt):
                 yield node
             pending += reversed([child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)])
 
 
-def _own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
+def own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
     """A statement and its expressions, without its annotation or the statements inside it."""
     yield statement
     for child in ast.iter_child_nodes(statement):
@@ -169,7 +169,7 @@ def mutations(function: ast.FunctionDef, lines: Collection[int]) -> Iterator[Mut
     seen = {original}
     parents = {child: parent for parent in ast.walk(function) for child in ast.iter_child_nodes(parent)}
     for statement in statements(function):
-        for node in _own_nodes(statement) if ran(statement, lines) else ():
+        for node in own_nodes(statement) if ran(statement, lines) else ():
             for change, replacement in _changes(node):
                 if (text := ast.unparse(_swapped(node, replacement, parents))) not in seen:
                     seen.add(text)

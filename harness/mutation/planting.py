@@ -5,15 +5,15 @@ The copy is in memory. The target's files are never written.
 
 import ast
 import inspect
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial, reduce
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from ..loading.source import Source
+from ..locating.following import Listener, following
 from ..running.messages import Mutant
 from .operators import functions
 
@@ -62,13 +62,10 @@ def _lines_of(code: CodeType) -> set[int]:
 
 @contextmanager
 def watching(source: Source, entry_points: dict[str, list[str]]) -> Iterator[dict[str, set[int]]]:
-    """Collects the lines that run in these modules or packages, by module, inside a call of an entry point.
-
-    What runs during an import is left out, since it would not run again for a mutant.
-    """
+    """Collects the lines that run in these modules or packages, by module, inside a call of an entry point."""
     places = {source.file(name).with_suffix(""): name for name in entry_points}
     lines: dict[str, set[int]] = {}
-    depth = imports = 0
+    depth = 0
     # Code whose every line has been seen is followed no further, or a long request would outlast the time limit.
     exhausted: dict[int, CodeType] = {}
 
@@ -82,27 +79,16 @@ def watching(source: Source, entry_points: dict[str, list[str]]) -> Iterator[dic
             name
         ]
 
-    def inside(module: str, frame: FrameType, event: str, argument: object) -> Any:
+    def inside(module: str, frame: FrameType, event: str, argument: object) -> None:
         nonlocal depth
         if event == "line":
             lines.setdefault(module, set()).add(frame.f_lineno)
         depth -= event == "return"
-        return frame.f_trace
 
-    def importing(frame: FrameType, event: str, argument: object) -> Any:
-        nonlocal imports
-        imports -= event == "return"
-        return importing
-
-    def on_call(frame: FrameType, event: str, argument: object) -> Any:
-        nonlocal depth, imports
+    def listener_for(frame: FrameType) -> Listener | None:
+        nonlocal depth
         code = frame.f_code
-        if depth and id(code) in exhausted:
-            return None
-        if code.co_name == "<module>":
-            imports += 1
-            return importing
-        if imports or (place := locate(code.co_filename)) is None:
+        if (depth and id(code) in exhausted) or (place := locate(code.co_filename)) is None:
             return None
         module, entries = place
         if entries and not depth and code.co_name not in entries:
@@ -112,8 +98,5 @@ def watching(source: Source, entry_points: dict[str, list[str]]) -> Iterator[dic
         depth += 1
         return partial(inside, module)
 
-    sys.settrace(on_call if entry_points else None)
-    try:
+    with following(listener_for) if entry_points else nullcontext():
         yield lines
-    finally:
-        sys.settrace(None)

@@ -13,7 +13,7 @@ import torch
 
 from ...oracles.mismatch import Mismatch
 from ...oracles.severity import Severity, account
-from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Result, Scalar, finding_id
+from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Place, Result, Scalar, finding_id
 from ..arithmetic.sweeps import Build, built, explanations
 from ..checks import DECODING
 from ..core.blame import out_of_memory
@@ -23,6 +23,7 @@ from ..devices import repeatable
 from ..errors import SeamproofError, Unsupported, describe, scrub
 from ..loading import standins
 from ..loading.source import Source
+from ..locating.locate import locate, nowhere
 from ..mutation.planting import planted, watching
 from ..weights.choice import weights_for_check
 from .ledger import Comparison, Ledger
@@ -82,8 +83,11 @@ class Executor:
                 watching(self._source, task.watch) as lines,
                 built(build := self._builder(task), job) as sweep,
             ):
-                attempt.run(sweep, self._options.seed)
-                attempt.explain(build)
+                try:
+                    attempt.run(sweep, self._options.seed)
+                    attempt.explain(build)
+                finally:
+                    attempt.locate()
         except BaseException as error:
             problem = error
         try:
@@ -114,6 +118,7 @@ class _Attempt:
         self._named: dict[str, bool] = {}
         self._measurements: list[Measurement] = []
         self._counters: dict[str, int] | None = None
+        self._places: dict[tuple[str, ...], list[Place]] = {}
         self.flags: dict[str, Scalar] = {}
         self.digests: dict[str, str] | None = None
         self.usual_checks: list[str] = []
@@ -177,13 +182,27 @@ class _Attempt:
         if task.goal == "sweep" and task.part == 0 and not task.first_failure:
             self._measurements = list(sweep.measure())
 
+    @property
+    def _shown(self) -> bool:
+        return self._task.goal in ("sweep", "replay") and not self._task.first_failure
+
+    def locate(self) -> None:
+        """A finding that got worse is shown by the case that did, so that one is located."""
+        if not (self._sweep and self._shown and (simplest := self._tally.simplest())):
+            return
+        worse = self.comparison.standing.worse if self.comparison else {}
+        cases: dict[tuple[str, ...], Any] = dict(sorted(simplest.items(), key=lambda way: (way[1].size, way[0])))
+        cases |= {tuple(kinds.split(",")): _read_case(each.case, self._sweep) for kinds, each in worse.items()}
+        standins.raise_if_used()
+        self._places = locate(cases, self._sweep, self._job)
+        standins.forget_uses()
+
     def explain(self, build: Build) -> None:
         task = self._task
-        shown = task.goal in ("sweep", "replay") and not task.first_failure
-        if shown and self._sweep:
+        if self._shown and self._sweep:
             for kinds, case in self._tally.simplest().items():
                 self._tally.samples.lengthen(kinds, case, self._sweep, self._job.alive)
-        if shown and task.method in DECODING and task.arithmetic == "native":
+        if self._shown and task.method in DECODING and task.arithmetic == "native":
             for kinds, cause in explanations(build, self._job, self._tally.simplest()).items():
                 self._tally.add_detail(kinds, f"cause     {cause}")
 
@@ -253,6 +272,8 @@ class _Attempt:
             learnt = problem.setup if isinstance(problem, Unsupported) else {}
             return task.result("skip" if skipped else "error", reason=reason, setup=learnt)
         findings = self._tally.findings(task.check.id, scratch)
+        for finding in findings if self._shown else ():
+            finding.where = self._places.get(tuple(finding.kinds)) or nowhere(self._job)
         if not (findings or problem or self._tally.cases):
             reason, skipped = "there were no cases to run", True
         setup = {

@@ -140,7 +140,12 @@ def test_engine(check, tmp_path):
 @pytest.mark.parametrize(
     ("target", "against", "status", "annotation"),
     [
-        ("reference:specials-as-zero", "reference", 1, "::error title=higgs-audio-v3/tail%3A invalid-frame::request 0"),
+        (
+            "reference:specials-as-zero",
+            "reference",
+            1,
+            "::error title=higgs-audio-v3/tail%3A invalid-frame,file=reference/",
+        ),
         ("nowhere", "", 2, "::error title=seamproof::could not check"),
     ],
 )

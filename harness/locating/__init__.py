@@ -1,0 +1,1 @@
+"""Where in the target a finding comes from."""
