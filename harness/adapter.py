@@ -16,8 +16,8 @@ from ..fixtures.tracer import Tracer, voices
 from ..oracles.crop_cases import Call, CropCase, Domain, Graphs, Request
 from ..oracles.frames import Chunk
 from ..oracles.geometry import Geometry
+from ..oracles.pushes import Chunking
 from ..oracles.schedule import MAX_FRAMES, MAX_SLOTS
-from ..oracles.sessions import Chunking
 from ..reports.model import MAX_SNR_DB
 from .checks import Check, Method
 from .core.crops.bitwise import bitwise_sweep
@@ -26,7 +26,7 @@ from .core.crops.grid import BareCrop, Crop, grid_sweep
 from .core.crops.tap import Decode
 from .core.crops.trace import trace_sweep
 from .core.modules import Engine, build_module, module_subject
-from .core.sessions import Push, producer_sweep, streaming_sweep
+from .core.pushes import Push, producer_sweep, streaming_sweep
 from .core.stream import Piece
 from .core.sweep import Job, Sweep
 from .core.tracing import MovesOnly
@@ -166,7 +166,7 @@ def producer_check(name: str, start: Callable[[Chunking], Push[Chunk]], codec: C
     """Check code that gathers frames into chunks. `start(chunking)` makes a fresh instance and returns its `push`."""
 
     def build(job: Job) -> Sweep[Any]:
-        return producer_sweep(start, voices(codec.codebooks, codec.codebook_size))
+        return producer_sweep(start, voices(codec.codebooks, codec.codebook_size), codec.hop_samples, codec.sample_rate)
 
     return _declare(name, "frames gathered into chunks", [_TRACE], build)
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from .mismatch import count
 
 MAX_FRAMES, MAX_SLOTS, MAX_REQUESTS = 16_384, 64, 256
+AXES = ("requests", "longest request, frames")
 
 Content = Literal["random", "speech", "runs", "edges"]
 Ending = Literal["with", "after", "abort"]
@@ -64,9 +65,13 @@ class Request:
         return Words(sum(self.pieces), self.content, self.voice)
 
     @property
+    def reference_frames(self) -> int:
+        return self.reference.frames if self.reference else 0
+
+    @property
     def span_frames(self) -> int:
         """All the frames that the engine is given."""
-        return sum(self.pieces) + self.end_marker + (self.reference.frames if self.reference else 0)
+        return sum(self.pieces) + self.end_marker + self.reference_frames
 
     def first(self, frames: int) -> "Request":
         """The same request, ending after `frames` frames."""
@@ -80,7 +85,8 @@ class Request:
     def __str__(self) -> str:
         sizes = ", ".join(str(size or "a pause") for size in self.pieces[:12]) + (", …" if self.pieces[12:] else "")
         parts = [f"{count(sum(self.pieces), 'frame')}{_CONTENTS[self.content]}"]
-        parts += [f"in pieces of {sizes}"] if self.pieces[1:] else []
+        if self.pieces[1:]:
+            parts.append("one at a time" if set(self.pieces) == {1} else f"in pieces of {sizes}")
         parts += [f"behind a reference of {self.reference.frames}"] if self.reference else []
         return f"{', '.join(parts)}; {_ENDINGS[self.ending]}{', with an end marker' if self.end_marker else ''}"
 
@@ -134,7 +140,8 @@ class Schedule:
         requests = self.requests
         extras = sum(r.joins_at + (r.ending != "with") + (r.content != "random") + bool(r.voice) for r in requests)
         steps = sum(len(request.pieces) for request in requests)
-        return len(requests), self.frames, steps, len(self.settings), extras + self.reuses_ids, self.slots
+        settings = len(self.settings), sum(value for _, value in self.settings)
+        return len(requests), self.frames, steps, *settings, extras + self.reuses_ids, self.slots
 
     @property
     def position(self) -> tuple[int, int]:

@@ -9,11 +9,11 @@ import torch
 
 from .alignment import lag
 from .envelope import RMS_FACTOR, Envelope, as_floats, rms
-from .impact import FAILS, UNMEASURED, Impact, in_samples
+from .impact import Impact, in_samples
 from .mismatch import Audio, Band, Kind, Mismatch, Timeline, count
 from .snr import decibels, window_means, window_samples, worst_seam
 from .takes import Block, duration
-from .transcript import Incident, Transcript
+from .transcript import Transcript
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,14 +185,7 @@ def _listenable(audio: torch.Tensor) -> torch.Tensor:
     return audio if audio.is_floating_point() else torch.from_numpy(as_floats(audio)).float()
 
 
-def _of_incident(incident: Incident, transcript: Transcript, owed: Owed) -> Mismatch:
-    kind, request, label, text, samples = incident
-    impact = FAILS if kind == "raised" else in_samples(owed.sample_rate, wrong=samples) if samples else UNMEASURED
-    return Mismatch((kind,), text, transcript.schedule.heading(request), (request, label), impact=impact)
-
-
 def judge(transcript: Transcript, owed: Sequence[Owed]) -> list[Mismatch]:
     """Every incident, and each request whose audio is not what it is owed."""
-    found: list[Mismatch | None] = [_of_incident(each, transcript, owed[each.request]) for each in transcript.incidents]
-    found += (judge_request(transcript, request, own) for request, own in enumerate(owed))
-    return [mismatch for mismatch in found if mismatch]
+    wrong = (judge_request(transcript, request, own) for request, own in enumerate(owed))
+    return [*transcript.mismatches(owed[0].sample_rate), *filter(None, wrong)]

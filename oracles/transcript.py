@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 
 from .envelope import as_floats
-from .mismatch import Kind
+from .impact import FAILS, UNMEASURED, in_samples
+from .mismatch import Kind, Mismatch
 from .schedule import Schedule
 
 
@@ -46,6 +47,14 @@ class Transcript:
         if len({audio.dtype for audio in chunks}) > 1:
             chunks = [torch.from_numpy(as_floats(audio)) for audio in chunks]
         return torch.cat(chunks) if chunks else torch.zeros(0)
+
+    def mismatches(self, sample_rate: int) -> list[Mismatch]:
+        """The incidents, which are wrong whatever a request is owed."""
+        found = []
+        for kind, request, label, text, samples in self.incidents:
+            impact = FAILS if kind == "raised" else in_samples(sample_rate, wrong=samples) if samples else UNMEASURED
+            found.append(Mismatch((kind,), text, self.schedule.heading(request), label, impact=impact))
+        return found
 
     def chunk_ends(self, request: int) -> list[int]:
         """Every one but the last is a seam."""

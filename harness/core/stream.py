@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -11,8 +11,10 @@ from ...oracles.bits import bits
 from ...oracles.mismatch import Kind, count
 from ...oracles.schedule import Schedule, Step, Turn
 from ...oracles.transcript import Chunk, Incident, Transcript
-from ..errors import scrub
+from ..errors import SeamproofError, scrub
 from .blame import raised
+
+Own = TypeVar("Own")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,14 @@ class Misbehaviour(Exception):
     def __init__(self, kind: Kind, label: str, text: str) -> None:
         super().__init__(text)
         self.kind, self.label = kind, label
+
+
+def playable(read: Callable[[Schedule], Own], schedule: Schedule) -> Own:
+    """The settings that `read` finds in a schedule, which may be a saved one that a user has changed."""
+    try:
+        return read(schedule)
+    except ValueError as error:
+        raise SeamproofError(f"this check cannot be given the case: {error}") from None
 
 
 def require_sample_rate(reported: Any, right: int) -> None:

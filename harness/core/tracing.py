@@ -11,6 +11,7 @@ from ...oracles.bits import bits
 from ...oracles.mismatch import Mismatch
 from ..errors import SeamproofError, describe
 from .crops.tap import Decode
+from .stream import Misbehaviour
 from .sweep import Case, Recorder, Sweep
 
 _REMEDY = "so the tracer has no verdict to give; use seam_check, which judges the values of a real decoder"
@@ -60,6 +61,8 @@ class MovesOnly(Generic[Case]):
             self._outputs(case, torch.clone)
         except SeamproofError:
             raise
+        except Misbehaviour as fault:
+            failure = f" ({fault})"
         except Exception as error:
             failure = f" (it raised {describe(error)})"
         if not self._calls:

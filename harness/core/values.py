@@ -9,7 +9,7 @@ import torch
 from ...oracles.bits import bit_difference
 from ...oracles.envelope import RMS_FACTOR, as_floats, rms
 from ...oracles.mismatch import Mismatch
-from ...oracles.schedule import MAX_SLOTS, Request, Schedule
+from ...oracles.schedule import AXES, MAX_SLOTS, Request, Schedule
 from ...oracles.seams import Owed, SeamMismatch, closeness, judge, judge_request
 from ...oracles.snr import decibels
 from ...oracles.transcript import Chunk, Transcript
@@ -18,8 +18,6 @@ from ..errors import SeamproofError, Unsupported
 from .diagnosis import Cause, Diagnosis, moved, with_cause
 from .player import Player, Subject
 from .sweep import Job, Sweep
-
-AXES = ("requests", "longest request, frames")
 
 # By profile, for a cheap decoder and a costly one: the longest of the requests of every length, the longest generated
 # request, and the frames that shrinking may play.

@@ -13,6 +13,7 @@ import torch
 
 from ...oracles.mismatch import Mismatch
 from ...oracles.severity import Severity, account
+from ...oracles.stored import read_case
 from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Place, Result, Scalar, finding_id
 from ..arithmetic.sweeps import Build, built, explanations
 from ..checks import DECODING
@@ -304,6 +305,6 @@ class _Attempt:
 
 def _read_case(document: object, sweep: Sweep[Any]) -> Any:
     try:
-        return msgspec.convert(document, sweep.case_type)
-    except msgspec.ValidationError as error:
+        return read_case(document, sweep.case_type)
+    except ValueError as error:
         raise SeamproofError(f"the saved case is not valid: {error}") from None

@@ -1,10 +1,13 @@
 import pytest
 import torch
 
+from seamproof.oracles.cadence import Cadence, chunked
 from seamproof.oracles.envelope import Envelope
-from seamproof.oracles.feeds import Cadence, Feed, FeedCase, Turn
 from seamproof.oracles.geometry import Geometry
+from seamproof.oracles.pushes import Chunking, pushed
+from seamproof.oracles.schedule import Request, Schedule
 from seamproof.oracles.stage_cases import StageCall, StageCase, Window
+from seamproof.oracles.stored import read_case
 
 EXACT = torch.sin(torch.arange(4000, dtype=torch.float64))
 CADENCE = Cadence((1,), 25)
@@ -38,25 +41,44 @@ def test_held_back_frames_are_not_owed(metadata, owed):
 
 
 def test_a_later_request_takes_over_a_free_id():
-    case = FeedCase(CADENCE, (Feed((1,)), Feed((1, 25)), Feed((1,), first_step=1)))
-    assert list(case.steps()) == [[Turn(0, 0, 0), Turn(1, 0, 1)], [Turn(1, 1, 1), Turn(2, 0, 0)]]
+    steps = CADENCE.schedule(chunked((1,)), chunked((1, 25)), chunked((1,), joins_at=1)).steps()
+    assert [[turn[:2] for turn in step.turns] for step in steps] == [
+        [(0, "request-0"), (1, "request-1")],
+        [(1, "request-1"), (2, "request-0")],
+    ]
+
+
+def test_stored_cases_of_the_older_types_are_read_as_schedules():
+    feeds = [{"chunk_frames": [1, 2], "reference_frames": 5, "first_step": 3, "aborted": True}, {"chunk_frames": [1]}]
+    fed = read_case({"cadence": {"first_frames": [1], "steady_frames": 25}, "feeds": feeds}, Schedule)
+    assert fed == CADENCE.schedule(chunked((1, 2), 5, 3, aborted=True), chunked((1,)))
+    speakers = [{"frames": 3, "joins_at": 2, "finish_after": True}]
+    session = read_case({"chunking": {"chunk_frames": 4, "left_frames": 2}, "speakers": speakers}, Schedule)
+    assert (session.requests, Chunking.of(session)) == ((pushed(3, 2, after=True),), Chunking(4, 2))
 
 
 @pytest.mark.parametrize(
-    ("feed", "kept"),
-    [(Feed((1, 25, 3)), True), (Feed((1, 25, 3), aborted=True), False), (Feed((1, 3, 25)), False), (Feed((2,)), False)],
+    ("sent", "kept"),
+    [
+        (chunked((1, 25, 3)), True),
+        (chunked((1, 25, 3), aborted=True), False),
+        (chunked((1, 3, 25)), False),
+        (chunked((2,)), False),
+    ],
 )
-def test_only_a_final_chunk_may_fall_short_of_the_cadence(feed, kept):
-    assert CADENCE.kept_by(feed) == kept
+def test_only_a_final_chunk_may_fall_short_of_the_cadence(sent, kept):
+    assert CADENCE.kept_by(sent) == kept
 
 
 @pytest.mark.parametrize(
     ("make", "why"),
     [
         (lambda: Window(3, 2, 2), "room for its holdback"),
-        (lambda: Feed(()), "needs chunks"),
-        (lambda: Feed((25,) * 21), "at most 512"),
-        (lambda: FeedCase(CADENCE, (Feed((26,)),)), "longer than the steady"),
+        (lambda: Cadence.of(CADENCE.schedule(chunked((25,) * 21))), "at most 512"),
+        (lambda: Cadence.of(CADENCE.schedule(chunked((26,)))), "longer than the steady"),
+        (lambda: Cadence.of(Chunking(2, 4).schedule(chunked((1,)))), "settings must be"),
+        (lambda: Chunking.of(Chunking(2, 4).schedule(Request((2,)))), "one frame at each step"),
+        (lambda: read_case({"chunking": {"chunk_frames": 1, "left_frames": 0}, "speakers": []}, Schedule), "1 to"),
     ],
 )
 def test_impossible_cases_are_refused(make, why):

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from ....oracles.feeds import Cadence, FeedCase
+from ....oracles.cadence import Cadence
+from ....oracles.schedule import Schedule
 from ....oracles.stage_cases import StageCase, Window
 from ...loading.source import Source
 from .deploy import Deploy, shipped_by
@@ -57,17 +58,18 @@ def shipped_windows(
     return shipped_by(source, names, makes)
 
 
-def shipped_feeds(
+def shipped_chunks(
     source: Source, names: str, *, graphs: bool, shortest_reference: int = 0
-) -> Callable[[FeedCase], bool | None]:
-    def makes(deploy: Deploy, case: FeedCase) -> bool:
+) -> Callable[[Schedule], bool | None]:
+    def makes(deploy: Deploy, schedule: Schedule) -> bool:
+        cadence = Cadence.of(schedule)
         return (
             deploy.async_chunk
             and not (graphs and deploy.decoder.enforce_eager)
-            and all(map(case.cadence.kept_by, case.feeds))
-            and not any(0 < feed.reference_frames < shortest_reference for feed in case.feeds)
-            and case.cadence == _cadence(deploy)
-            and all(deploy.decodes_together(len(turns)) for turns in case.steps())
+            and all(map(cadence.kept_by, schedule.requests))
+            and not any(0 < request.reference_frames < shortest_reference for request in schedule.requests)
+            and cadence == _cadence(deploy)
+            and all(deploy.decodes_together(len(step.turns)) for step in schedule.steps() if step.turns)
         )
 
     return shipped_by(source, names, makes)

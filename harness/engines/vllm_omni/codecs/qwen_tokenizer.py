@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from .....oracles.feeds import Cadence
+from .....oracles.cadence import Cadence
 from ....core.blame import Double
-from ....core.crops.feeds import Piece
 from ....core.instances import fresh_copy, replaced
+from ....core.stateful import by_request
+from ....core.stream import Piece
 from ....graphs.capture import capturing_on
 from ....loading.layout import MODELS
 from ....loading.source import Source, member
@@ -95,29 +96,38 @@ def chunk_settings(cadence: Cadence) -> dict[str, object]:
     return {**settings, **ramp, "initial_codec_chunk_frames": first}
 
 
-class Session:
+class StageStream:
     """Sends each chunk as the release's producer does. A voice reference travels once, with the first."""
 
     def __init__(self, stage: Any, *, keeps_state: bool) -> None:
         self._stage, self._keeps_state = fresh_copy(stage), keeps_state
+        self._sent: dict[str, tuple[int, torch.Tensor]] = {}
 
     def _payload(self, piece: Piece) -> tuple[torch.Tensor, Info]:
-        feed = piece.feed
-        first, start = len(feed.chunk_frames) == 1, feed.last_chunk.start
-        context = 0 if self._keeps_state else min(start - feed.reference_frames, WINDOW_FRAMES)
-        reference = feed.reference_frames if first or not self._keeps_state else 0
-        meta: Info = {"left_context_size": reference + context, "finished": torch.tensor(not feed.aborted)}
+        first, none = piece.request_id not in self._sent, piece.codes[:, :0]
+        voice = none if piece.reference is None else piece.reference
+        voice_frames, earlier = self._sent.get(piece.request_id, (voice.shape[1], none))
+        self._sent[piece.request_id] = voice_frames, torch.cat([earlier, piece.codes], dim=1)
+        context = none if self._keeps_state else earlier[:, -WINDOW_FRAMES:]
+        reference = voice_frames if first or not self._keeps_state else 0
+        meta: Info = {"left_context_size": reference + context.shape[1], "finished": torch.tensor(piece.last)}
         if reference:
             meta |= {"ref_context_size": reference, "ref_context_request_id": piece.request_id}
             meta |= {"ref_context_included": first}
         if self._keeps_state:
             meta["request_id"] = piece.request_id
-        return piece.codes[:, 0 if first else start - context :], {"meta": meta}
+        return torch.cat([voice, context, piece.codes], dim=1), {"meta": meta}
 
-    def step(self, pieces: Sequence[Piece]) -> Any:
+    def step(self, pieces: Sequence[Piece]) -> Mapping[str, Any]:
         ids, infos = zip(*map(self._payload, pieces), strict=True)
-        return run_stage(self._stage, ids, list(infos), request_ids=[piece.request_id for piece in pieces])
+        outputs = run_stage(self._stage, ids, list(infos), request_ids=[piece.request_id for piece in pieces])
+        for piece in pieces:
+            if piece.last:
+                self.abort(piece.request_id)
+        return by_request(pieces, outputs)
 
-    def close(self, request_id: str) -> None:
+    def abort(self, request_id: str) -> None:
+        """The runner does the same when a request has finished."""
+        del self._sent[request_id]
         if hasattr(self._stage, "on_requests_finished"):
             self._stage.on_requests_finished([request_id])

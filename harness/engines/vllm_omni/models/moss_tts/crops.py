@@ -9,21 +9,22 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
 from ......fixtures import stage_regressions
+from ......oracles.cadence import Cadence, last_chunk
 from ......oracles.crop_cases import Graphs
-from ......oracles.feeds import Cadence, Feed, FeedCase
+from ......oracles.schedule import Request, Schedule
 from ......oracles.stage_cases import StageCase
 from .....core.blame import Double
 from .....core.crops.driver import Engine, Mount
-from .....core.crops.feeds import FedStage, feed_sweep
 from .....core.crops.stage import Stage, stage_sweep
 from .....core.instances import fresh_copy
+from .....core.stateful import StatefulStage, stateful_sweep
 from .....core.sweep import Job, Sweep
 from .....errors import SeamproofError, Unsupported
 from .....graphs.capture import capturing_on
 from .....loading.source import Source, member
 from .....weights.decoder import Decoder
 from ...deploy import Deploy
-from ...shipped import shipped_feeds, shipped_windows
+from ...shipped import shipped_chunks, shipped_windows
 from ...stages import construct, engines, install, stage_class, vllm_config
 from . import streaming
 from .codecs import CODEBOOK_SIZE, CODEBOOKS, FOLDER, V1, V2, WINDOW_FRAMES, Codec
@@ -91,33 +92,33 @@ class _ChunkEvictsFirst(TorchFunctionMode):
         return scaled_dot_product_attention(query, key, value, attn_mask & kept, **options)
 
 
-def _evicting(decoder: Decoder, feed: Feed, codes: torch.Tensor) -> torch.Tensor:
+def _evicting(decoder: Decoder, request: Request, codes: torch.Tensor) -> torch.Tensor:
     """The last chunk of a one-shot decode under that attention. None of the codec's streaming code runs."""
     assert decoder.in_float64
-    with _ChunkEvictsFirst(feed.chunk_frames):
+    with _ChunkEvictsFirst(request.pieces):
         audio = decoder.in_float64()(codes[None])
-    return audio[..., feed.last_chunk.start * decoder.geometry.hop_samples :]
+    return audio[..., last_chunk(request).start * decoder.geometry.hop_samples :]
 
 
-def _chunks(job: Job, cls: Any, codec: Codec) -> Sweep[FeedCase]:
+def _chunks(job: Job, cls: Any, codec: Codec) -> Sweep[Schedule]:
     job.source.require_any("streaming graph wrapper for MOSS-TTS", streaming.WRAPPER)
     model_class = member(job.source.module(f"{FOLDER}.{codec.file}"), "MossAudioTokenizerModel")
     if codec is V1 and not hasattr(model_class, "initialize_decoder_state_pool"):
         raise Unsupported("this target's v1 codec does not stream")
     decoder = codec.decoder(job)
     assert decoder.module
-    stage = FedStage(
+    stage = StatefulStage(
         decoder=decoder,
         mount=partial(streaming.mount, job.source, cls, decoder.module, job.device),
         cadences=CADENCES,
         memory_frames=WINDOW_FRAMES,
         forgetful=partial(_evicting, decoder) if codec is V2 else None,
         forgetting_fault="decoded without the oldest frames of their attention window, which their own chunk evicted",
-        shipped=shipped_feeds(job.source, "moss_tts_local.*" if codec is V2 else "moss_tts", graphs=True),
+        shipped=shipped_chunks(job.source, "moss_tts_local.*" if codec is V2 else "moss_tts", graphs=True),
         graph_batches=streaming.GRAPH_BATCHES,
         named=stage_regressions.MOSS_TTS,
     )
-    return feed_sweep(stage, job)
+    return stateful_sweep(stage, job)
 
 
 def graph(job: Job) -> Sweep[Any]:

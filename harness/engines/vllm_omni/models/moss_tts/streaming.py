@@ -1,16 +1,17 @@
 """How to run MOSS-TTS's stage with its pool of decoder states and its streaming graph wrapper."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import torch
 
-from ......oracles.feeds import MAX_FEEDS, Cadence
+from ......oracles.cadence import MAX_REQUESTS, Cadence
 from .....core.blame import Double
-from .....core.crops.feeds import Piece
 from .....core.instances import fresh_copy, replaced
+from .....core.stateful import by_request
+from .....core.stream import Piece
 from .....errors import SeamproofError
 from .....graphs.capture import across_the_bus, capturing_on
 from .....loading.source import Source, member
@@ -18,7 +19,7 @@ from ...stages import construct, install, run_stage, vllm_config
 from .codecs import CODEBOOKS, FOLDER, interleaved
 
 WRAPPER = f"{FOLDER}.cuda_graph_streaming_decoder_wrapper"
-GRAPH_BATCHES = (1, MAX_FEEDS)
+GRAPH_BATCHES = (1, MAX_REQUESTS)
 
 
 class _On:
@@ -43,24 +44,28 @@ def _tensors(holder: object) -> Iterator[torch.Tensor]:
             yield from _tensors(value)
 
 
-class Session:
+class StageStream:
     def __init__(self, stage: Any) -> None:
         self._stage = fresh_copy(stage)
         self._stage._stream_session = fresh_copy(stage._stream_session)
 
-    def step(self, pieces: Sequence[Piece]) -> Any:
-        infos = [{"meta": {"req_id": [p.request_id], "stream_finished": not p.feed.aborted}} for p in pieces]
-        audios = run_stage(self._stage, [piece.codes[:, piece.feed.last_chunk] for piece in pieces], infos)
-        return [interleaved(audio) if len(audio) > 1 else audio for audio in audios]
+    def step(self, pieces: Sequence[Piece]) -> Mapping[str, Any]:
+        infos = [{"meta": {"req_id": [piece.request_id], "stream_finished": piece.last}} for piece in pieces]
+        audios = run_stage(self._stage, [piece.codes for piece in pieces], infos)
+        for piece in pieces:
+            if piece.last:
+                self.abort(piece.request_id)
+        return by_request(pieces, [interleaved(audio) if len(audio) > 1 else audio for audio in audios])
 
-    def close(self, request_id: str) -> None:
+    def abort(self, request_id: str) -> None:
+        """The runner does the same when a request has finished."""
         self._stage.on_requests_finished([request_id])
 
 
-def mount(source: Source, cls: Any, model: Any, device: torch.device, cadence: Cadence) -> Callable[[], Session]:
+def mount(source: Source, cls: Any, model: Any, device: torch.device, cadence: Cadence) -> Callable[[], StageStream]:
     extra = {"initial_codec_chunk_frames": cadence.frames(0), "codec_chunk_frames": cadence.steady_frames}
     config = vllm_config(device, extra, hf_config=Double(n_vq=CODEBOOKS), enforce_eager=False)
-    config.scheduler_config = Double(max_num_seqs=MAX_FEEDS)
+    config.scheduler_config = Double(max_num_seqs=MAX_REQUESTS)
     config.compilation_config = Double(cudagraph_capture_sizes=GRAPH_BATCHES)
     stage, codec = construct(cls, config), copy.deepcopy(model)
     if hasattr(codec.quantizer, "build_decode_lut"):
@@ -75,12 +80,12 @@ def mount(source: Source, cls: Any, model: Any, device: torch.device, cadence: C
     if wrapper is None:
         raise SeamproofError("the streaming wrapper captured no graph, so the target would go eager in silence")
     install(wrapper, decode=across_the_bus(wrapper.decode, device))
-    # The graphs are bound to the pool's tensors, so a fresh session gets those same ones, as they were at first.
+    # The graphs are bound to the pool's tensors, so a fresh stream gets those same ones, as they were at first.
     pool = [(tensor, tensor.clone()) for layer in codec.modules() for tensor in _tensors(layer)]
 
-    def new_session() -> Session:
+    def new_stream() -> StageStream:
         for tensor, pristine in pool:
             tensor.copy_(pristine)
-        return Session(stage)
+        return StageStream(stage)
 
-    return new_session
+    return new_stream

@@ -7,19 +7,20 @@ from typing import Any
 import torch
 
 from ......fixtures import stage_regressions
+from ......oracles.cadence import Cadence, last_chunk
 from ......oracles.crop_cases import Graphs
-from ......oracles.feeds import Cadence, Feed, FeedCase
+from ......oracles.schedule import Request, Schedule
 from ......oracles.stage_cases import StageCase
 from .....core.crops.driver import Engine, Mount
-from .....core.crops.feeds import FedStage, feed_sweep
 from .....core.crops.stage import Stage, stage_sweep
 from .....core.instances import fresh_copy
+from .....core.stateful import StatefulStage, stateful_sweep
 from .....core.sweep import Job, Sweep
 from .....weights.decoder import Decoder
 from .....weights.seeding import seeded_decoder
-from ...codecs.qwen_tokenizer import HOP_SAMPLES, SIZES, WINDOW_FRAMES, Qwen3TTS, Session, chunk_settings
+from ...codecs.qwen_tokenizer import HOP_SAMPLES, SIZES, WINDOW_FRAMES, Qwen3TTS, StageStream, chunk_settings
 from ...deploy import Deploy
-from ...shipped import shipped_feeds, shipped_windows
+from ...shipped import shipped_chunks, shipped_windows
 from ...stages import engines, install
 
 DEPLOYS = "qwen3_tts(?!_forced).*"
@@ -69,32 +70,32 @@ def _windows(job: Job, qwen: Qwen3TTS, decoder: Callable[[], Decoder], graphs: b
     return stage_sweep(stage, job)
 
 
-def _chunks(job: Job, qwen: Qwen3TTS, decoder: Decoder, graphs: bool) -> Sweep[FeedCase]:
-    def mount(cadence: Cadence) -> Callable[[], Session]:
+def _chunks(job: Job, qwen: Qwen3TTS, decoder: Decoder, graphs: bool) -> Sweep[Schedule]:
+    def mount(cadence: Cadence) -> Callable[[], StageStream]:
         extra = {**chunk_settings(cadence), **_capture_settings(CHUNK_GRAPHS if graphs else None)}
         assert decoder.module
         stage = qwen.stage(fresh_copy(decoder.module), job.device, extra, graphs=graphs, streaming=True)
-        return partial(Session, stage, keeps_state=qwen.keeps_state)
+        return partial(StageStream, stage, keeps_state=qwen.keeps_state)
 
-    def last_window_only(feed: Feed, codes: torch.Tensor) -> torch.Tensor:
+    def last_window_only(request: Request, codes: torch.Tensor) -> torch.Tensor:
         """By design, a chunk is decoded behind the reference and one attention window of what came before it."""
-        kept = max(feed.reference_frames, feed.last_chunk.start - WINDOW_FRAMES)
-        window = torch.cat([codes[:, : feed.reference_frames], codes[:, kept:]], dim=1)
+        kept = max(request.reference_frames, last_chunk(request).start - WINDOW_FRAMES)
+        window = torch.cat([codes[:, : request.reference_frames], codes[:, kept:]], dim=1)
         assert decoder.in_float64
-        return decoder.in_float64()(window[None])[..., -feed.chunk_frames[-1] * HOP_SAMPLES :]
+        return decoder.in_float64()(window[None])[..., -request.pieces[-1] * HOP_SAMPLES :]
 
-    stage = FedStage(
+    stage = StatefulStage(
         decoder=decoder,
         mount=mount,
         cadences=CADENCES,
         memory_frames=WINDOW_FRAMES,
         forgetful=last_window_only,
-        shipped=shipped_feeds(job.source, DEPLOYS, graphs=graphs, shortest_reference=SHORTEST_SERVED_REFERENCE),
+        shipped=shipped_chunks(job.source, DEPLOYS, graphs=graphs, shortest_reference=SHORTEST_SERVED_REFERENCE),
         references=REFERENCES,
         graph_batches=CHUNK_GRAPHS.batch_sizes if graphs else (),
         named=stage_regressions.QWEN3_TTS,
     )
-    return feed_sweep(stage, job)
+    return stateful_sweep(stage, job)
 
 
 def sweep(job: Job, subject: str) -> Sweep[Any]:
