@@ -195,7 +195,8 @@ class Schedule:
             word = "after" if other in earlier else "before" if other in later else "beside"
             lines.append(f"{word:<9} request {other}: {self.requests[other]}")
         lines += [f"and       {count(len(others) - 3, 'more request')}"] if others[3:] else []
-        settings = [f"{name} {value}" for name, value in self.settings] + ["ids are reused"] * self.reuses_ids
+        reused = len({turn.name for step in self.steps() for turn in step.turns}) < len(self.requests)
+        settings = [f"{name} {value}" for name, value in self.settings] + ["ids are reused"] * reused
         return (*lines, *([f"settings  {', '.join(settings)}"] if settings else []))
 
 
