@@ -36,6 +36,7 @@ from .engines.vllm_omni.declared import VllmOmniModel
 from .errors import SeamproofError
 from .proof.crops import crop_proof
 from .weights.decoder import Decoder
+from .weights.pretrained import Pretrained
 
 __all__ = [
     "AdapterCheck",
@@ -44,6 +45,7 @@ __all__ = [
     "Codec",
     "Decode",
     "Piece",
+    "Pretrained",
     "Push",
     "VllmOmniModel",
     "crop_check",

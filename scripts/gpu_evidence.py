@@ -30,7 +30,8 @@ ROOT = Path(__file__).parent.parent
 FOUNDING = ("qwen3-omni/crop", "qwen3-omni/graph", "higgs-audio-v3/tail")
 PERSONAPLEX = "personaplex/seams"
 # Each model that takes pretrained weights, and its folder under --weights.
-FOLDERS = {"qwen3-omni": "qwen3-omni", "higgs-audio-v3": "higgs-audio-v3", "personaplex": "mimi", "mimi": "mimi"}
+_OWN_FOLDERS = "qwen3-omni qwen3-tts breeze-tts-2 higgs-audio-v2 higgs-audio-v3 audex mimo-audio voxtral-tts mimi"
+FOLDERS = {model: model for model in _OWN_FOLDERS.split()} | {"personaplex": "mimi"}
 CORES_A_PART = 4
 
 

@@ -25,13 +25,18 @@ def state_hash(state: Mapping[str, torch.Tensor]) -> str:
 
 
 def require_layout(state: Mapping[str, torch.Tensor], expected: Mapping[str, torch.Tensor]) -> None:
-    """Refuse weights with a missing, extra or misshapen tensor."""
+    """Refuse weights with a missing, extra or misshapen tensor, or with integers in the place of floats."""
     problems = [f"{name} is missing" for name in expected if name not in state]
     problems += [f"{name} is not the decoder's" for name in state if name not in expected]
     problems += [
         f"{name} has shape {list(tensor.shape)}, not {list(expected[name].shape)}"
         for name, tensor in state.items()
         if name in expected and tensor.shape != expected[name].shape
+    ]
+    problems += [
+        f"{name} holds {str(tensor.dtype).removeprefix('torch.')}"
+        for name, tensor in state.items()
+        if name in expected and tensor.is_floating_point() != expected[name].is_floating_point()
     ]
     if problems:
         more = f", and {len(problems) - 1} more" if problems[1:] else ""

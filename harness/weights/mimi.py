@@ -1,14 +1,11 @@
 """Mimi: its weights, seeded or pretrained, and transformers' one-shot decode of them, which every engine is owed."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import nn
 
 from ...fixtures.seeded import seed_weights
@@ -16,13 +13,16 @@ from ...fixtures.small import make_seedable
 from ...fixtures.words import spoken
 from ...oracles.schedule import Words
 from ...reports.model import Scalar
+from ..core.blame import setting_up
 from ..core.sweep import Job
 from ..core.truth import Codec, Truth
-from ..errors import SeamproofError, describe
+from .checkpoints import load_checkpoint
 from .decoder import require_layout, state_hash
 from .hub import fetch_files
+from .pretrained import Pretrained
 
 REPOSITORY, REVISION = "kyutai/mimi", "89091b3e466eb6a9d11e537bf26b144f194978f7"
+PRETRAINED = Pretrained(repository=REPOSITORY, revision=REVISION, assumes={"model_type": "mimi"})
 CODEC = Codec(codebooks=8, codebook_size=2048, hop_samples=1920)
 # Four minutes of audio. The reference's attention mask grows with the square of the length.
 MAX_FRAMES = 3000
@@ -41,7 +41,6 @@ SMALL: dict[str, int] = {
     "num_quantizers": 8,
 }
 
-_FILES = ("config.json", "model.safetensors")
 _PARTS = ("encoder", "encoder_transformer", "downsample", "upsample", "decoder_transformer", "decoder", "quantizer")
 _DECODING = ("upsample.", "decoder_transformer.", "decoder.", "quantizer.")
 # The convolutions after the transformer read fewer than 10 of its positions back.
@@ -95,28 +94,16 @@ def _seeded() -> MimiWeights:
     return MimiWeights(SMALL, seed_weights(flat, lambda: model.decode(codes[None])[0]), {"weights": "seeded"})
 
 
-def fetch_mimi(note: Callable[[str], None], name: str = REPOSITORY, revision: str | None = None) -> Path:
-    return fetch_files(name, revision or (REVISION if name == REPOSITORY else "main"), _FILES, note)
+def fetch_mimi(note: Callable[[str], None]) -> Path:
+    """The folder of the pretrained checkpoint, for transformers' own loader."""
+    return fetch_files(REPOSITORY, REVISION, (PRETRAINED.config_file, PRETRAINED.weights_file), note)
 
 
 def _stored(job: Job) -> MimiWeights:
-    choice = job.weights
-    if choice.kind == "folder":
-        folder = Path(choice.location)
-        record: dict[str, Scalar] = {"weights": "folder", "weights_source": folder.name}
-    else:
-        name = choice.location or REPOSITORY
-        folder = fetch_mimi(job.alive, name, choice.revision)
-        record = {"weights": "pretrained", "weights_source": name, "weights_revision": folder.name}
-    try:
-        settings, tensors = json.loads((folder / _FILES[0]).read_bytes()), load_file(folder / _FILES[1])
-    except (OSError, ValueError, SafetensorError) as error:
-        raise SeamproofError(
-            f"Mimi's weights do not load: {describe(error)}; they are {' and '.join(_FILES)}"
-        ) from None
-    if not isinstance(settings, dict) or settings.get("model_type") != "mimi":
-        raise SeamproofError(f"{record['weights_source']} is not Mimi; give --weights MODEL=… for its own model")
-    return MimiWeights(settings, tensors, record)
+    checkpoint = load_checkpoint(job.weights, PRETRAINED, job.alive)
+    with setting_up("the checkpoint's config is not Mimi's"), torch.device("meta"):
+        require_layout(checkpoint.tensors, flat_layout(build_mimi(checkpoint.settings)).state_dict())
+    return MimiWeights(checkpoint.settings, checkpoint.tensors, checkpoint.record)
 
 
 def mimi_weights(job: Job) -> MimiWeights:
@@ -147,7 +134,6 @@ def _in_slices(convolutions: nn.Module, alive: Callable[[str], None]) -> None:
 def mimi_truth(weights: MimiWeights, job: Job) -> Truth:
     model = build_mimi(weights.settings)
     flat = flat_layout(model)
-    require_layout(weights.tensors, flat.state_dict())
     # Rotary frequencies are no part of the checkpoint, and so stay in float32.
     state = {
         name: tensor.to(job.device, job.dtype) if name.startswith(_DECODING) else tensor

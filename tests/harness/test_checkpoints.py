@@ -12,14 +12,16 @@ from hub_server import COMMIT, serving
 from safetensors.torch import load_file, save_file
 
 from seamproof.fixtures.piper_vocoder import Vocoder
+from seamproof.fixtures.seeded import seed_weights
 from seamproof.harness.engines.vllm_omni.models.higgs_audio_v3 import codec as higgs
 from seamproof.harness.engines.vllm_omni.models.qwen3_omni import decoders as qwen
 from seamproof.harness.errors import SeamproofError
 from seamproof.harness.weights import piper
-from seamproof.harness.weights.checkpoints import Layout, load_checkpoint
+from seamproof.harness.weights.checkpoints import load_checkpoint
 from seamproof.harness.weights.choice import WeightsChoice, weights_for
 from seamproof.harness.weights.decoder import state_hash
 from seamproof.harness.weights.hub import fetch_files
+from seamproof.harness.weights.pretrained import HIGGS_AUDIO_V3, QWEN3_OMNI, Pretrained
 from support import CROP, TAIL
 
 SHARD = "model-00015-of-00015.safetensors"
@@ -45,7 +47,7 @@ def write_higgs(folder, decoder):
         "fc1.weight": noise(9),
         "quantizer.quantizers.0.codebook.embed_avg": noise(99),
     }
-    tensors = {higgs.LAYOUT.prefix + name: tensor for name, tensor in (decoder | unused).items()}
+    tensors = {HIGGS_AUDIO_V3.prefix + name: tensor for name, tensor in (decoder | unused).items()}
     save_file({**tensors, "body.layers.0.weight": noise(1_000_000)}, folder / "model.safetensors")
     (folder / "config.json").write_text("{}")
 
@@ -73,7 +75,7 @@ def hub(tmp_path, monkeypatch):
         yield server
 
 
-def fetch(layout=qwen.LAYOUT, spec="ours/model", note=lambda note: None):
+def fetch(layout=QWEN3_OMNI, spec="ours/model", note=lambda note: None):
     return load_checkpoint(weights_for("model", [spec], "quick"), layout, note)
 
 
@@ -88,9 +90,9 @@ def longest_silence(fetcher):
     return max(later - earlier for earlier, later in pairwise([*times, time.monotonic()]))
 
 
-@pytest.mark.parametrize("layout", [qwen.LAYOUT, higgs.LAYOUT], ids=["qwen", "higgs"])
+@pytest.mark.parametrize("layout", [QWEN3_OMNI, HIGGS_AUDIO_V3], ids=["qwen", "higgs"])
 def test_little_more_than_the_decoder_is_moved_and_only_once(hub, layout):
-    if layout is higgs.LAYOUT:
+    if layout is HIGGS_AUDIO_V3:
         (hub.folder / "model.safetensors.index.json").unlink()
         write_higgs(hub.folder, DECODER)
     checkpoint = fetch(layout)
@@ -100,9 +102,19 @@ def test_little_more_than_the_decoder_is_moved_and_only_once(hub, layout):
     assert DECODER_BYTES < hub.sent < 1.01 * DECODER_BYTES
 
 
+@pytest.mark.parametrize("prefix", ["code2wav.", ""], ids=["by-range", "whole"])
+def test_shards_in_a_subfolder(hub, prefix):
+    (hub.folder / "codec").mkdir()
+    for file in list(hub.folder.glob("*.*")):
+        file.rename(hub.folder / "codec" / file.name)
+    save_file({"thinker.head": noise(2)}, hub.folder / "codec/model-00001-of-00015.safetensors")
+    tensors = fetch(Pretrained(repository=None, subfolder="codec", prefix=prefix)).tensors
+    assert len(tensors) == len(DECODER) + 2 * (not prefix)
+
+
 def test_pretrained_means_the_pinned_revision(hub):
     fetch(spec="pretrained")
-    assert hub.revisions == {qwen.LAYOUT.revision}
+    assert hub.revisions == {QWEN3_OMNI.revision}
 
 
 @pytest.mark.parametrize("quirk", [{"cut_after": 70_000}, {"ignores_ranges": True}])
@@ -128,10 +140,10 @@ def test_offline_mode_uses_the_cache_or_says_that_it_cannot(hub, monkeypatch):
         fetch(spec="ours/other")
 
 
-@pytest.mark.parametrize("layout", [qwen.LAYOUT, higgs.LAYOUT], ids=["qwen", "higgs"])
+@pytest.mark.parametrize("layout", [QWEN3_OMNI, HIGGS_AUDIO_V3], ids=["qwen", "higgs"])
 def test_a_checkpoint_in_the_standard_cache_serves_offline(hub, layout, monkeypatch):
     names = ["config.json", "model.safetensors.index.json", SHARD]
-    if layout is higgs.LAYOUT:
+    if layout is HIGGS_AUDIO_V3:
         write_higgs(hub.folder, DECODER)
         names = ["config.json", "model.safetensors"]
     for name in names:
@@ -150,7 +162,7 @@ def test_whole_files_that_earlier_versions_cached_still_serve(hub, tmp_path, mon
 
     fetch()
     shutil.rmtree(tmp_path / "standard")
-    keep("ours/model", "config.json", b"{}")
+    keep("ours/model", "config.json", b'{"code2wav_config": {}}')
     for suffix in ("", ".json"):
         keep("rhasspy/piper-voices", f"en_US-ljspeech-medium.onnx{suffix}", b"kept")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
@@ -233,9 +245,7 @@ def test_a_sweep_runs_on_a_checkpoint_with_its_own_config(hub, run, tmp_path):
 
     settings = {**qwen.SMALL, "upsample_rates": [4, 3], "upsampling_ratios": [2, 2], "codebook_dim": 512}
     model = Qwen3OmniMoeCode2Wav(qwen.transformers_config(**settings))
-    state = {
-        k: v.bfloat16() for k, v in qwen.seed_weights(model, lambda: model(torch.arange(128).view(1, 16, 8))).items()
-    }
+    state = {k: v.bfloat16() for k, v in seed_weights(model, lambda: model(torch.arange(128).view(1, 16, 8))).items()}
     write_qwen(hub.folder, state, settings)
     incomplete = tmp_path / "incomplete"
     incomplete.mkdir()
@@ -263,7 +273,7 @@ def test_the_higgs_codec_runs_from_a_checkpoint(run, tmp_path):
 def test_ranged_reads_of_a_real_repository_equal_the_full_download(tmp_path, monkeypatch):
     monkeypatch.setenv("SEAMPROOF_CACHE", str(tmp_path))
     prefix = "model.encoder.layers.1."
-    ranged = fetch(Layout("openai/whisper-tiny", "main", prefix), "pretrained").tensors
+    ranged = fetch(Pretrained(repository="openai/whisper-tiny", prefix=prefix), "pretrained").tensors
     whole = load_file(huggingface_hub.hf_hub_download("openai/whisper-tiny", "model.safetensors"))
     assert state_hash(ranged) == state_hash(
         {k.removeprefix(prefix): v for k, v in whole.items() if k.startswith(prefix)}

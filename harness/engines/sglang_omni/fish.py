@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from ....fixtures.small import narrowed
 from ...core.truth import Codec, Truth
 from ...loading.source import Source, member
-from ...weights.seeding import seeded_decoder
+from ...weights.building import seeded_decoder
 from .seams import Model, Mounted, Site
 from .talking import Asked, Talker
 

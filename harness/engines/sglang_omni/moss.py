@@ -10,7 +10,8 @@ from ...core.instances import twin
 from ...core.truth import Codec, Truth
 from ...errors import Unsupported
 from ...loading.source import member
-from ...weights.seeding import seeded_decoder
+from ...weights.building import Recipe, real_decoder
+from ...weights.pretrained import Pretrained
 from .seams import Mounted, Site
 from .talking import Asked, Talker
 
@@ -50,21 +51,29 @@ def _run(model: Any, codes: torch.Tensor) -> Any:
 
 
 def mount_codec(
-    site: Site, codec: Codec, talker: Callable[[Asked], Talker], *, channels: int, processor: dict[str, Double]
+    site: Site,
+    codec: Codec,
+    pretrained: Pretrained,
+    talker: Callable[[Asked], Talker],
+    *,
+    channels: int,
+    processor: dict[str, Double],
 ) -> Mounted:
     """`processor` is what the factory's loader of that name returns."""
     job, module = site.job, site.job.source.module("models.moss_tts.audio_tokenizer")
     if job.dtype != torch.float32:
         raise Unsupported("MOSS-TTS's codec chooses its own precision, so it runs once, as float32")
     model, vocoder = member(module, "MossAudioTokenizerVocoder"), member(module, "MossAudioVocoder")
-    decoder = seeded_decoder(
-        job,
-        lambda: model(_config(codec, channels), decoder_dtype=job.dtype, compute_dtype=job.dtype),
-        _run,
+    recipe = Recipe(
+        build=lambda settings: model(settings, decoder_dtype=job.dtype, compute_dtype=job.dtype),
+        run=_run,
+        small=_config(codec, channels),
+        pretrained=pretrained,
         codebooks=codec.codebooks,
         codebook_size=codec.codebook_size,
         sample_rate=codec.sample_rate,
     )
+    decoder = real_decoder(job, recipe)
 
     def load(*_: object, **__: object) -> Any:
         assert decoder.module

@@ -17,7 +17,8 @@ from ...core.sweep import Job, Sweep
 from ...core.truth import Codec
 from ...errors import SeamproofError, Unsupported
 from ...targets.declarations import model_of
-from ...weights.seeding import seeded_decoder
+from ...weights.building import Recipe, real_decoder, takes_checkpoint
+from ...weights.pretrained import Pretrained
 from .pipelines import audio_pipelines
 from .seams import Context, Model, Mounted, Site, one_shot, seams_sweep
 from .stages import vllm_config
@@ -38,11 +39,13 @@ class VllmOmniModel:
     `prompt` is its output at a step before the first frame, and `stop` at a step after the last, if it has such steps.
     A model that decodes windows gives `context(settings)`, the frames of left and of right context that the
     connector's settings promise. A frame of nothing but `blank_code` is never said.
+
+    With `pretrained`, `--weights` can give it a checkpoint, and `decoder(settings)` then builds it from that one's.
     """
 
     pipeline: str
     codec: Codec
-    decoder: Callable[[], torch.nn.Module]
+    decoder: Callable[..., torch.nn.Module]
     decode: Callable[[Any, torch.Tensor], torch.Tensor]
     stage: Callable[[Any, Any, Any], Any]
     say: Callable[[torch.Tensor], Output]
@@ -50,6 +53,7 @@ class VllmOmniModel:
     stop: Output | None = None
     context: Callable[[Mapping[str, Any]], tuple[int, int]] | None = None
     blank_code: int | None = None
+    pretrained: Pretrained | None = None
 
 
 @dataclass(frozen=True)
@@ -86,9 +90,13 @@ def _model(declared: VllmOmniModel, file: Path, job: Job) -> Model:
         raise SeamproofError(f"{file.name} names the pipeline {declared.pipeline!r}, and none such ends in audio")
     deploy = audio_pipelines(job.source)[declared.pipeline][0].default_deploy_config_name or ""
 
+    def build(settings: Mapping[str, Any]) -> torch.nn.Module:
+        return declared.decoder(settings) if takes_checkpoint(job.weights, declared.pretrained) else declared.decoder()
+
     def mount(site: Site) -> Mounted:
         sizes: dict[str, Any] = {name: getattr(codec, name) for name in ("codebooks", "codebook_size", "sample_rate")}
-        decoder = seeded_decoder(job, declared.decoder, declared.decode, **sizes)
+        recipe = Recipe(build=build, run=declared.decode, small={}, pretrained=declared.pretrained, **sizes)
+        decoder = real_decoder(job, recipe)
 
         def new_stage(settings: Settings) -> Any:
             config = vllm_config(job.device, settings, model_stage=site.pipeline.role)

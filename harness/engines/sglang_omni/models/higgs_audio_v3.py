@@ -5,7 +5,8 @@ from typing import Any
 from .....fixtures.higgs_codec import HiggsCodec
 from ....core.blame import Double
 from ....core.truth import Codec, Truth
-from ....weights.seeding import seeded_decoder
+from ....weights.building import Recipe, real_decoder
+from ....weights.pretrained import HIGGS_AUDIO_V3
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker, delayed, runner
 
@@ -14,11 +15,18 @@ CODEC = Codec(**SIZES, hop_samples=960)
 _BEGIN_CODE, _END_CODE = 1024, 1025
 _VOCABULARY = {"num_codebooks": CODEC.codebooks, "codebook_size": _END_CODE + 1}
 _CADENCE = ("stream_stride", "stream_followup_stride", "initial_chunk_frames")
+_RECIPE = Recipe(
+    build=lambda settings: HiggsCodec(**settings),
+    run=lambda model, codes: model(codes),
+    small={"width": 64},
+    pretrained=HIGGS_AUDIO_V3,
+    **SIZES,
+)
 
 
 def _mount(site: Site) -> Mounted:
     job = site.job
-    decoder = seeded_decoder(job, lambda: HiggsCodec(width=64), lambda model, codes: model(codes), **SIZES)
+    decoder = real_decoder(job, _RECIPE)
     assert decoder.module
     # The target wraps transformers' model of the same layers, which cannot be imported without torchaudio.
     model = Double(

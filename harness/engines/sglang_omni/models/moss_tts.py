@@ -1,15 +1,22 @@
 """MOSS-TTS: the mono codec, with a slot of state for each request. Its talker's codebooks are delayed."""
 
+from dataclasses import replace
+
 import torch
 from torch.nn.functional import pad
 
 from ....core.blame import Double
 from ....core.truth import Codec
+from ....weights.pretrained import MOSS_TTS
 from ..moss import CHOICES, MAX_FRAMES, mount_codec
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker, delayed
 
 CODEC = Codec(codebooks=32, codebook_size=1024, hop_samples=1920)
+PRETRAINED = replace(
+    MOSS_TTS,
+    renames=(("_projs.0.", "_proj."), (".linear1.", ".ffn.linear1."), (".linear2.", ".ffn.linear2.")),
+)
 _PAD_CODE = 1024
 # Each row begins with a text token, of which only these matter.
 _START, _END, _SPEAKING, _WINDING_DOWN = range(4)
@@ -47,7 +54,8 @@ def _mount(site: Site) -> Mounted:
 
         return Talker(push=push, result=lambda rows: state(delayed_audio_codes=rows[1:-1, 1:]).to_dict())
 
-    return mount_codec(site, CODEC, talker, channels=1, processor={"load_moss_processor": Double(model_config=_CONFIG)})
+    processor = {"load_moss_processor": Double(model_config=_CONFIG)}
+    return mount_codec(site, CODEC, PRETRAINED, talker, channels=1, processor=processor)
 
 
 MODEL = Model(

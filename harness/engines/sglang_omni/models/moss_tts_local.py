@@ -1,16 +1,24 @@
 """MOSS-TTS Local: the stereo codec, with a slot of state for each request."""
 
+from dataclasses import replace
+
 import torch
 from torch.nn.functional import pad
 
 from ....core.blame import Double
 from ....core.truth import Codec
+from ....weights.pretrained import MOSS_TTS
 from ..moss import CHOICES, MAX_FRAMES, mount_codec
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker, runner
 
 _CHANNELS = 2
 CODEC = Codec(codebooks=12, codebook_size=1024, hop_samples=_CHANNELS * 3840, sample_rate=_CHANNELS * 48_000)
+PRETRAINED = replace(
+    MOSS_TTS,
+    repository="OpenMOSS-Team/MOSS-Audio-Tokenizer-v2",
+    assumes={"sampling_rate": 48_000, "downsample_rate": 3840, "number_channels": _CHANNELS},
+)
 
 
 def _mount(site: Site) -> Mounted:
@@ -34,7 +42,7 @@ def _mount(site: Site) -> Mounted:
         )
 
     processor = {"load_moss_tts_local_processor": Double(model_config=Double(n_vq=CODEC.codebooks))}
-    return mount_codec(site, CODEC, talker, channels=_CHANNELS, processor=processor)
+    return mount_codec(site, CODEC, PRETRAINED, talker, channels=_CHANNELS, processor=processor)
 
 
 MODEL = Model(

@@ -1,5 +1,6 @@
 """Nemotron VoiceChat: causal convolutions and an inverse STFT. Its window and its holdback cover all that they read."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -7,7 +8,8 @@ import torch
 from ....core.blame import Double
 from ....core.truth import Codec, Truth
 from ....loading.source import member
-from ....weights.seeding import seeded_decoder
+from ....weights.building import Recipe, real_decoder
+from ....weights.pretrained import Pretrained
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker
 
@@ -21,19 +23,34 @@ _CONFIG: dict[str, Any] = {
 }
 _CONFIG |= {"n_fft": 16, "hop_length": 4, "rates": [7, 7, 9], "num_blocks": 3, "kernel_size": 7, "groups": 1}
 _CONFIG |= {"latent_size": 16, "base_hidden_size": 4, "channel_mult": [1, 2, 4]}
+PRETRAINED = Pretrained(
+    repository="nvidia/NVIDIA-NemotronLabs-VoiceChat-11B",
+    prefix="tts_model.audio_codec.",
+    wanted=r"(decoder|prvq\.mus_list)\..*",
+    section=("model", "speech_generation", "model", "codec_config"),
+    assumes={name: _CONFIG[name] for name in ("num_quantizers", "codebook_size", "wav_to_token_ratio")},
+)
+# No frame that is played holds a control code, so the checkpoint's own are not needed.
 _CONTROL_CODES, _SILENCE = torch.arange(3) + CODEC.codebook_size, torch.zeros(CODEC.codebooks, dtype=torch.long)
 
 
+def _run(model: Any, codes: torch.Tensor) -> Any:
+    return model(codes[0].T)[None, None]
+
+
 def _mount(site: Site) -> Mounted:
-    def build() -> Any:
-        model = member(site.stage.module, "RVQVAEDecoder")(_CONFIG)
+    config: dict[str, Any] = {}
+
+    def build(settings: Mapping[str, Any]) -> Any:
+        config.update(settings)
+        model = member(site.stage.module, "RVQVAEDecoder")(config)
         model.control_codes, model.silence_codes = _CONTROL_CODES, _SILENCE
         return model
 
-    decoder = seeded_decoder(site.job, build, lambda model, codes: model(codes[0].T)[None, None], **SIZES)
+    decoder = real_decoder(site.job, Recipe(build=build, run=_run, small=_CONFIG, pretrained=PRETRAINED, **SIZES))
     assert decoder.module
     checkpoint = {
-        ("tts_model.audio_codec.",): decoder.module.state_dict(),
+        (PRETRAINED.prefix,): decoder.module.state_dict(),
         "tts_model._control_codes": {"": _CONTROL_CODES},
         "tts_model.codec_silence_tokens": {"": _SILENCE},
     }
@@ -48,7 +65,7 @@ def _mount(site: Site) -> Mounted:
 
     return Mounted(
         loaders={
-            "speech_generation_config": lambda path: {"codec_config": _CONFIG},
+            "speech_generation_config": lambda path: {"codec_config": config},
             "load_weights_by_prefix": lambda path, prefix: checkpoint[prefix],
             "resolve_dtype": lambda name: site.job.dtype,
         },

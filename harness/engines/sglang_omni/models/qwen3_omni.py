@@ -8,7 +8,8 @@ from ....core.blame import Double
 from ....core.instances import twin
 from ....core.truth import Codec, Truth
 from ....loading.source import member
-from ....weights.seeding import seeded_decoder
+from ....weights.building import Recipe, real_decoder
+from ....weights.pretrained import QWEN3_OMNI
 from ...vllm_omni.models.qwen3_omni.calls import transformers_config
 from ...vllm_omni.models.qwen3_omni.decoders import SMALL
 from ..seams import Model, Mounted, Site
@@ -22,7 +23,14 @@ _COALESCING = ("codec_coalesce_frames", "codec_coalesce_first_frames", "codec_co
 
 def _mount(site: Site) -> Mounted:
     job, model = site.job, member(site.stage.module, "Qwen3OmniCode2Wav")
-    decoder = seeded_decoder(job, lambda: model(transformers_config(**SMALL)), lambda own, codes: own(codes), **SIZES)
+    recipe = Recipe(
+        build=lambda settings: model(transformers_config(**settings)),
+        run=lambda own, codes: own(codes),
+        small=SMALL,
+        pretrained=QWEN3_OMNI,
+        **SIZES,
+    )
+    decoder = real_decoder(job, recipe)
     module: Any = decoder.module
     runner_class = site.member("talker_model_runner", "QwenTalkerModelRunner")
     shipped = site.pipeline.stage_named("talker_ar").factory

@@ -7,7 +7,8 @@ import torch
 from ....core.blame import Double
 from ....core.instances import fresh_copy
 from ....core.truth import Codec, Truth
-from ....weights.seeding import seeded_decoder
+from ....weights.building import Recipe, real_decoder
+from ....weights.pretrained import VOXTRAL_TTS
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker
 
@@ -27,7 +28,15 @@ def _run(tokenizer: Any, codes: torch.Tensor) -> Any:
 
 def _mount(site: Site) -> Mounted:
     job, model = site.job, site.member("audio_tokenizer", "VoxtralTTSAudioTokenizer")
-    decoder = seeded_decoder(job, lambda: model(_SMALL, {}), _run, **SIZES, tables=("embedding_sum",))
+    recipe = Recipe(
+        build=lambda settings: model({name: value for name, value in settings.items() if name != "voice"}, {}),
+        run=_run,
+        small=_SMALL,
+        pretrained=VOXTRAL_TTS,
+        tables=("embedding_sum",),
+        **SIZES,
+    )
+    decoder = real_decoder(job, recipe)
     assert decoder.module
     # The target always asks for BF16, in which a lost past can hide.
     served = fresh_copy(decoder.module)

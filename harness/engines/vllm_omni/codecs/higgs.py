@@ -1,6 +1,6 @@
 """The codec that Higgs Audio v2 and v3 share. It is not causal, and is decoded in overlapping windows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,14 +17,34 @@ from ....core.sweep import Job, Sweep
 from ....core.truth import Codec
 from ....loading.layout import MODELS
 from ....loading.source import Source, member, require_signature
+from ....weights.building import Recipe, real_decoder
 from ....weights.decoder import Decoder
-from ....weights.seeding import seeded_decoder
+from ....weights.pretrained import HIGGS_AUDIO_V3
 from ..seams import Mounted, Site, one_shot
 from ..shipped import shipped_windows
 from ..stages import engines, install, run_stage, stage_class, window_infos
 
 SIZES: dict[str, Any] = {"codebooks": 8, "codebook_size": 1024, "sample_rate": 24_000}
-_STRIDES, _WIDTH = [8, 5, 4, 2, 3], 16
+_STRIDES = [8, 5, 4, 2, 3]
+# The settings that v3's loader has built in, as far as they shape the decoder.
+_FULL = {"decoder_hidden_size": 1024, "hidden_size": 256, "upsampling_ratios": _STRIDES}
+_SMALL = {
+    "codebook_dim": 8,
+    "acoustic_model_config": {**_FULL, "decoder_hidden_size": 64, "hidden_size": 16},
+    "semantic_model_config": {"hidden_size": 0},
+}
+_UNUSED_ENCODER = {"encoder_hidden_size": 2, "n_codebooks": 1, "codebook_size": 2}
+PRETRAINED = {
+    "v2": replace(
+        HIGGS_AUDIO_V3,
+        repository="bosonai/higgs-audio-v2-tokenizer",
+        revision="main",
+        prefix="",
+        section=(),
+        assumes={"sample_rate": SIZES["sample_rate"], "codebook_size": SIZES["codebook_size"]},
+    ),
+    "v3": HIGGS_AUDIO_V3,
+}
 
 
 def _construct(cls: Any) -> Any:
@@ -41,29 +61,27 @@ def _mount_crop(cls: Any, holdback: bool, mount: Mount, variant: str) -> Callabl
     return engines(stage, send)
 
 
-def _build(source: Source, cls: Any) -> Any:
+def _build(source: Source, cls: Any, settings: Mapping[str, Any]) -> Any:
     parts, stage = source.module(f"{MODELS}.higgs_audio_v2.higgs_audio_decoder"), _construct(cls)
-    dac = {"encoder_hidden_size": 2, "decoder_hidden_size": 64, "n_codebooks": 1, "codebook_size": 2}
-    dac_config = {**dac, "hidden_size": _WIDTH, "downsampling_ratios": _STRIDES[::-1], "upsampling_ratios": _STRIDES}
+    dac = {"downsampling_ratios": _STRIDES[::-1], **settings.get("acoustic_model_config", _FULL), **_UNUSED_ENCODER}
     build_decoder = member(parts, "build_higgs_audio_acoustic_decoder")
-    stage.acoustic_decoder = build_decoder({"acoustic_model_config": dac_config}, torch.device("cpu"))
-    stage.quantizer = member(parts, "HiggsAudioRVQ")(
-        num_quantizers=8, codebook_size=SIZES["codebook_size"], codebook_dim=8, hidden_size=_WIDTH
-    )
-    stage.fc2 = torch.nn.Linear(_WIDTH, stage.acoustic_decoder.conv1.in_channels)
+    stage.acoustic_decoder = build_decoder({"acoustic_model_config": dac}, torch.device("cpu"))
+    # A code stands for the acoustic and the semantic features, side by side.
+    width = dac["hidden_size"] + settings.get("semantic_model_config", {}).get("hidden_size", 768)
+    sizes = {"codebook_size": SIZES["codebook_size"], "codebook_dim": settings.get("codebook_dim", 64)}
+    stage.quantizer = member(parts, "HiggsAudioRVQ")(num_quantizers=8, hidden_size=width, **sizes)
+    stage.fc2 = torch.nn.Linear(width, stage.acoustic_decoder.conv1.in_channels)
     install(stage, _loaded=True)
     return stage
 
 
-def _decoder(job: Job, cls: Any, version: str) -> Decoder:
-    if version == "v3" and job.weights.kind != "seeded":
-        from ..models.higgs_audio_v3.codec import build_codec as pretrained
+def _run(stage: Any, codes: torch.Tensor) -> Any:
+    return stage.decode_codes(codes)
 
-        loaded = pretrained(job)
-        return replace(loaded, decode=lambda codes: loaded.decode(codes).float())
-    return seeded_decoder(
-        job, partial(_build, job.source, cls), lambda stage, codes: stage.decode_codes(codes), **SIZES
-    )
+
+def _decoder(job: Job, cls: Any, version: str) -> Decoder:
+    build = partial(_build, job.source, cls)
+    return real_decoder(job, Recipe(build=build, run=_run, small=_SMALL, pretrained=PRETRAINED[version], **SIZES))
 
 
 def crop(job: Job, version: str) -> Sweep[StageCase]:

@@ -3,7 +3,7 @@
 import json
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -18,11 +18,11 @@ from ....core.sweep import Job
 from ....core.truth import Codec, Truth
 from ....graphs.capture import capturing_on
 from ....loading.source import member
-from ....weights.decoder import Decoder
-from ....weights.seeding import seeded_decoder
+from ....weights.building import Recipe, real_decoder
+from ....weights.pretrained import Pretrained
 from ..seams import Mounted, Site
 from ..stages import construct, vllm_config
-from .qwen_tokenizer import HOP_SAMPLES, SIZES, WINDOW_FRAMES, NoCheckpoint
+from .qwen_tokenizer import HOP_SAMPLES, SIZES, WINDOW_FRAMES, NoCheckpoint, run
 
 CODEC = Codec(**SIZES, hop_samples=HOP_SAMPLES)
 
@@ -34,11 +34,11 @@ NARROW = {
     "num_hidden_layers": 2,
     "decoder_dim": 16,
 }
-_TOKENIZER = {"decoder_config": {**NARROW, "latent_dim": 32, "codebook_dim": 16, "head_dim": 16}}
+_TOKENIZER = {**NARROW, "latent_dim": 32, "codebook_dim": 16, "head_dim": 16}
 
 
 @torch.no_grad()
-def _make_gentle(model: torch.nn.Module) -> None:
+def make_gentle(model: torch.nn.Module) -> None:
     """As seeded, any lost context gives a seam of about 0 dB. With these, less context gives a worse seam."""
     for name, parameter in model.named_parameters():
         if "self_attn_layer_scale" in name:
@@ -51,20 +51,16 @@ def _make_gentle(model: torch.nn.Module) -> None:
             parameter.mul_(32)
 
 
-def gentle_decoder(job: Job, build: Callable[[], Any]) -> Decoder:
-    return seeded_decoder(job, build, lambda model, codes: model(codes), **SIZES, adjust=_make_gentle)
-
-
 def remembered(settings: Settings, delivered: int) -> tuple[int, int]:
     """A stage that keeps state keeps one attention window of frames, and decodes each chunk behind those."""
     return min(delivered, WINDOW_FRAMES), 0
 
 
-def _constructed(site: Site, subfolder: str) -> Any:
+def _constructed(site: Site, subfolder: str, settings: Mapping[str, Any]) -> Any:
     """The stage builds its own decoder, from a checkpoint that has only a config."""
     with tempfile.TemporaryDirectory() as folder, quietly():
         Path(folder, subfolder).mkdir()
-        Path(folder, subfolder, "config.json").write_text(json.dumps(_TOKENIZER))
+        Path(folder, subfolder, "config.json").write_text(json.dumps({"decoder_config": settings}))
         return construct(site.pipeline.stage, vllm_config(site.job.device, {}, model=folder))
 
 
@@ -85,10 +81,15 @@ def _loaded(empty: Any, job: Job, settings: Settings, *, graphs: bool) -> Any:
     return stage
 
 
-def mount_tokenizer(site: Site, subfolder: str, *, blank_code: int | None = None) -> Mounted:
-    """`subfolder` is where the model's checkpoint has the codec."""
-    job, empty, graphs = site.job, _constructed(site, subfolder), not site.deploy.decoder.enforce_eager
-    decoder = gentle_decoder(job, lambda: member(empty, "decoder"))
+def mount_tokenizer(site: Site, pretrained: Pretrained, *, blank_code: int | None = None) -> Mounted:
+    job, graphs, stages = site.job, not site.deploy.decoder.enforce_eager, []
+
+    def build(settings: Mapping[str, Any]) -> Any:
+        stages.append(_constructed(site, pretrained.subfolder, settings))
+        return member(stages[0], "decoder")
+
+    recipe = Recipe(build=build, run=run, small=_TOKENIZER, pretrained=pretrained, adjust=make_gentle, **SIZES)
+    decoder, (empty,) = real_decoder(job, recipe), stages
 
     @cache
     def shipped() -> Any:

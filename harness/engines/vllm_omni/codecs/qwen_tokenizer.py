@@ -11,9 +11,13 @@ from ....core.blame import Double
 from ....core.instances import fresh_copy, replaced
 from ....core.stateful import by_request
 from ....core.stream import Piece
+from ....core.sweep import Job
 from ....graphs.capture import capturing_on
 from ....loading.layout import MODELS
 from ....loading.source import Source, member
+from ....weights.building import Recipe, real_decoder
+from ....weights.decoder import Decoder
+from ....weights.pretrained import Pretrained
 from ..stages import Info, construct, run_stage, stage_class, vllm_config
 
 FOLDER = f"{MODELS}.qwen3_tts"
@@ -30,7 +34,19 @@ _SMALL = {
     "num_key_value_heads": 2,
     "head_dim": 16,
     "num_hidden_layers": 2,
+    "sliding_window": WINDOW_FRAMES,
 }
+PRETRAINED = Pretrained(
+    repository="Qwen/Qwen3-TTS-12Hz-1.7B-Base",
+    subfolder="speech_tokenizer",
+    prefix="decoder.",
+    section=("decoder_config",),
+    assumes={"sliding_window": WINDOW_FRAMES, "num_quantizers": SIZES["codebooks"]},
+)
+
+
+def run(decoder: Any, codes: torch.Tensor) -> Any:
+    return decoder(codes)
 
 
 class NoCheckpoint:
@@ -62,9 +78,14 @@ class Qwen3TTS:
         self._decoder_class = member(self._module, "Qwen3TTSTokenizerV2Decoder")
         self.keeps_state = keeps_state(source)
 
-    def build_decoder(self) -> Any:
-        config = member(self._configs, "Qwen3TTSTokenizerV2DecoderConfig")(**_SMALL, sliding_window=WINDOW_FRAMES)
+    def build_decoder(self, settings: Mapping[str, Any] = _SMALL) -> Any:
+        config = member(self._configs, "Qwen3TTSTokenizerV2DecoderConfig")(**settings)
         return self._decoder_class._from_config(config)
+
+    def decoder(self, job: Job) -> Decoder:
+        return real_decoder(
+            job, Recipe(build=self.build_decoder, run=run, small=_SMALL, pretrained=PRETRAINED, **SIZES)
+        )
 
     def stage(
         self, decoder: Any, device: torch.device, extra: Mapping[str, object], *, graphs: bool, streaming: bool

@@ -10,7 +10,8 @@ from ....core.blame import Double
 from ....core.instances import replaced
 from ....core.truth import Codec
 from ....loading.source import member
-from ....weights.seeding import seeded_decoder
+from ....weights.building import Recipe, real_decoder
+from ....weights.pretrained import Pretrained
 from ..seams import Model, Mounted, Site, one_shot
 from ..stages import construct, vllm_config
 from ..streams.common import CHUNKS, INITIAL, token_from
@@ -38,6 +39,11 @@ PRODUCER = Producer(
 SIZES: dict[str, Any] = {"codebooks": 1, "codebook_size": 65_536, "sample_rate": 16_000}
 CODEC = Codec(**SIZES, hop_samples=320)
 _SMALL = {"hidden_dim": 32, "depth": 2, "heads": 2, "pos_meb_dim": 16, "vq_dim": 32}
+PRETRAINED = Pretrained(
+    repository="nvidia/Nemotron-Labs-Audex-2B",
+    subfolder="audex_causal_speech_decoder",
+    assumes={"sample_rate": CODEC.sample_rate, "hop_length": CODEC.hop_samples},
+)
 
 
 def _run(model: Any, codes: torch.Tensor) -> Any:
@@ -46,14 +52,16 @@ def _run(model: Any, codes: torch.Tensor) -> Any:
 
 def _mount(site: Site) -> Mounted:
     job, module = site.job, sys.modules[site.pipeline.stage.__module__]
-    config = member(module, "AudexCausalSpeechDecoderConfig")(**_SMALL)
-    decoder = seeded_decoder(job, lambda: member(module, "AudexCausalSpeechDecoderModel")(config), _run, **SIZES)
+    config, model = (member(module, f"AudexCausalSpeechDecoder{part}") for part in ("Config", "Model"))
+    recipe = Recipe(build=lambda own: model(config(**own)), run=_run, small=_SMALL, pretrained=PRETRAINED, **SIZES)
+    decoder = real_decoder(job, recipe)
+    built: Any = decoder.module
 
     def new_stage(settings: Settings) -> Any:
         with replaced(
             module,
-            AudexCausalSpeechDecoderConfig=Double(from_pretrained=lambda path: config),
-            AudexCausalSpeechDecoderModel=lambda config: decoder.module,
+            AudexCausalSpeechDecoderConfig=Double(from_pretrained=lambda path: built.config),
+            AudexCausalSpeechDecoderModel=lambda config: built,
         ):
             return construct(site.pipeline.stage, vllm_config(job.device, settings))
 

@@ -15,7 +15,7 @@ from ....core.sweep import Job, Sweep
 from ....core.truth import Codec
 from ....loading.layout import MODELS
 from ....loading.source import Source, member
-from ....weights.seeding import seeded_decoder
+from ....weights.building import seeded_decoder
 from ..seams import Model, Mounted, Site, one_shot
 from ..shipped import shipped_windows
 from ..stages import construct, double, engines, install, send_ids, send_tensors, stage_class, vllm_config

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..codecs.qwen import CODEC, mount_tokenizer, remembered
+from ..codecs.qwen_tokenizer import PRETRAINED
 from ..seams import Model
 from ..streams.common import AUDIO, CHUNK, CHUNKS, INITIAL, nothing, row_under
 from ..streams.payloads import increment
@@ -30,7 +31,7 @@ MODEL = Model(
     # The deploy files' ramp overrides the first chunk's size, and the stage takes no chunk above the steady size.
     producer=replace(PRODUCER, least_context=remembered, options={CHUNK: (7, 10, 16, 25)}),
     codec=CODEC,
-    mount=partial(mount_tokenizer, subfolder="audio_tokenizer"),
+    mount=partial(mount_tokenizer, pretrained=replace(PRETRAINED, repository=None, subfolder="audio_tokenizer")),
     windowed=True,
     # Past two attention windows. Every chunk of 5 frames is owed the decode of 77.
     max_frames=160,

@@ -1,6 +1,6 @@
 """MiMo-Audio: a decoder that is not causal, decoded in overlapping windows. A frame is a patch of four codec steps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,7 +21,9 @@ from ....core.truth import Codec
 from ....graphs.capture import capturing_on
 from ....loading.layout import MODELS
 from ....loading.source import Source, member, require_signature
-from ....weights.seeding import seeded_decoder
+from ....weights.building import Recipe, real_decoder
+from ....weights.decoder import Decoder
+from ....weights.pretrained import Pretrained
 from ..pipelines import registered_class
 from ..seams import Model, Mounted, Site, one_shot
 from ..shipped import shipped_windows
@@ -80,7 +82,6 @@ _SMALL = {
     "vocoder_dim": 16,
     "decoder_ffn_dim": 32,
     "vocoder_intermediate_dim": 32,
-    "encoder_layers": 0,
     "decoder_layers": 1,
     "vocoder_num_layers": 2,
     "encoder_attention_heads": 2,
@@ -90,12 +91,19 @@ _SMALL = {
     "nfft": 960,
     "window_size": 960,
     "num_quantizers": CHANNELS,
+    "codebook_size": [SIZES["codebook_size"]] * CHANNELS,
 }
+PRETRAINED = Pretrained(
+    repository="XiaomiMiMo/MiMo-Audio-Tokenizer",
+    # The codebooks are the encoder's.
+    wanted=r"decoder\..*|encoder\.quantizer\..*\.(embed|project_out\..*)",
+    assumes={"sampling_rate": SIZES["sample_rate"], "avg_pooler": 2, "stride_size": 2, "hop_length": 240},
+)
 
 
-def _build(source: Source) -> Any:
+def _build(source: Source, settings: Mapping[str, Any]) -> Any:
     module = source.module(f"{FOLDER}.modeling_audio_tokenizer")
-    config = member(module, "MiMoAudioTokenizerConfig")(**_SMALL, codebook_size=[SIZES["codebook_size"]] * CHANNELS)
+    config = member(module, "MiMoAudioTokenizerConfig")(**{**settings, "encoder_layers": 0})
     return member(module, "MiMoAudioTokenizer")(config)
 
 
@@ -113,13 +121,20 @@ def _run(tokenizer: Any, codes: torch.Tensor) -> torch.Tensor:
     return torch.cat([tokenizer.decode(_steps(row).T) for row in codes])
 
 
+def _decoder(job: Job) -> Decoder:
+    build = partial(_build, job.source)
+    return real_decoder(
+        job, Recipe(build=build, run=_run, small=_SMALL, pretrained=PRETRAINED, tables=("embed",), **SIZES)
+    )
+
+
 def _traced(source: Source, mount: Mount) -> Any:
     """The real tokenizer, whose quantiser passes codes through and whose decoder is the tracer."""
 
     def decode_packed(steps: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         return mount.decode(_patches(pad_sequence(list(steps.split(lengths.tolist())), batch_first=True)))
 
-    tokenizer = _build(source)
+    tokenizer = _build(source, _SMALL)
     install(tokenizer.encoder, decode_vq=lambda codes: codes.T)
     install(tokenizer.decoder, forward=decode_packed)
     if mount.graphs:
@@ -172,7 +187,7 @@ def sweep(job: Job, subject: str) -> Sweep[StageCase]:
         **SIZES,
         hop_samples=HOP_SAMPLES,
         mount=partial(_mount_crop, source, cls),
-        decoder=partial(seeded_decoder, job, partial(_build, source), _run, **SIZES, tables=("embed",)),
+        decoder=partial(_decoder, job),
         shipped=shipped_windows(source, "mimo_audio.*"),
         named=stage_regressions.MIMO_GRAPH if graphs else stage_regressions.MIMO_CROP,
         graphs=graphs,
@@ -193,7 +208,7 @@ def _say(moment: Moment) -> Step:
 def _mount(site: Site) -> Mounted:
     """Eagerly: the graph wrapper's padding moves every sample, as `mimo-audio/graph` shows, and hides all else."""
     job = site.job
-    decoder = seeded_decoder(job, partial(_build, job.source), _run, **SIZES, tables=("embed",))
+    decoder = _decoder(job)
     cls = registered_class(job.source, "MiMoAudioToken2WavModel")
 
     def new_stage(settings: Settings) -> Any:

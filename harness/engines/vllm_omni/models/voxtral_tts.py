@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import takewhile
 from types import ModuleType
@@ -22,7 +22,9 @@ from ....core.sweep import Job, Sweep
 from ....core.truth import Codec
 from ....loading.layout import MODELS
 from ....loading.source import Source, member
-from ....weights.seeding import seeded_decoder
+from ....weights.building import Recipe, real_decoder
+from ....weights.decoder import Decoder
+from ....weights.pretrained import VOXTRAL_TTS
 from ..pipelines import registered_class
 from ..seams import Model, Mounted, Site, one_shot
 from ..shipped import shipped_windows
@@ -88,12 +90,13 @@ SIZES: dict[str, Any] = {"codebooks": CODEBOOKS, "codebook_size": CODEBOOK_SIZE,
 END_OF_AUDIO, FIRST_CODE = 1, 2
 
 _CODEBOOKS = {"semantic_codebook_size": CODEBOOK_SIZE, "acoustic_codebook_size": CODEBOOK_SIZE}
-_SMALL = {"semantic_dim": 8, "dim": 32, "hidden_dim": 64, "head_dim": 16, "n_heads": 2, "n_kv_heads": 2}
+_SMALL: dict[str, Any] = {"semantic_dim": 8, "dim": 32, "hidden_dim": 64, "head_dim": 16, "n_heads": 2, "n_kv_heads": 2}
+_SMALL |= {**_CODEBOOKS, "encoder_transformer_lengths_str": "0,0,0,0"}
 
 
-def _build(module: ModuleType) -> Any:
+def _build(module: ModuleType, settings: Mapping[str, Any]) -> Any:
     audio = {
-        "codec_args": {**_CODEBOOKS, **_SMALL, "encoder_transformer_lengths_str": "0,0,0,0"},
+        "codec_args": dict(settings),
         "audio_model_args": {**_CODEBOOKS, "n_acoustic_codebook": CODEBOOKS - 1},
     }
     config = Double(audio_config=audio, text_config=Double(hidden_size=1))
@@ -104,6 +107,13 @@ def _run(tokenizer: Any, codes: torch.Tensor) -> Any:
     # The codebook's table is derived once and kept, which would outlive seeding and casts.
     tokenizer.quantizer.semantic_codebook._embedding = None
     return tokenizer.decode(codes, dtype=next(tokenizer.parameters()).dtype)
+
+
+def _decoder(job: Job, module: ModuleType) -> Decoder:
+    build, tables = partial(_build, module), ("embedding_sum",)
+    return real_decoder(
+        job, Recipe(build=build, run=_run, small=_SMALL, pretrained=VOXTRAL_TTS, tables=tables, **SIZES)
+    )
 
 
 def _ids(window: torch.Tensor, context_frames: int, ended: bool) -> torch.Tensor:
@@ -120,7 +130,7 @@ def _mount_crop(cls: Any, module: ModuleType, mount: Mount, variant: str) -> Cal
         with replaced(module, current_omni_platform=Double(device_type=mount.device.type)):
             return run_stage(stage, ids, None, key="audio")
 
-    tokenizer = fresh_copy(mount.module or _build(module))
+    tokenizer = fresh_copy(mount.module or _build(module, _SMALL))
     install(tokenizer, decode=lambda codes, dtype=None: mount.decode(codes))
     return engines(assemble(cls, model_stage="audio_tokenizer", audio_tokenizer=tokenizer, model=tokenizer), send)
 
@@ -132,14 +142,7 @@ def crop(job: Job) -> Sweep[StageCase]:
         **SIZES,
         hop_samples=1920,
         mount=partial(_mount_crop, cls, module),
-        decoder=partial(
-            seeded_decoder,
-            job,
-            partial(_build, module),
-            _run,
-            **SIZES,
-            tables=("embedding_sum",),
-        ),
+        decoder=partial(_decoder, job, module),
         shipped=shipped_windows(job.source, "voxtral_tts.*", first_repeats=True),
         variants=("default", "ended"),
         # A window of over 375 frames is decoded in pieces.
@@ -154,7 +157,7 @@ CODEC = Codec(**SIZES, hop_samples=1920)
 def _mount(site: Site) -> Mounted:
     job = site.job
     module = sys.modules[registered_class(job.source, "VoxtralTTSAudioTokenizer").__module__]
-    decoder = seeded_decoder(job, partial(_build, module), _run, **SIZES, tables=("embedding_sum",))
+    decoder = _decoder(job, module)
     assert decoder.module is not None
     # The stage always asks for BF16, whatever the weights are in.
     tokenizer, platform = fresh_copy(decoder.module), Double(device_type=job.device.type)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ......fixtures.codes import utterance
-from ......fixtures.higgs_codec import CHECKPOINT_PREFIX, HiggsCodec
+from ......fixtures.higgs_codec import HiggsCodec
 from ......fixtures.seeded import seed_weights
 from ......oracles.bits import bit_difference, impact_in_place, tail_rms, with_snr
 from ......oracles.frames import Chunk, Frame
@@ -23,20 +23,13 @@ from .....core.crops.driver import drop_first_sample
 from .....core.sweep import Job
 from .....errors import SeamproofError, describe
 from .....loading.source import member, require_signature
-from .....weights.checkpoints import Layout, load_checkpoint
-from .....weights.decoder import Decoder, cast_parameters, require_layout, state_hash
+from .....weights.building import load_module
+from .....weights.decoder import Decoder, cast_parameters, state_hash
+from .....weights.pretrained import HIGGS_AUDIO_V3
 from ...fields import in_own_words
 from .calls import FOLDER
 
 SAMPLE_RATE = 24_000
-
-LAYOUT = Layout(
-    repository="bosonai/higgs-audio-v3-tts-4b",
-    revision="a7f70853f163c4cccbdd27ce9a80dd97961fc581",
-    prefix=CHECKPOINT_PREFIX,
-    # The checkpoint also holds the codec's encoders and training statistics.
-    wanted=r"fc2\..*|acoustic_decoder\..*|quantizer\.quantizers\.[0-7]\.(codebook\.embed|project_out\..*)",
-)
 
 
 def _codes(voice: int) -> torch.Tensor:
@@ -51,11 +44,10 @@ def _seeded() -> Mapping[str, torch.Tensor]:
 
 def _state(job: Job) -> tuple[Mapping[str, torch.Tensor], dict[str, Scalar]]:
     if job.weights.kind == "seeded":
-        return _seeded(), {"weights": "seeded"}
-    checkpoint = load_checkpoint(job.weights, LAYOUT, job.alive)
-    with torch.device("meta"):
-        require_layout(checkpoint.tensors, HiggsCodec().state_dict())
-    return checkpoint.tensors, checkpoint.record
+        parameters = sum(tensor.numel() for tensor in _seeded().values())
+        return _seeded(), {"weights": "seeded", "weights_sha256": state_hash(_seeded()), "parameters": parameters}
+    codec, record = load_module(job, HIGGS_AUDIO_V3, lambda settings: HiggsCodec())
+    return codec.state_dict(), record
 
 
 def build_codec(job: Job) -> Decoder:
@@ -66,13 +58,13 @@ def build_codec(job: Job) -> Decoder:
     keywords = dict.fromkeys(["input_ids", "runtime_additional_information", "seq_token_counts"])
     require_signature(stage_class.forward, "self", **keywords)
     state, record = _state(job)
+    named = ((HIGGS_AUDIO_V3.prefix + name, tensor) for name, tensor in state.items())
     try:
         stage = stage_class(Double(sample_rate=SAMPLE_RATE, num_codebooks=CODEBOOKS, num_real_codes=REAL_CODES))
-        stage.load_weights(((CHECKPOINT_PREFIX + name, tensor) for name, tensor in state.items()), device=job.device)
+        stage.load_weights(named, device=job.device)
     except Exception as error:
         raise out_of_memory(error) or SeamproofError(f"the target's codec does not load: {describe(error)}") from None
     cast_parameters(stage.eval(), job.dtype)
-    record = {**record, "weights_sha256": state_hash(state), "parameters": sum(t.numel() for t in state.values())}
     return Decoder(
         decode=stage.decode_codes,
         codes=_codes,

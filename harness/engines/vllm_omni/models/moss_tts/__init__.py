@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,8 @@ from .....core.instances import twin
 from .....core.truth import Codec
 from .....errors import Unsupported
 from .....loading.source import Source, member
-from .....weights.seeding import seeded_decoder
+from .....weights.building import Recipe, real_decoder
+from .....weights.pretrained import MOSS_TTS
 from ...pipelines import find_route
 from ...seams import Model, Mounted, Site, one_shot
 from ...stages import construct, install, vllm_config
@@ -85,9 +87,7 @@ CODEC = Codec(**SIZES, hop_samples=1920)
 _CONFIG = {
     "sampling_rate": CODEC.sample_rate,
     "downsample_rate": CODEC.hop_samples,
-    "number_channels": 1,
     "causal_transformer_context_duration": 10.0,
-    "encoder_kwargs": [patches(CODEC.hop_samples)],
     "decoder_kwargs": [*[transformer(2 * WIDTH), patches(2)] * 3, transformer(240), patches(240)],
     "quantizer_kwargs": {
         **dict.fromkeys(["input_dim", "rvq_dim", "output_dim"], WIDTH),
@@ -96,6 +96,17 @@ _CONFIG = {
         "codebook_dim": 8,
     },
 }
+PRETRAINED = replace(
+    MOSS_TTS,
+    renames=(
+        (".self_attn.in_projs.0.", ".attn.in_proj."),
+        (".self_attn.out_projs.0.", ".attn.out_proj."),
+        *((f".linear{number}.", f".ff{number}.") for number in (1, 2)),
+        *((f".layer_scale_{number}.", f".ls{number}.") for number in (1, 2)),
+        (".input_proj.", ".in_proj."),
+        (".output_proj.", ".out_proj."),
+    ),
+)
 
 
 def _run(codec: Any, codes: torch.Tensor) -> Any:
@@ -112,13 +123,14 @@ def _mount(site: Site) -> Mounted:
         config.scheduler_config = Double(max_num_seqs=slots)
         return construct(site.pipeline.stage, config)
 
-    def build() -> Any:
-        """The stage chooses between its two codec classes by the checkpoint's config."""
+    def build(settings: Mapping[str, Any]) -> Any:
+        """The stage chooses between its two codec classes by the checkpoint's config. No encoder is needed."""
+        config = {**settings, "encoder_kwargs": [patches(CODEC.hop_samples)]}
         with tempfile.TemporaryDirectory() as folder, quietly():
-            Path(folder, "config.json").write_text(json.dumps(_CONFIG))
+            Path(folder, "config.json").write_text(json.dumps(config))
             return member(empty_stage({}), "_build_codec")(folder)[1]
 
-    decoder = seeded_decoder(job, build, _run, **SIZES)
+    decoder = real_decoder(job, Recipe(build=build, run=_run, small=_CONFIG, pretrained=PRETRAINED, **SIZES))
 
     def new_stage(settings: Settings) -> Any:
         stage = empty_stage(settings)

@@ -10,8 +10,8 @@ from .....core.sweep import Job
 from .....errors import Unsupported
 from .....loading.layout import MODELS
 from .....loading.source import Source, member
+from .....weights.building import seeded_decoder
 from .....weights.decoder import Decoder
-from .....weights.seeding import seeded_decoder
 
 FOLDER = f"{MODELS}.moss_tts"
 CODEBOOKS, CODEBOOK_SIZE, FRAME_RATE = 12, 1024, 12.5

@@ -18,9 +18,10 @@ from .....core.sweep import Job
 from .....core.truth import Codec
 from .....errors import Unsupported
 from .....loading.source import Source
+from .....weights.building import real_decoder
 from .....weights.decoder import Decoder
 from .....weights.piper import is_piper
-from ...codecs.qwen import NARROW, gentle_decoder
+from ...codecs.qwen import NARROW, make_gentle
 from ...seams import Model, Mounted, Site, one_shot
 from ...stages import construct, vllm_config
 from ...streams.audio import Player
@@ -28,8 +29,8 @@ from ...streams.common import AUDIO, CHUNKS, INITIAL, INITIALS, LEFT, LEFTS, if_
 from ...streams.payloads import FLAT_CODES, window
 from ...streams.producer import Producer
 from ...talker import Ending, Talker, number_in
-from .calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, load, transformers_config
-from .decoders import decoder_for
+from .calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, load
+from .decoders import recipe
 
 _ZEROS = zeros_under(AUDIO, CODEBOOKS)
 
@@ -90,10 +91,7 @@ def _context(settings: Settings, delivered: int) -> tuple[int, int]:
 def _decoder(job: Job) -> Decoder:
     if is_piper(job.weights):
         raise Unsupported("Piper holds back more than a first chunk, so it cannot stand in for a streamed decoder")
-    if job.weights.kind != "seeded":
-        return decoder_for(job)
-    config = vllm_config(job.device, {}, hf_config=transformers_config(**NARROW))
-    return gentle_decoder(job, lambda: construct(load(job.source).decoder_class, config))
+    return real_decoder(job, replace(recipe(job), small=NARROW, adjust=make_gentle))
 
 
 def _mount(site: Site) -> Mounted:

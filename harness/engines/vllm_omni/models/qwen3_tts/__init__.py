@@ -13,7 +13,7 @@ from .....core.diagnosis import moved
 from .....core.player import Player
 from .....loading.source import Source
 from ...codecs.qwen import CODEC, mount_tokenizer, remembered
-from ...codecs.qwen_tokenizer import keeps_state
+from ...codecs.qwen_tokenizer import PRETRAINED, keeps_state
 from ...fields import declared_fields
 from ...seams import Context, Model
 from ...streams.common import (
@@ -118,7 +118,7 @@ MODEL = Model(
     # Every release's talker can finish with its last row. `stream` plays the other ending, where there is one.
     producer=replace(PRODUCER, talker=replace(PRODUCER.talker, endings={"with-last-row": Ending()})),
     codec=CODEC,
-    mount=partial(mount_tokenizer, subfolder="speech_tokenizer", blank_code=0),
+    mount=partial(mount_tokenizer, pretrained=PRETRAINED, blank_code=0),
     windowed=True,
     references=True,
     # The server refuses a reference of under a second.

@@ -17,7 +17,6 @@ from .....core.instances import fresh_copy
 from .....core.stateful import StatefulStage, stateful_sweep
 from .....core.sweep import Job, Sweep
 from .....weights.decoder import Decoder
-from .....weights.seeding import seeded_decoder
 from ...codecs.qwen_tokenizer import HOP_SAMPLES, SIZES, WINDOW_FRAMES, Qwen3TTS, StageStream, chunk_settings
 from ...deploy import Deploy
 from ...shipped import shipped_chunks, shipped_windows
@@ -100,7 +99,7 @@ def _chunks(job: Job, qwen: Qwen3TTS, decoder: Decoder, graphs: bool) -> Sweep[S
 
 def sweep(job: Job, subject: str) -> Sweep[Any]:
     qwen = Qwen3TTS(job.source)
-    decoder = partial(seeded_decoder, job, qwen.build_decoder, lambda model, codes: model(codes), **SIZES)
+    decoder = partial(qwen.decoder, job)
     if job.path == "chunks":
         return _chunks(job, qwen, decoder(), subject == "graph")
     return _windows(job, qwen, decoder, subject == "graph")
