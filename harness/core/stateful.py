@@ -121,7 +121,7 @@ class _Judge:
         return Said(codes[:, reference:], codes[:, :reference] if reference else None)
 
     def _play(self, schedule: Schedule, said: Sequence[Said]) -> Transcript:
-        with setting_up("the target could not be set up"), torch.inference_mode(False):
+        with setting_up("the target could not be set up"):
             start = self._mounted(Cadence.of(schedule))
         stream = _Replaying(start(), schedule, self._stage.graph_batches, self.counters)
         return drive(stream, schedule, said, device=self._decoder.device)
