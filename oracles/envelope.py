@@ -14,6 +14,9 @@ PEAK_FACTOR, RMS_FACTOR = 8, 4
 # 20 ms at 24 kHz. An error in one such burst would vanish in the RMS of a long take.
 BURST_SAMPLES = 480
 PCM_STEP = 1 / 32768
+# An error of a thousand times what rounding explains on a short utterance is a fault on any utterance.
+# Rotary positions make rounding grow with the length, so past a thousand frames the factor is the length.
+_BEYOND_DOUBT = 1000
 
 
 def as_floats(audio: torch.Tensor) -> Block:
@@ -24,6 +27,12 @@ def as_floats(audio: torch.Tensor) -> Block:
 
 def rms(samples: Block) -> float:
     return math.sqrt(float(np.square(samples).mean())) if len(samples) else 0.0
+
+
+def moved(one: torch.Tensor, other: torch.Tensor, *, by: float = 1e-5) -> bool:
+    """Whether two runs of the same shapes differ by a share `by` of the peak, which float32 rounding does not reach."""
+    first, second = as_floats(one.nan_to_num(0, 0, 0)), as_floats(other.nan_to_num(0, 0, 0))
+    return len(first) != len(second) or bool((abs(first - second) > by * abs(first).max(initial=0)).any())
 
 
 def _burst(error: Block) -> float:
@@ -92,6 +101,10 @@ class Envelope:
         """The same rounding, about another decode by the same decoder."""
         return replace(self, exact=expected.cpu().reshape(-1))
 
+    def widest(self, frames: int) -> "Envelope":
+        """For rounding that was measured on a short utterance: the most that it could be on one of `frames`."""
+        return replace(self, rounding=self.rounding.times(max(_BEYOND_DOUBT, frames)))
+
     def _error(self, got: torch.Tensor) -> Block:
         actual, expected = as_floats(got), as_floats(self.exact)
         pcm = self.rounding.pcm or got.dtype == torch.int16
@@ -107,11 +120,15 @@ class Envelope:
                 return int((error > RMS_FACTOR * allowed).argmax())
         return None
 
-    def wrong_samples(self, got: torch.Tensor) -> int:
-        """How many samples are wrong by more than rounding, by the same bounds as `first_breach`."""
+    def allowed(self, got: torch.Tensor) -> float:
+        """The widest of the bounds of `first_breach` that a sample of `got` is past, or the narrowest."""
         error, rounding = self._error(got), self.rounding
         bounds = (PEAK_FACTOR * rounding.peak, RMS_FACTOR * rounding.burst, RMS_FACTOR * rounding.rms)
-        return next(filter(None, (int((~(error <= bound)).sum()) for bound in bounds)), 0)
+        return next((bound for bound in bounds if not (error <= bound).all()), bounds[-1])
+
+    def wrong_samples(self, got: torch.Tensor) -> int:
+        """How many samples are wrong by more than rounding."""
+        return int((~(self._error(got) <= self.allowed(got))).sum())
 
     def breach(self, got: torch.Tensor) -> str | None:
         """How `got` lies outside, or None. The peak catches a few wrong samples, the RMS many slightly wrong ones."""

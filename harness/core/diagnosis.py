@@ -9,7 +9,7 @@ from itertools import accumulate
 import torch
 from torch.nn.functional import pad
 
-from ...oracles.envelope import as_floats, rms
+from ...oracles.envelope import as_floats, moved, rms
 from ...oracles.mismatch import Kind, count, in_order
 from ...oracles.schedule import Request, Schedule
 from ...oracles.seams import SeamMismatch, judge_request
@@ -23,12 +23,6 @@ Cause = tuple[tuple[Kind, ...], str]
 _BUCKETS = (2, 4, 8, 16, 32, 64)
 # A costly decoder is not run again and again on more frames than this, only to add a sentence.
 _SHORT_FRAMES = 64
-
-
-def moved(one: torch.Tensor, other: torch.Tensor, *, by: float = 1e-5) -> bool:
-    """Whether two runs of the same shapes differ by a share `by` of the peak, which float32 rounding does not reach."""
-    first, second = as_floats(one.nan_to_num(0, 0, 0)), as_floats(other.nan_to_num(0, 0, 0))
-    return len(first) != len(second) or bool((abs(first - second) > by * abs(first).max(initial=0)).any())
 
 
 class Diagnosis:

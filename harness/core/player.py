@@ -22,10 +22,6 @@ from .sweep import Job
 from .truth import TRIAL_FRAMES, Truth
 from .windows import Fade, Promise, Windows
 
-# An error of a thousand times what rounding explains on a short utterance is a fault on any utterance.
-# Rotary positions make rounding grow with the length, so past a thousand frames the factor is the length.
-_BEYOND_DOUBT = 1000
-
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
@@ -94,7 +90,7 @@ class Player:
         def breach(within: Envelope, samples: int) -> int | None:
             return within[: len(got[:samples])].first_breach(got[:samples])
 
-        widest = replace(envelope, rounding=envelope.rounding.times(max(_BEYOND_DOUBT, frames)))
+        widest = envelope.widest(frames)
         while (first := breach(envelope, len(got))) is not None and breach(widest, len(got)) is None:
             # Whole powers of two, so that the requests tried while shrinking share one measurement.
             needed = max(2 * TRIAL_FRAMES, 2 * measured, 1 << (first // truth.hop_samples).bit_length())

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from ...oracles.bits import bit_difference
-from ...oracles.envelope import RMS_FACTOR, as_floats, rms
+from ...oracles.envelope import RMS_FACTOR, as_floats, moved, rms
 from ...oracles.mismatch import Mismatch
 from ...oracles.schedule import AXES, MAX_SLOTS, Request, Schedule
 from ...oracles.seams import Owed, SeamMismatch, closeness, judge, judge_request
@@ -15,7 +15,7 @@ from ...oracles.snr import decibels
 from ...oracles.transcript import Chunk, Transcript
 from ...reports.model import Seam, storable_db, worst_seam
 from ..errors import SeamproofError, Unsupported
-from .diagnosis import Cause, Diagnosis, moved, with_cause
+from .diagnosis import Cause, Diagnosis, with_cause
 from .player import Player, Subject
 from .sweep import Job, Sweep
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ....oracles.bits import bit_difference, differing, impact_in_place, locate, with_snr
 from ....oracles.crop import Origin, Span, judge_spans, timeline
 from ....oracles.crop_cases import MAX_REQUESTS, Call, CropCase, Graphs, Request
+from ....oracles.envelope import Envelope
 from ....oracles.geometry import Geometry, Interval
 from ....oracles.mismatch import Audio, Kind, Mismatch
 from ....reports.model import Measurement
@@ -26,8 +27,6 @@ from .tap import Decode, Decoded
 
 # Voices that no request speaks: the oracle's companions, and the poison.
 _STRANGER, _POISON = MAX_REQUESTS, 2 * MAX_REQUESTS
-# Two float computations of one thing can err in opposite directions, and the largest error seen is only a sample.
-_ENVELOPE_FACTOR = 8
 
 
 def _cut(decode: Decode, extra_samples: int) -> Decode:
@@ -109,16 +108,14 @@ class BitwiseCrop:
 
     def _outside_envelope(self, answer: Answer, alone: torch.Tensor, owed: Interval) -> tuple[str | None, float]:
         """For a decoder that is not causal: how the output is further from the singleton's than rounding explains,
-        and how far that is."""
-        got = answer.audio.cpu()
-        if got.shape != alone.shape or got.dtype != alone.dtype or not got.numel() or got.isnan().any():
-            return bit_difference(got, alone), 0
+        and how far a sample may be. `alone` is the singleton's whole window."""
+        got, expected = answer.audio.cpu(), alone[:, owed.start : owed.stop]
+        if got.shape != expected.shape or got.dtype != expected.dtype or not got.numel() or got.isnan().any():
+            return bit_difference(got, expected), 0
         window = self.driver.window(answer.voice, answer.call.requests[answer.row].frames)
-        exact = self._in_float64(window[None])[0, :, owed.start : owed.stop].cpu()
-        rounding = max(float((alone - exact).abs().max()), torch.finfo(alone.dtype).eps * float(exact.abs().max()))
-        error, envelope = float((got - exact).abs().max()), _ENVELOPE_FACTOR * rounding
-        words = f"{error:.3g} from the singleton decode, where rounding explains {envelope:.3g}"
-        return words if error > envelope else None, envelope
+        envelope = Envelope.measure(alone, self._in_float64(window[None]))[owed.start : owed.stop]
+        breach = envelope.breach(got)
+        return breach and f"not the singleton decode: {breach}", envelope.allowed(got)
 
     def _judge_answer(self, answer: Answer) -> Mismatch | None:
         case, call, got = answer.case, answer.call, answer.audio.cpu()
@@ -136,9 +133,10 @@ class BitwiseCrop:
         comparable = self._decoder.causal or not padded
         by_bits, alone = comparable or is_shape_free(), is_shape_free() or not comparable
         shape = (1, 0, frames, False) if alone else (batch, row, width, decoded.replayed)
-        expected = self._independent(answer.voice, *shape)[:, owed.start : owed.stop]
+        whole = self._independent(answer.voice, *shape)
+        expected = whole[:, owed.start : owed.stop]
         difference, allowed = (
-            (bit_difference(got, expected), 0) if by_bits else self._outside_envelope(answer, expected, owed)
+            (bit_difference(got, expected), 0) if by_bits else self._outside_envelope(answer, whole, owed)
         )
         self.driver.counters["bitwise_comparisons" if by_bits else "envelope_comparisons"] += 1
 

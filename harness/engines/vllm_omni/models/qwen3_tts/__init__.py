@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from ......oracles.envelope import moved
 from ......oracles.frames import Chunk
 from ......oracles.schedule import Request, Schedule
 from ......oracles.stream_cases import Settings
-from .....core.diagnosis import moved
 from .....core.player import Player
 from .....loading.source import Source
 from ...codecs.qwen import CODEC, mount_tokenizer, remembered
