@@ -71,6 +71,7 @@ def _join(parts: Sequence[Result]) -> Result:
         map=sweep_map if by_id or not whole else None,
         parts=sorted(index for part in parts for index in part.parts),
         seconds=round(sum(part.seconds for part in parts), 3),
+        reused=parts[0].reused if all(part.reused for part in parts) else None,
     )
 
 
@@ -121,4 +122,5 @@ def merge_shards(shards: Sequence[Run]) -> Run:
             raise ReportError(f"shard {index}/{total} {problem}; give each of the {total} run folders once")
     ordered = sorted(shards, key=lambda shard: shard.shard or ())
     *earlier, last = (_merge_target(same) for same in zip(*(shard.targets for shard in ordered), strict=True))
-    return apply_baseline(replace(last, earlier=earlier), last.baseline)
+    files = {name: digest for shard in ordered for name, digest in shard.files.items()}
+    return apply_baseline(replace(last, earlier=earlier, files=files), last.baseline)

@@ -21,7 +21,7 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 Amount = Annotated[float, msgspec.Meta(ge=0)]
 FindingId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{6}$")]
 FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9.-]*$")]
-TakeName = Annotated[str, msgspec.Meta(pattern=r"^takes(/[A-Za-z0-9][A-Za-z0-9._-]*)+$")]
+RunFileName = Annotated[str, msgspec.Meta(pattern=r"^(takes|reuse)(/[A-Za-z0-9][A-Za-z0-9._-]*)+$")]
 Scalar = str | int | float | bool | None
 
 
@@ -312,7 +312,8 @@ class Accepted(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 class Run(msgspec.Struct, kw_only=True):
     """One target's results. After `compare` it is the last target's, and `earlier` holds the others in order.
 
-    `files` maps evidence that belongs to no one finding, such as a server's takes, to its SHA-256.
+    `files` maps evidence that belongs to no one finding, such as a server's takes or the record for reuse, to its
+    SHA-256.
     `unchecked_pipelines` end in audio and have no check, and the target before had no such pipeline.
     `left_out` has, for each check of a model that ran, the methods that the profile or the options did not choose.
     """
@@ -330,7 +331,7 @@ class Run(msgspec.Struct, kw_only=True):
     expect_fix: bool = False
     unchecked_pipelines: list[str] = []
     left_out: dict[str, list[str]] = {}
-    files: dict[TakeName, str] = {}
+    files: dict[RunFileName, str] = {}
 
     @property
     def targets(self) -> list["Run"]:

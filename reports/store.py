@@ -132,8 +132,8 @@ class RunFolder:
                 self.path, ours = self._apart("interrupted"), []
             draft.mkdir()
             run = file_findings(run, draft, lambda name: self._is_free(ours, name))
-            if run.files:
-                (self.scratch / "takes").rename(draft / "takes")
+            for top in {Path(name).parts[0] for name in run.files}:
+                (self.scratch / top).rename(draft / top)
             pages = {
                 RESULT: to_json(run),
                 "junit.xml": render_junit(run),

@@ -73,13 +73,14 @@ def check(
     timeout: o.Timeout = None,
     shard: o.Shard = None,
     baseline: o.Baseline = None,
+    reuse: o.Reuse = None,
     out: o.Out = None,
     json: o.Json = False,
 ) -> int:
     """Check one target. This is the gate."""
     from .checking import run_checks
 
-    return run_checks([target], context.params, shard=shard, out=out, as_json=json)
+    return run_checks([target], context.params, shard=shard, out=out, as_json=json, reuse=reuse or ())
 
 
 @app.command()
@@ -104,6 +105,7 @@ def compare(
     expect_fix: Annotated[bool, Option("--expect-fix", help="Fail unless something went from red to green.")] = False,
     expect_fixed: o.ExpectFixed = None,
     allow_removed: o.AllowRemoved = None,
+    reuse: o.Reuse = None,
     out: o.Out = None,
     json: o.Json = False,
 ) -> int:
@@ -118,6 +120,7 @@ def compare(
         shard=shard,
         out=out,
         as_json=json,
+        reuse=reuse or (),
         expect_fix=expect_fix,
         expect_fixed=expect_fixed or (),
         allow_removed=allow_removed or (),

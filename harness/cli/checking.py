@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from ...reports.baseline import apply_baseline, read_baseline
 from ...reports.model import Options, Run
 from ..errors import SeamproofError
+from ..reuse.memory import Memory
 from ..running.comparing import run_in_turn
 from ..running.plan import validate
 from ..running.run import Interrupted, Resources, not_reached
 from ..settings import Settings, read_settings
 from ..targets.resolve import resolve
-from .output import run_folder, save, show, showing_progress
+from .output import run_folder, save, say, show, showing_progress
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:
@@ -42,6 +43,7 @@ def run_checks(
     shard: str | None,
     out: Path | None,
     as_json: bool,
+    reuse: Sequence[Path] = (),
     expect_fix: bool = False,
     expect_fixed: Sequence[str] = (),
     allow_removed: Sequence[str] = (),
@@ -67,6 +69,9 @@ def run_checks(
     targets = [resolve(spec) for spec in specs]
     with run_folder(out, targets[-1].label) as folder:
         runs: list[Run] = []
+        memory = Memory(options, targets[-1], folder.scratch, say)
+        for earlier in reuse:
+            memory.load(earlier)
         with showing_progress() as progress:
             resources = Resources(
                 scratch=folder.scratch,
@@ -74,6 +79,7 @@ def run_checks(
                 timeout_seconds=settings.timeout,
                 shard=share,
                 progress=progress,
+                memory=memory,
             )
             try:
                 for finished in run_in_turn(targets, options, resources):
@@ -85,4 +91,4 @@ def run_checks(
                     raise
                 runs += (not_reached(runs[0], target) for target in targets[len(runs) :])
         run = apply_baseline(replace(runs[-1], earlier=runs[:-1], expect_fix=expect_fix), accepted)
-        return show(save(run, folder), folder.path, as_json=as_json)
+        return show(save(memory.recorded(run), folder), folder.path, as_json=as_json)

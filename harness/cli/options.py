@@ -64,5 +64,9 @@ AllowRemoved = Annotated[
     list[str] | None,
     Option("--allow-removed", metavar="CHECK|MODEL", help="This may have run before and not run now. Repeatable."),
 ]
+Reuse = Annotated[
+    list[Path] | None,
+    Option("--reuse", metavar="RUN_DIR", help="Take its results where nothing they depended on changed. Repeatable."),
+]
 Out = Annotated[Path | None, Option("--out", metavar="DIR", help="The run folder.  [default: new, in seamproof-runs]")]
 Json = Annotated[bool, Option("--json", help="Print the result document alone.")]

@@ -24,13 +24,14 @@ def run_report(
     if annotations:
         print(*workflow_annotations(run), sep="\n")
         return outcome(run).status
-    saved = folders[0] if folders[0].is_dir() else folders[0].parent
+    saved = [folder if folder.is_dir() else folder.parent for folder in folders]
     if out is None and (sharded or baseline):
         destination = run_folder(None, run.target.label)
     else:
-        destination = run_folder(out or saved, run.target.label)
+        destination = run_folder(out or saved[0], run.target.label)
     with destination:
-        destination.bring(saved, run.files)
+        for folder, each in zip(saved, runs, strict=True):
+            destination.bring(folder, each.files)
         return show(destination.save(run), destination.path, as_json=as_json)
 
 

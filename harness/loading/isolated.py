@@ -13,12 +13,16 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from .deferred import defer
 from .runtime import NEVER_REPLACED, REPLACED, WORKING
 from .standins import StandInModule, importing
+
+_executed: set[Path] = set()
+# Files that ran once and then failed in another copy of the target, as one does that registers a name with a library.
+unrepeatable: set[Path] = set()
 
 
 @cache
@@ -49,11 +53,22 @@ def _import(
         return StandInModule(full_name if fromlist else top, WORKING)
 
 
+@cache
+def _compiled(source: bytes, file: Path) -> CodeType:
+    """Bytecode on disk could be stale, and a target's folder is not ours to fill."""
+    return compile(source, str(file), "exec", dont_inherit=True)
+
+
 def _execute(file: Path, module: ModuleType) -> None:
-    # Compiled from the source every time: bytecode on disk could be stale, and a target's folder is not ours to fill.
-    code = compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
-    with importing():
-        exec(code, vars(module))
+    code = _compiled(file.read_bytes(), file)
+    try:
+        with importing():
+            exec(code, vars(module))
+    except BaseException:
+        if file in _executed:
+            unrepeatable.add(file)
+        raise
+    _executed.add(file)
 
 
 class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):

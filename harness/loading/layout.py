@@ -1,5 +1,7 @@
-"""Where a target keeps each module."""
+"""Where a target keeps each module, and whether its runtime is here."""
 
+import importlib.metadata
+import importlib.util
 from pathlib import Path
 
 from ..targets.target import Target
@@ -34,6 +36,17 @@ ARCHITECTURES = {
         "voxtral_tts.voxtral_tts_audio_tokenizer": "VoxtralTTSAudioTokenizer",
     }.items()
 }
+
+
+def runtime_fits(target: Target) -> bool:
+    """Whether vLLM is installed, in the release series that the target was built for if that is known."""
+    if target.engine != "vllm-omni" or target.kind == "reference" or importlib.util.find_spec("vllm") is None:
+        return False
+    try:
+        installed = importlib.metadata.version("vllm")
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return target.version is None or installed.split(".")[:2] == target.version.split(".")[:2]
 
 
 def own_name(target: Target, module: str) -> str:

@@ -1,7 +1,6 @@
 """The target, as adapters see it inside a worker. One process holds one target."""
 
 import importlib
-import importlib.metadata
 import importlib.util
 import inspect
 import sys
@@ -18,17 +17,6 @@ from .isolated import Finder
 from .layout import ARCHITECTURES, MODEL_REGISTRY, REFERENCE_MODULES, module_file, own_name
 
 _REFERENCE_PACKAGE = "seamproof_reference"
-
-
-def runtime_fits(target: Target) -> bool:
-    """Whether vLLM is installed, in the release series that the target was built for if that is known."""
-    if target.engine != "vllm-omni" or target.kind == "reference" or importlib.util.find_spec("vllm") is None:
-        return False
-    try:
-        installed = importlib.metadata.version("vllm")
-    except importlib.metadata.PackageNotFoundError:
-        return False
-    return target.version is None or installed.split(".")[:2] == target.version.split(".")[:2]
 
 
 class Source:

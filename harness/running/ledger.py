@@ -36,7 +36,7 @@ def _key(case: object) -> int:
     return int.from_bytes(hashlib.blake2b(msgspec.json.encode(case), digest_size=8).digest(), signed=True)
 
 
-def _file(folder: str, task: Task) -> Path:
+def ledger_file(folder: str, task: Task) -> Path:
     return Path(folder, hashlib.sha256(f"{task.title} {task.part}".encode()).hexdigest()[:24])
 
 
@@ -44,8 +44,9 @@ class Ledger:
     """Writes this target's ledger. It appears under its name only once it is whole."""
 
     def __init__(self, folder: str, task: Task) -> None:
-        self._file = _file(folder, task)
+        self._file = ledger_file(folder, task)
         self._draft = self._file.with_suffix(".draft")
+        self._draft.unlink(missing_ok=True)
         self._database = sqlite3.connect(self._draft)
         self._database.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
@@ -86,7 +87,7 @@ class Comparison:
     """
 
     def __init__(self, folder: str, task: Task) -> None:
-        file = _file(folder, task)
+        file = ledger_file(folder, task)
         self._database = sqlite3.connect(file) if file.exists() else None
         self._suspects: defaultdict[frozenset[str], _Sample] = defaultdict(_Sample)
         # A mutant meets the very grid that the unchanged code met, so what the ledger lacks was right.

@@ -7,15 +7,21 @@ import msgspec
 from ...oracles.severity import Severity
 from ...reports.model import Arithmetic, Context, Options, Result, Witness
 from ..checks import Check
+from ..reuse.needs import Needs, Places
 from ..targets.target import Target
 
 
 class Hello(msgspec.Struct, tag=True):
-    """The first message to a worker. `scratch` is where it leaves evidence."""
+    """The first message to a worker. `scratch` is where it leaves evidence.
+
+    With `places`, it records what each answer needs. With `apart`, each model gets its own copy of the target.
+    """
 
     target: Target
     options: Options
     scratch: str
+    places: Places | None = None
+    apart: bool = True
 
 
 class Mutant(msgspec.Struct):
@@ -75,13 +81,15 @@ class Ready(msgspec.Struct, tag=True):
 
     environment: dict[str, Any]
     checks: list[Check] = []
+    needs: Needs | None = None
 
 
 class Refused(msgspec.Struct, tag=True):
-    """The worker cannot start. With `try_isolated`, it is the native import that failed."""
+    """The worker cannot start, or cannot go on. Another may, if it is greeted with `instead`."""
 
     reason: str
-    try_isolated: bool = False
+    instead: Hello | None = None
+    needs: Needs | None = None
 
 
 class Alive(msgspec.Struct, tag=True):
@@ -119,6 +127,7 @@ class Done(msgspec.Struct, tag=True):
     context: Context | None = None
     suspects: list[Suspect] = []
     accounts: list[dict[str, Severity] | None] = []
+    needs: Needs | None = None
 
 
 ToWorker = Hello | Task

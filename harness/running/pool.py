@@ -36,11 +36,11 @@ class Quiet:
 
 
 class Pool:
-    """Up to `jobs` workers. One that is lost takes only its own check with it."""
+    """Up to `jobs` workers, each started when it is first needed. One that is lost takes only its own check with it."""
 
     def __init__(self, hello: Hello, *, jobs: int, timeout_seconds: float) -> None:
         self._new_worker: Callable[[], Worker] = lambda: Worker(hello, timeout_seconds)
-        self._workers: list[Worker | None] = [self._new_worker() for _ in range(jobs)]
+        self._workers: list[Worker | None] = [None] * jobs
         self._lost: dict[object, str] = {}
         self._few_decodes = hello.options.profile == "quick" and hello.options.examples is None
         self.interrupted = False
@@ -53,8 +53,9 @@ class Pool:
             worker.close()
 
     def ready(self) -> Ready:
-        assert self._workers[0] is not None
-        return self._workers[0].ready()
+        """Starts them all, so that the others load while the first does."""
+        self._workers[:] = workers = [worker or self._new_worker() for worker in self._workers]
+        return workers[0].ready()
 
     def _attempt(self, slot: int, task: Task, progress: Progress) -> Done:
         so_far: list[Result] = []

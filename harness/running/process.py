@@ -8,12 +8,16 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from ..errors import SeamproofError, scrub
+from ..reuse.needs import Needs
 from .messages import Alive, Done, FromWorker, Hello, Partial, Ready, Refused, Task, ToWorker
+
+Answer = TypeVar("Answer", Ready, Done)
 
 # Importing torch is not the target's doing, so a short time limit does not apply to it.
 _START_SECONDS = 300
@@ -32,6 +36,10 @@ _ENVIRONMENT = {
 }
 
 
+def worker_variables() -> dict[str, str]:
+    return {**os.environ, **_ENVIRONMENT}
+
+
 class WorkerLost(SeamproofError):
     """The worker hung or died."""
 
@@ -39,7 +47,8 @@ class WorkerLost(SeamproofError):
 class Worker:
     def __init__(self, hello: Hello, timeout_seconds: float) -> None:
         self._hello, self._timeout = hello, timeout_seconds
-        self._stopped = False
+        # What led to this worker's taking another's place is part of what its answers depend on.
+        self._inherited: Needs = []
         self._ready: Ready | None = None
         self._spawn()
 
@@ -53,7 +62,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._log,
             bufsize=0,
-            env={**os.environ, **_ENVIRONMENT, "HYPOTHESIS_STORAGE_DIRECTORY": f"{self._hello.scratch}/hypothesis"},
+            env={**worker_variables(), "HYPOTHESIS_STORAGE_DIRECTORY": f"{self._hello.scratch}/hypothesis"},
             start_new_session=True,
         )
         self._send(self._hello)
@@ -93,6 +102,17 @@ class Worker:
         said = f" after printing {last_line!r}" if last_line else ""
         return f"the target's process {how}{said}; look for an exit call, a crash or a lack of memory"
 
+    def _start_again(self, refusal: Refused) -> None:
+        if refusal.instead is None:
+            raise SeamproofError(refusal.reason)
+        self._hello, self._ready = refusal.instead, None
+        self._inherited += refusal.needs or []
+        self.close()
+        self._spawn()
+
+    def _with_inherited(self, answer: Answer) -> Answer:
+        return answer if answer.needs is None else replace(answer, needs=[*self._inherited, *answer.needs])
+
     def ready(self) -> Ready:
         """Wait until the target is loaded."""
         limit = max(self._timeout, _START_SECONDS)
@@ -100,14 +120,10 @@ class Worker:
             message = self._receive(limit)
             limit = self._timeout
             if isinstance(message, Refused):
-                if not message.try_isolated:
-                    raise SeamproofError(message.reason)
-                self._hello = replace(self._hello, options=replace(self._hello.options, imports="isolated"))
-                self.close()
-                self._spawn()
+                self._start_again(message)
                 return self.ready()
             if isinstance(message, Ready):
-                self._ready = message
+                self._ready = self._with_inherited(message)
         return self._ready
 
     def run(self, task: Task, listen: Callable[[Alive | Partial], None]) -> Done:
@@ -116,7 +132,10 @@ class Worker:
         while not isinstance(message := self._receive(self._timeout), Done):
             if isinstance(message, Alive | Partial):
                 listen(message)
-        return message
+            elif isinstance(message, Refused):
+                self._start_again(message)
+                return self.run(task, listen)
+        return self._with_inherited(message)
 
     def kill(self) -> None:
         """Stop the worker and all that it started. Safe from any thread."""

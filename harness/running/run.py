@@ -14,6 +14,8 @@ from ...reports.verdicts import demand_named
 from ..checks import Check
 from ..engines.checks import CHECKS
 from ..engines.vllm_omni.checks import declared_check
+from ..reuse.memory import Memory
+from ..reuse.pool import ReusingPool
 from ..targets.declarations import model_of
 from ..targets.target import Target
 from .environment import timestamp, usable_cores
@@ -31,13 +33,16 @@ class Resources:
     timeout_seconds: float | None = None
     shard: tuple[int, int] | None = None
     progress: Progress = field(default_factory=Quiet)
+    memory: Memory | None = None
 
     def pool(self, target: Target, options: Options, tasks: int) -> Pool:
         # Each worker holds its own torch and decoder, so past a point more of them only cost memory.
         jobs = self.jobs or min(usable_cores(), 4 if options.profile == "release" else 16)
         timeout = self.timeout_seconds or (900 if options.profile == "release" else 60)
-        hello = Hello(target, options, str(self.scratch))
-        return Pool(hello, jobs=max(1, min(jobs, tasks)), timeout_seconds=timeout)
+        hello, jobs = Hello(target, options, str(self.scratch)), max(1, min(jobs, tasks))
+        if self.memory and self.memory.options == options:
+            return ReusingPool(hello, self.memory, jobs=jobs, timeout_seconds=timeout)
+        return Pool(hello, jobs=jobs, timeout_seconds=timeout)
 
 
 class Interrupted(KeyboardInterrupt):

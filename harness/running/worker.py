@@ -11,8 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ..errors import SeamproofError
+from ..loading.layout import runtime_fits
+from ..reuse.needs import Needs
+from ..reuse.recorder import Recorder
 from .environment import describe_environment
 from .messages import Alive, FromWorker, Hello, Ready, Refused, Task, ToWorker
 
@@ -52,11 +56,18 @@ def main() -> None:
 
     # Imports make millions of objects that never die, and the default collector walks them again and again.
     gc.set_threshold(100_000)
+    recorder = hello.places and Recorder(target, hello.places, hello.scratch)
+
+    def needs() -> Needs | None:
+        return recorder.needs() if recorder else None
+
     import torch
 
     from ..devices import THREADS, choose_device
     from ..graphs import capture as graphs
-    from ..loading.source import Source, runtime_fits
+    from ..loading.isolated import unrepeatable
+    from ..loading.source import Source
+    from .copies import Copies
     from .execute import Executor, explain
 
     send(Alive())
@@ -77,14 +88,23 @@ def main() -> None:
 
             declared = load_adapter(Path(target.location))
     except BaseException as error:
-        send(Refused(explain(error), try_isolated=native and options.imports == "auto"))
+        isolated = replace(hello, options=replace(options, imports="isolated"))
+        send(Refused(explain(error), isolated if native and options.imports == "auto" else None, needs()))
         return
     gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else None
-    send(Ready(describe_environment(gpu=gpu, imports=source.imports), [c._declaration for c in declared.values()]))
+    checks = [check._declaration for check in declared.values()]
+    send(Ready(describe_environment(gpu=gpu, imports=source.imports), checks, needs()))
     builder = (lambda task: declared[task.check.id]._build) if declared else _builtin
-    executor = Executor(source, options, device, Path(hello.scratch), builder, send)
+    copies = Copies(source, lambda: Source(target, native=False), apart=hello.apart)
     while isinstance(task := receive(), Task):
-        send(executor.run(task))
+        source = copies.enter(task.check.model)
+        if recorder:
+            recorder.scope = copies.scope
+        done = Executor(source, options, device, Path(hello.scratch), builder, send).run(task)
+        if unrepeatable and hello.apart:
+            send(Refused("the target cannot be imported twice", replace(hello, apart=False), needs()))
+            return
+        send(replace(done, needs=needs()))
 
 
 if __name__ == "__main__":

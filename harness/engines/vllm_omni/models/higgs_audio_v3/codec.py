@@ -87,7 +87,7 @@ class Listener:
     """
 
     def __init__(self, job: Job) -> None:
-        key = (job.weights, job.dtype)
+        key = (job.source, job.weights, job.dtype)
         if key not in _decoders:
             _decoders[key] = build_codec(job)
         self._decoder, self._job = _decoders[key], job

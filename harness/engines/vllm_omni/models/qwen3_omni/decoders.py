@@ -86,7 +86,7 @@ _decoders: dict[object, Decoder] = {}
 
 def decoder_for(job: Job) -> Decoder:
     """One decoder for each choice of weights and dtype, shared by the checks and parts that a worker runs."""
-    key = (job.weights, job.dtype, job.profile == "release")
+    key = (job.source, job.weights, job.dtype, job.profile == "release")
     if key not in _decoders:
         _decoders[key] = _build(job)
     return _decoders[key]

@@ -1,0 +1,141 @@
+"""Inside a worker: noting what its tasks depend on."""
+
+import fcntl
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+import msgspec
+
+from ..cache import cache_folder
+from ..targets.target import Target
+from . import hooks
+from .needs import CURRENT, TARGET, Kind, Need, Needs, Places, States, within
+from .opens import Opens
+
+_SYSTEM = ("/proc", "/sys", "/dev")
+_CHANGED = Need("doubt", "", "a file changed while it ran")
+_read_line = msgspec.json.Decoder(tuple[str | None, Need, str]).decode
+
+
+class Recorder:
+    """Whatever a task loads may be kept for a later one, so a task needs all that was met before it in its `scope`.
+
+    A scope is one copy of the target's modules. What was met in the scope None counts for every task.
+    """
+
+    def __init__(self, target: Target, places: Places, scratch: str) -> None:
+        self.scope: str | None = None
+        self._target, self._places, self._scratch = target.location, places, scratch
+        self._states = States(places, dict(os.environ))
+        self._cache = str(cache_folder())
+        self._busy = threading.local()
+        self._written: set[tuple[str | None, Need, str]] = set()
+        self._met: defaultdict[str | None, dict[Need, str]] = defaultdict(dict)
+        # A fork, such as the one that locates a finding, adds to the same file.
+        self._journal, self._read_bytes = tempfile.TemporaryFile(buffering=0), 0  # noqa: SIM115
+        fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
+        root = places.anchors[TARGET]
+        watched = target.location if within(root, *places.libraries) and target.kind != "adapter" else root
+        self._since_ns = time.time_ns()
+        self._opens = Opens(watched, self._ignored)
+        hooks.install(self)
+
+    def _ignored(self, path: str) -> bool:
+        if within(path, self._target):
+            return "/__pycache__" in path
+        return within(path, self._scratch, *self._places.libraries, *_SYSTEM) or "/__pycache__" in path
+
+    def _is_foreign(self, frame: FrameType) -> bool:
+        """Whether the code is the target's, or any other that no package's version stands for."""
+        file = frame.f_code.co_filename
+        return within(file, self._target) or not (file[:1] == "<" or within(file, *self._places.libraries, self._cache))
+
+    def _for_target(self) -> bool:
+        """Whether the target's code asked. What a library does while it is imported is its own affair."""
+        frame: FrameType | None = sys._getframe()
+        while frame and not self._is_foreign(frame):
+            if frame.f_code.co_name == "<module>" and frame.f_code.co_filename[:1] != "<":
+                return False
+            frame = frame.f_back
+        return frame is not None
+
+    @contextmanager
+    def _unheard(self) -> Iterator[None]:
+        self._busy.now = True
+        try:
+            yield
+        finally:
+            self._busy.now = False
+
+    def _note(self, need: Need, scope: str | None) -> None:
+        line = (scope, need, self._states.of(need) or "")
+        if line not in self._written:
+            self._written.add(line)
+            self._journal.write(msgspec.json.encode(line) + b"\n")
+
+    def _anchors(self, path: str, *, relative: bool, importing: bool) -> list[str]:
+        """Which folder the code counted from is not known, so the path is held against each that it lies in."""
+        places = self._places
+        if relative and os.getcwd() == places.anchors[CURRENT]:
+            return [CURRENT] if importing or within(path, places.anchors[TARGET]) or self._for_target() else []
+        if within(path, self._target):
+            return [TARGET]
+        if inside := [name for name, folder in places.anchors.items() if name != CURRENT and within(path, folder)]:
+            return inside
+        # Resolving a path looks at each folder above it.
+        above = any(within(folder, path) for folder in (*places.anchors.values(), *places.libraries))
+        return [places.elsewhere] if not within(path, self._cache) and not above and self._for_target() else []
+
+    def path(self, kind: Kind, path: object, *, importing: bool = False) -> None:
+        if getattr(self._busy, "now", False) or not isinstance(path, str | bytes | os.PathLike):
+            return
+        given = os.fsdecode(path)
+        with self._unheard():
+            full = os.path.realpath(given) if ".." in given.split("/") else os.path.abspath(given)
+            if self._ignored(full):
+                return
+            # A module from outside the target is imported once, whichever scopes then use it.
+            scope = None if importing and not within(full, self._target) else self.scope
+            for anchor in self._anchors(full, relative=not os.path.isabs(given), importing=importing):
+                self._note(self._places.need(kind, anchor, full), scope)
+
+    def variable(self, name: str) -> None:
+        if not getattr(self._busy, "now", False) and self._for_target():
+            self._note(Need("variable", "", name.encode(errors="replace").decode()), self.scope)
+
+    def doubt(self, why: str, *, directly: bool = False) -> None:
+        """With `directly`, it counts only if the target's own code did it, and not a library that it called."""
+        frame: FrameType | None = sys._getframe(2)
+        while frame and frame.f_globals.get("__name__", "").startswith("ctypes"):
+            frame = frame.f_back
+        if (frame and self._is_foreign(frame)) if directly else self._for_target():
+            self._note(Need("doubt", "", why), self.scope)
+
+    def _note_opens(self) -> None:
+        """The kernel tells of these afterwards, so their state is that of the time only if they have not changed."""
+        for path in self._opens.take():
+            if within(path, self._target) or not self._ignored(path):
+                self.path("file", path)
+                with self._unheard():
+                    if os.path.exists(path) and os.stat(path).st_ctime_ns >= self._since_ns:
+                        self._note(_CHANGED, self.scope)
+        if self._opens.problem:
+            self._note(Need("doubt", "", self._opens.problem), None)
+
+    def needs(self) -> Needs:
+        """All that the present scope has depended on so far."""
+        self._note_opens()
+        size = os.fstat(self._journal.fileno()).st_size
+        new, _, _ = os.pread(self._journal.fileno(), size - self._read_bytes, self._read_bytes).rpartition(b"\n")
+        self._read_bytes += len(new) + bool(new)
+        for scope, need, state in map(_read_line, new.splitlines()):
+            if self._met[scope].setdefault(need, state) != state:
+                self._met[scope][_CHANGED] = ""
+        return sorted({*self._met[None].items(), *self._met[self.scope].items()})
