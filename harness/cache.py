@@ -10,10 +10,14 @@ from pathlib import Path
 from .errors import SeamproofError
 
 
-def cache_folder(*names: str) -> Path:
-    """A folder under `SEAMPROOF_CACHE`, or under `seamproof` in the user's cache folder."""
+def cache_root() -> Path:
+    """`SEAMPROOF_CACHE`, or `seamproof` in the user's cache folder."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "seamproof")
-    folder = Path(os.environ.get("SEAMPROOF_CACHE") or default, *names).absolute()
+    return Path(os.environ.get("SEAMPROOF_CACHE") or default).absolute()
+
+
+def cache_folder(*names: str) -> Path:
+    folder = cache_root().joinpath(*names)
     with writing_cache():
         folder.mkdir(parents=True, exist_ok=True)
     return folder

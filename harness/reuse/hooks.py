@@ -17,6 +17,8 @@ _DOUBTS = {
     **dict.fromkeys(["subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"], "the target started a program"),
     "socket.connect": "the target used the network",
 }
+# These list a folder to find one module, which is reported instead, or the installed packages, which always count.
+_SEARCHES = ("FileFinder._fill_cache", "FastPath.children")
 _EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlopen", "ctypes.dlsym", *_DOUBTS])
 
 
@@ -28,16 +30,31 @@ class Listener(Protocol):
     def doubt(self, why: str, *, directly: bool = False) -> None: ...
 
 
-class _Reported:
-    """A function whose first argument is a path. Like the built-in that it stands for, it never becomes a method."""
+def _opened_as(descriptor: int, readlink: Callable[[str], str] = os.readlink) -> str:
+    with suppress(OSError):
+        return readlink(f"/proc/self/fd/{descriptor}")
+    return "/proc"
 
-    def __init__(self, function: Callable[..., Any], listener: Listener) -> None:
+
+class _Reported:
+    """A function whose first argument is a path. Like the built-in that it stands for, it never becomes a method.
+
+    Unless `always`, only a path that counts from an open folder is reported, since the audit event leaves that out.
+    """
+
+    def __init__(self, function: Callable[..., Any], listener: Listener, *, always: bool = True) -> None:
         update_wrapper(self, function, updated=())
-        self._function, self._listener = function, listener
+        self._function, self._listener, self._always = function, listener, always
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if options.get("dir_fd") is None:
-            self._listener.path("file", arguments[0] if arguments else options.get("path", options.get("filename")))
+        path, folder = (
+            arguments[0] if arguments else options.get("path", options.get("filename")),
+            options.get("dir_fd"),
+        )
+        if isinstance(folder, int) and isinstance(path, str | bytes | os.PathLike):
+            self._listener.path("file", os.path.join(_opened_as(folder), os.fsdecode(path)))
+        elif self._always:
+            self._listener.path("file", path)
         return self._function(*arguments, **options)
 
 
@@ -62,18 +79,18 @@ def _hook_audit_events(listener: Listener) -> None:
             listener.doubt("the target called native code through ctypes", directly=True)
         elif event == "sqlite3.connect":
             listener.path("file", arguments[0])
-        # The import system lists a folder to look for one name, and that name is reported instead.
-        elif sys._getframe(1).f_code.co_name != "_fill_cache":
-            listener.path("listing", "." if arguments[0] is None else arguments[0])
+        elif sys._getframe(1).f_code.co_qualname not in _SEARCHES:
+            folder = "." if arguments[0] is None else arguments[0]
+            listener.path("listing", _opened_as(folder) if isinstance(folder, int) else folder)
 
     sys.addaudithook(hook)
 
 
 def _hook_lookups(listener: Listener) -> None:
     """These raise no audit event. Most native readers are reached only after one of them."""
-    for name in ("stat", "lstat", "access", "readlink"):
+    for name in ("stat", "lstat", "access", "readlink", "open"):
         real = getattr(os, name)
-        setattr(os, name, reported := _Reported(real, listener))
+        setattr(os, name, reported := _Reported(real, listener, always=name != "open"))
         for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
             able.update([reported] if real in able else [])
     vars(safetensors)["safe_open"] = _Reported(safetensors.safe_open, listener)

@@ -13,7 +13,7 @@ from types import FrameType
 
 import msgspec
 
-from ..cache import cache_folder
+from ..cache import cache_root
 from ..targets.target import Target
 from . import hooks
 from .needs import CURRENT, TARGET, Kind, Need, Needs, Places, States, within
@@ -34,15 +34,15 @@ class Recorder:
         self.scope: str | None = None
         self._target, self._places, self._scratch = target.location, places, scratch
         self._states = States(places, dict(os.environ))
-        self._cache = str(cache_folder())
+        self._cache = str(cache_root())
         self._busy = threading.local()
         self._written: set[tuple[str | None, Need, str]] = set()
         self._met: defaultdict[str | None, dict[Need, str]] = defaultdict(dict)
         # A fork, such as the one that locates a finding, adds to the same file.
         self._journal, self._read_bytes = tempfile.TemporaryFile(buffering=0), 0  # noqa: SIM115
         fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
-        root = places.anchors[TARGET]
-        watched = target.location if within(root, *places.libraries) and target.kind != "adapter" else root
+        # Only a user's own folder has more of the target in it than the package.
+        watched = places.anchors[TARGET] if target.kind in ("tree", "adapter") else target.location
         self._since_ns = time.time_ns()
         self._opens = Opens(watched, self._ignored)
         hooks.install(self)

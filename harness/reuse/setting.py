@@ -15,7 +15,7 @@ from ...reports.model import Options
 from ..loading.layout import runtime_fits
 from ..targets.target import Target
 from ..weights.choice import split_model
-from .needs import CURRENT, TARGET, Places, digest
+from .needs import CURRENT, TARGET, Places, digest, within
 
 OWN_CODE = [Path(__file__).parents[2] / name for name in ("fixtures", "harness", "oracles", "reports", "sweeps")]
 
@@ -49,7 +49,9 @@ def libraries() -> tuple[str, ...]:
 def places_of(target: Target, options: Options) -> Places:
     anchors = {TARGET: os.path.dirname(target.location), CURRENT: os.getcwd(), **weight_folders(options)}
     anchors |= {f"path {number}": entry for number, entry in enumerate(_import_path()[1])}
-    return Places(anchors, libraries())
+    # No version stands for a user's own files, wherever they lie.
+    own = target.kind in ("tree", "adapter")
+    return Places(anchors, tuple(folder for folder in libraries() if not (own and within(anchors[TARGET], folder))))
 
 
 def identity(target: Target, options: Options) -> str:
@@ -69,7 +71,7 @@ def _own_code() -> Iterator[object]:
 def _packages() -> Iterator[object]:
     """A version can be built twice, so each package's list of its files' hashes counts too."""
     installed, others = _import_path()
-    yield len(others)
+    yield [sorted(each.name for each in Path(entry).glob("*.egg-info")) for entry in others]
     for folder in map(Path, installed):
         yield sorted(set(os.listdir(folder)) - {"__pycache__"})
         for record in sorted(folder.glob("*.dist-info/RECORD")):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from types import ModuleType
 
-from ..cache import cache_folder
+from ..cache import cache_root
 from ..loading.source import Source
 from ..reuse.needs import within
 from ..reuse.setting import libraries
@@ -22,7 +22,7 @@ class Copies:
         self._apart, self._another = apart and first.imports == "isolated", another
         self._source = first
         self._shelved: dict[str, tuple[Source, dict[str, ModuleType]]] = {}
-        self._neutral = (*libraries(), str(cache_folder()), str(first.folder))
+        self._neutral = (*libraries(), str(cache_root()), str(first.folder))
         self._known = set(sys.modules)
 
     def _entangled(self) -> bool:
