@@ -103,7 +103,7 @@ class Memory:
         if task.against and not entry.against:
             # The same code on the same cases: every finding was there before, and no seam has moved.
             result.findings = [replace(finding, inherited=True) for finding in result.findings]
-            result.common_seams = result.seam and (result.seam, result.seam)
+            result.common_seams = (result.seam, result.seam) if result.seam else None
         result.reused = entry.origin
         self._use(entry, done)
         return done
@@ -118,8 +118,14 @@ class Memory:
         return None
 
     def _add(self, target: Target, key: str, answer: Done | Ready, needs: Needs, **ledgers: str | None) -> Entry:
-        stored = [self._contents.add(msgspec.json.encode(each)) for each in (replace(answer, needs=None), needs)]
-        entry = Entry(key, self._present(target).identity, f"{target.label} at {self._started}", *stored, **ledgers)
+        entry = Entry(
+            task=key,
+            identity=self._present(target).identity,
+            origin=f"{target.label} at {self._started}",
+            answer=self._contents.add(msgspec.json.encode(replace(answer, needs=None))),
+            needs=self._contents.add(msgspec.json.encode(needs)),
+            **ledgers,
+        )
         self._entries[key].append(entry)
         return entry
 

@@ -39,7 +39,7 @@ class Copies:
         if model != self.scope and self._apart:
             own = [name for name in list(sys.modules) if name.partition(".")[0] == self._source.package]
             self._shelved[self.scope] = self._source, {name: sys.modules.pop(name) for name in own}
-            self._source, modules = self._shelved.pop(model, None) or (self._another(), {})
+            self._source, modules = self._shelved.pop(model) if model in self._shelved else (self._another(), {})
             sys.modules.update(modules)
             Source.current, self.scope = self._source, model
         return self._source

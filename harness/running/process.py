@@ -111,7 +111,9 @@ class Worker:
         self._spawn()
 
     def _with_inherited(self, answer: Answer) -> Answer:
-        return answer if answer.needs is None else replace(answer, needs=[*self._inherited, *answer.needs])
+        if answer.needs is not None:
+            answer.needs += self._inherited
+        return answer
 
     def ready(self) -> Ready:
         """Wait until the target is loaded."""
