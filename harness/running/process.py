@@ -11,7 +11,6 @@ from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from ..errors import SeamproofError, scrub
 from ..reuse.needs import Needs
