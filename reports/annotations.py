@@ -32,7 +32,7 @@ def workflow_annotations(run: Run) -> Iterator[str]:
     moved = {change.finding.id: change for change in changes(run)}
     for result, first in run.distinct_findings().values():
         change = moved.get(first.id)
-        finding = change.finding if change else first
+        finding = change.finding if change else run.overall(first)
         level = "warning" if finding.accepted or (change and change.status == "still open") else "error"
         title = f"{result.check}: {', '.join(finding.kinds)}"
         yield _command(level, title, words.finding_lines(finding), **_place(run, finding))

@@ -10,7 +10,7 @@ from .model import Finding, Result, Run, Seam
 UNDECIDED, UNCHECKED = "undecided: ", "unchecked: "
 MAX_SEAM_FALL_DB = 1.0
 
-Status = Literal["new", "worse", "fixed", "still open", "not rechecked", "removed"]
+Status = Literal["new", "worse", "fixed", "still open", "not rechecked", "removed", "fail", "known", "earlier"]
 
 
 def selects(pattern: str, check: str) -> bool:
@@ -31,6 +31,16 @@ class Change:
     finding: Finding
     owner: Run
     half_fixed: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the last target has it."""
+        return self.status not in ("fixed", "not rechecked", "removed", "earlier")
+
+    @property
+    def blocks(self) -> bool:
+        """Whether it fails the gate."""
+        return self.status == "worse" or (self.status in ("new", "fail") and not self.finding.accepted)
 
 
 def presence(run: Run, finding_id: str, seen_by: set[object]) -> Literal["present", "absent", "unknown"]:
@@ -66,8 +76,19 @@ def changes(run: Run) -> list[Change]:
             compared = sweeps_showing([run], finding_id) <= decided
             status = "still open" if compared and all(each.inherited for each in sightings) else "new"
         half = status == "still open" and (not seen_by or bool(seen_by & decided - sweeps_showing([run], finding_id)))
-        found.append(Change(status, result.check, finding, run if sightings else previous, half))
+        owner = run if sightings else previous
+        found.append(Change(status, result.check, owner.overall(finding), owner, half))
     return found
+
+
+def standing(run: Run) -> list[Change]:
+    """Each finding that a report shows, once. With nothing to compare with, it fails or the baseline knows it."""
+    if run.earlier:
+        return changes(run)
+    return [
+        Change("known" if finding.accepted else "fail", result.check, run.overall(finding), run)
+        for result, finding in run.distinct_findings().values()
+    ]
 
 
 def _pairs(run: Run) -> list[tuple[Result, Result | None]]:
@@ -90,14 +111,17 @@ def removed(run: Run) -> dict[str, list[Result]]:
     return gone
 
 
+def unchecked_names(run: Run) -> set[str]:
+    """The pipelines that end in audio, and that no check covers."""
+    lists = [r.reason.removeprefix(UNCHECKED) for r in run.results if r.reason and r.reason.startswith(UNCHECKED)]
+    return {name for text in lists for name in text.split(", ")}
+
+
 def newly_unchecked(run: Run) -> list[str]:
     """What the last target has that no check covers, and that the one before did not."""
-
-    def names(each: Run) -> set[str]:
-        lists = [r.reason.removeprefix(UNCHECKED) for r in each.results if r.reason and r.reason.startswith(UNCHECKED)]
-        return {name for text in lists for name in text.split(", ")}
-
-    return sorted({*run.unchecked_pipelines, *names(run) - names(run.earlier[-1])}) if run.earlier else []
+    if not run.earlier:
+        return []
+    return sorted({*run.unchecked_pipelines, *unchecked_names(run) - unchecked_names(run.earlier[-1])})
 
 
 def has_fallen(old: Seam, new: Seam) -> bool:

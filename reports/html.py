@@ -7,58 +7,62 @@ from typing import Any
 
 import jinja2
 
-from . import figures, words
+from . import figures, harm, words
 from .baseline import baseline_notes
+from .causes import most_urgent_first
+from .changes import Change, standing
 from .markdown import provenance
 from .model import Finding, Run
-from .verdicts import changes, outcome
+from .overview import overview
+from .verdicts import outcome
 
 _MAX_EMBEDDED_BYTES = 2 << 20
 
 
 def _players(folder: Path, finding: Finding) -> Iterator[tuple[str, str]]:
     for name in ("expected", "actual"):
-        file = folder / f"{name}.wav"
+        file = folder / f"{'hear-' if finding.sample else ''}{name}.wav"
         if file.name in finding.files and 44 < file.stat().st_size <= _MAX_EMBEDDED_BYTES:
             yield name, base64.b64encode(file.read_bytes()).decode()
 
 
-def _card(run: Run, finding_id: str, status: str, root: Path) -> dict[str, Any]:
-    sightings = [(result, finding) for result, finding in run.findings() if finding.id == finding_id]
-    result, finding = next((pair for pair in sightings if "worse.json" in pair[1].files), sightings[0])
-    card = {
-        "status": status,
-        "target": run.target.label,
-        "check": result.check,
+def _sound(change: Change, root: Path) -> dict[str, Any] | None:
+    """The waveforms are the simplest case's, which has the exact tensors. The players have the sample, if any."""
+    if (best := words.best_heard(change)) is None:
+        return None
+    result, heard = best
+    folder = root / (heard.folder or "")
+    if (pair := figures.read_pair(folder)) is None:
+        return None
+    # Right values still differ by rounding, so there the judge has marked where the wrong ones begin.
+    bands = heard.timeline.bands if heard.timeline and result.method == "values" else []
+    first = next((band.start for band in bands if band.role == "invalid"), None)
+    waveforms, players = figures.waveform_views(*pair, first), list(_players(folder, heard))
+    return {"finding": heard, "result": result, "waveforms": waveforms, "players": players}
+
+
+def _card(change: Change, root: Path) -> dict[str, Any]:
+    finding = change.finding
+    return {
+        "change": change,
         "finding": finding,
-        "seen_by": [result.how for result, _ in sightings],
+        "seen_by": [result.how for result, _ in change.owner.sightings(finding.id)],
         "witnesses": [
             (witness, figures.timeline_views(witness.timeline) if witness.timeline else [])
-            for witness in (finding, finding.named, finding.worse if status == "worse" else None)
+            for witness in (finding, finding.named, finding.worse if change.status == "worse" else None)
             if witness and (witness is not finding.named or witness.case != finding.case)
         ],
+        "sound": _sound(change, root),
     }
-    for result, heard in sightings:
-        folder = root / (heard.folder or "")
-        if "actual.wav" in heard.files and (pair := figures.read_pair(folder)):
-            # Right values still differ by rounding, so there the judge has marked where the wrong ones begin.
-            bands = heard.timeline.bands if heard.timeline and result.method == "values" else []
-            first = next((band.start for band in bands if band.role == "invalid"), None)
-            sound = {"waveforms": figures.waveform_views(*pair, first), "players": list(_players(folder, heard))}
-            return {**card, "heard": heard, "heard_by": result, **sound}
-    return card
 
 
-def _cards(run: Run, root: Path) -> Iterator[dict[str, Any]]:
+def _shown(run: Run) -> list[Change]:
     """Each finding once, from the last target that has it."""
-    statuses = {change.finding.id: change.status for change in changes(run)}
-    shown: set[str] = set()
-    for each in reversed(run.targets):
-        for finding_id, (_, finding) in each.distinct_findings().items():
-            if finding_id not in shown:
-                shown.add(finding_id)
-                own = "known" if finding.accepted else "fail" if each is run else "earlier"
-                yield _card(each, finding_id, statuses.get(finding_id, own), root)
+    found = {change.finding.id: change for change in standing(run)}
+    for each in reversed(run.earlier[:-1]):
+        for result, finding in each.distinct_findings().values():
+            found.setdefault(finding.id, Change("earlier", result.check, each.overall(finding), each))
+    return list(found.values())
 
 
 def render_html(run: Run, root: Path) -> str:
@@ -71,11 +75,15 @@ def render_html(run: Run, root: Path) -> str:
         lstrip_blocks=True,
     )
     templates.filters["plain"] = words.plain
+    shown = _shown(run)
     return templates.get_template("page.html.jinja").render(
         run=run,
         outcome=outcome(run),
         words=words,
-        cards=list(_cards(run, root)),
+        harm=harm,
+        listed=sorted(shown, key=lambda change: change.check),
+        models=overview(run),
+        groups=[(group, [_card(change, root) for change in group.members]) for group in most_urgent_first(shown)],
         maps=[
             (each, result, figures.map_view(result.map))
             for each in run.targets

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from . import words
 from .baseline import baseline_notes
-from .model import Finding, Run
-from .verdicts import changes, outcome
+from .causes import Group, most_urgent_first
+from .changes import standing
+from .model import Run
+from .overview import Overview, overview
+from .verdicts import outcome
 
 # Markup, and what makes a link, a mention or an emoji on a forge. An underscore inside a word is not markup.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
@@ -45,9 +48,16 @@ def history_table(run: Run) -> list[str]:
     return table(["Check", "Fault", "Id", *(each.target.label for each in run.targets)], rows)
 
 
-def _finding(status: str, check: str, finding: Finding, lines: Sequence[str]) -> list[str]:
-    title = f"{status}: {check}, {', '.join(finding.kinds)} ({finding.id})"
-    return [f"#### {escape(title)}", "", *fenced(lines)]
+def _finding(group: Group) -> list[str]:
+    first = group.members[0]
+    status = "Finding" if first.status == "fail" else first.status.capitalize()
+    title = f"{status}: {first.check}, {', '.join(first.finding.kinds)} ({first.finding.id})"
+    return [f"#### {escape(title)}", "", *fenced(words.group_lines(group))]
+
+
+def _models(models: Overview) -> list[str]:
+    lines = [f"{escape(models.headline)}.", "", *table(models.header, (row.cells for row in models.rows))]
+    return lines + [line for note in models.notes for line in (f"{escape(note)}.", "")]
 
 
 def provenance(run: Run) -> list[str]:
@@ -66,15 +76,13 @@ def provenance(run: Run) -> list[str]:
 def render_markdown(run: Run) -> str:
     verdict = outcome(run)
     lines = [f"### seamproof {verdict.word}: {escape(run.target.label)}", "", f"{escape(verdict.text)}.", ""]
-    lines += results_table(run)
+    if models := overview(run):
+        lines += _models(models)
     if len(run.earlier) > 1:
         lines += history_table(run)
-    for change in changes(run):
-        lines += _finding(change.status.capitalize(), change.check, change.finding, words.change_lines(change))
-    if not run.earlier:
-        for result, finding in run.distinct_findings().values():
-            status = "Known" if finding.accepted else "Finding"
-            lines += _finding(status, result.check, finding, words.finding_lines(finding))
+    for group in most_urgent_first(standing(run)):
+        lines += _finding(group)
+    lines += ["#### Methods", "", *results_table(run)]
     for result in run.results:
         if result.measurements:
             lines += [f"Measured by {escape(result.check)} {escape(result.how)}:", ""]

@@ -1,10 +1,11 @@
 """The result document. Every report is a rendering of one `Run`."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 FORMAT = 1
 # JSON has no infinity, so this stands for no difference at all.
@@ -14,6 +15,8 @@ REAL_WEIGHTS = ("pretrained", "folder")
 # How much an impact matters, least first. Harm to less audio than the window of a seam's SNR is slight.
 GRADES = ("silent", "slight", "unmeasured", "serious", "fails")
 BRIEF_MS = 20
+# The reason of a place that is named only because nothing better is known.
+NO_EVIDENCE = "the entry point; no evidence points to a line"
 
 Verdict = Literal["pass", "fail", "skip", "error"]
 Arithmetic = Literal["native", "shape-free"]
@@ -78,8 +81,21 @@ class Impact(msgspec.Struct, frozen=True):
 
 
 def gravest(impacts: Iterable[Impact | None]) -> Impact | None:
-    """The same one in whatever order they come."""
-    return max(filter(None, impacts), key=lambda each: (each.gravity, msgspec.json.encode(each)), default=None)
+    """The same one in whatever order they come. Of two that are as grave, one that has an SNR says more."""
+    return max(
+        filter(None, impacts),
+        key=lambda each: (each.gravity, each.snr_db is not None, msgspec.json.encode(each)),
+        default=None,
+    )
+
+
+def _extremes(impacts: Sequence[Impact | None]) -> Impact | None:
+    """The gravest. A tracer has no SNR to give, so that is then the lowest of the others."""
+    worst = gravest(impacts)
+    if worst is None or worst.effect != "audio" or not worst.wrong or worst.snr_db is not None:
+        return worst
+    measured = (each.snr_db for each in impacts if each and each.snr_db is not None)
+    return replace(worst, snr_db=min(measured, default=None))
 
 
 class Witness(msgspec.Struct, kw_only=True):
@@ -316,6 +332,7 @@ class Run(msgspec.Struct, kw_only=True):
     SHA-256.
     `unchecked_pipelines` end in audio and have no check, and the target before had no such pipeline.
     `left_out` has, for each check of a model that ran, the methods that the profile or the options did not choose.
+    It is null in a result from before that was recorded.
     """
 
     format: int = FORMAT
@@ -330,7 +347,7 @@ class Run(msgspec.Struct, kw_only=True):
     earlier: list["Run"] = []
     expect_fix: bool = False
     unchecked_pipelines: list[str] = []
-    left_out: dict[str, list[str]] = {}
+    left_out: dict[str, list[str]] | None = None
     files: dict[RunFileName, str] = {}
 
     @property
@@ -340,12 +357,26 @@ class Run(msgspec.Struct, kw_only=True):
     def findings(self) -> Iterator[tuple[Result, Finding]]:
         return ((result, finding) for result in self.results for finding in result.findings)
 
+    def sightings(self, finding_id: str) -> list[tuple[Result, Finding]]:
+        return [(result, finding) for result, finding in self.findings() if finding.id == finding_id]
+
     def distinct_findings(self) -> dict[str, tuple[Result, Finding]]:
         """Each id once, as the first method to find it saw it."""
         found: dict[str, tuple[Result, Finding]] = {}
         for result, finding in self.findings():
             found.setdefault(finding.id, (result, finding))
         return found
+
+    def overall(self, finding: Finding) -> Finding:
+        """One of the run's findings, with the reach and the worst impacts that any method found for its id."""
+        seen = [each for _, each in self.sightings(finding.id)]
+        reach = [each.shipped for each in seen if each.shipped is not None]
+        return replace(
+            finding,
+            shipped=any(reach) if reach else None,
+            worst=_extremes([impact for each in seen for impact in (each.worst, each.worst_shipped, each.impact)]),
+            worst_shipped=_extremes([each.worst_shipped for each in seen]),
+        )
 
 
 class Sighting(msgspec.Struct, kw_only=True):

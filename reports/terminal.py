@@ -8,8 +8,11 @@ from rich.text import Text
 
 from . import words
 from .baseline import baseline_notes
+from .causes import by_cause
+from .changes import standing
 from .model import Finding, Result, Run
-from .verdicts import changes, outcome
+from .overview import Overview, overview
+from .verdicts import outcome
 
 _STYLES = {
     "pass": "green",
@@ -24,6 +27,9 @@ _STYLES = {
     "error": "magenta",
     "skip": "yellow",
     "known": "yellow",
+    "open": "yellow",
+    "partial": "yellow",
+    "unchecked": "yellow",
 }
 
 
@@ -57,9 +63,18 @@ def finding_title(run: Run, check: str, finding: Finding) -> str:
     return f"{check}  {', '.join(finding.kinds)}  ({run.target.label})"
 
 
-def _print_finding(console: Console, run: Run, check: str, finding: Finding, folder: PurePath | None) -> None:
-    word = "KNOWN" if finding.accepted else "FAIL"
-    print_block(console, word, finding_title(run, check, finding), words.finding_lines(finding, folder))
+def _print_findings(console: Console, run: Run, folder: PurePath | None) -> None:
+    for group in by_cause(standing(run)):
+        first = group.members[0]
+        title = finding_title(first.owner, first.check, first.finding)
+        print_block(console, first.status.upper(), title, words.group_lines(group, folder))
+
+
+def _print_models(console: Console, models: Overview) -> None:
+    print_block(console, "MODELS", models.headline, [])
+    print_table(console, [[title.lower() for title in models.header], *(row.cells for row in models.rows)])
+    for note in models.notes:
+        console.print(f"{words.plain(note)}.")
 
 
 def _print_problems(console: Console, run: Run) -> None:
@@ -97,7 +112,7 @@ def _print_survivors(console: Console, run: Run) -> None:
             print_block(console, "EQUIVALENT", title, [*survivor.diff, survivor.reason])
 
 
-def _print_comparison(console: Console, run: Run, folder: PurePath | None) -> None:
+def _print_comparison(console: Console, run: Run) -> None:
     labels = [each.target.label for each in run.targets]
     rows = [[name.check, name.how, *map(words.cell, results)] for name, results in words.matrix(run.targets)]
     print_table(console, [["check", "method", *labels], *rows])
@@ -105,27 +120,25 @@ def _print_comparison(console: Console, run: Run, folder: PurePath | None) -> No
         console.print()
         rows = [[check, ", ".join(f.kinds), *states] for check, f, states in words.history(run.targets)]
         print_table(console, [["check", "fault", *labels], *rows])
-    for change in changes(run):
-        title = finding_title(change.owner, change.check, change.finding)
-        print_block(console, change.status.upper(), title, words.change_lines(change, folder))
-    for fails, note in words.comparison_notes(run):
-        print_block(console, "FAIL" if fails else "NOTE", note, [])
 
 
 def print_run(console: Console, run: Run, folder: PurePath | None = None) -> None:
-    """Results, then findings, then the verdict, where a scrolled terminal leaves the eye."""
+    """Results and findings, and then the models and the verdict, where a scrolled terminal leaves the eye."""
     if run.earlier:
-        _print_comparison(console, run, folder)
+        _print_comparison(console, run)
     else:
         _print_results(console, run)
         _print_survivors(console, run)
         _print_measurements(console, run)
-        for result, finding in run.distinct_findings().values():
-            _print_finding(console, run, result.check, finding, folder)
+    _print_findings(console, run, folder)
+    for fails, note in words.comparison_notes(run):
+        print_block(console, "FAIL" if fails else "NOTE", note, [])
     for each in run.targets:
         _print_problems(console, each)
     for note in baseline_notes(run):
         print_block(console, "NOTE", note, [])
+    if models := overview(run):
+        _print_models(console, models)
     verdict = outcome(run)
     shard = f", shard {run.shard[0]}/{run.shard[1]} only" if run.shard else ""
     title = verdict.text + shard if run.earlier else f"{run.target.label}{shard}: {verdict.text}"

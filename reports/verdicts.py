@@ -55,7 +55,7 @@ def _compared(run: Run, incomplete: str | None) -> tuple[int, list[str | None]]:
         told.append(f"{_count(len(fallen), 'seam')} fell")
     if unchecked := newly_unchecked(run):
         told.append(f"new and unchecked: {', '.join(unchecked)}")
-    if counts["worse"] or fallen or any(change.status == "new" and not change.finding.accepted for change in moved):
+    if fallen or any(change.blocks for change in moved):
         return FINDING, told
     if gone := [check for check in removed(run) if not may_go(run, check)]:
         names = ", ".join(gone) if len(gone) <= 3 else _count(len(gone), "check")

@@ -5,8 +5,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from . import harm
+from .causes import Group
 from .changes import Change, fallen_seams, may_go, newly_unchecked, presence, removed, sweeps_showing
-from .model import Finding, Measurement, Result, Run, Witness
+from .model import NO_EVIDENCE, Finding, Measurement, Place, Result, Run, Witness
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -81,15 +83,35 @@ def replay_command(finding: Finding, folder: PurePath | None = None) -> str | No
     return f"seamproof replay {shlex.quote(str(PurePath(folder or '', finding.folder, name)))}"
 
 
-def finding_lines(finding: Finding, folder: PurePath | None = None) -> list[str]:
-    """What, where, by how much, and how to see it again."""
+def other_places(change: Change) -> list[str]:
+    """A fault can have a half on each path, such as eager and graph."""
+    named, lines = {(place.file, place.line) for place in change.finding.where}, []
+    paths = {change.owner.sightings(change.finding.id)[0][0].path, None}
+    for result, finding in change.owner.sightings(change.finding.id):
+        for place in finding.where[:1] if result.path not in paths else ():
+            if (place.file, place.line) not in named and place.reason != NO_EVIDENCE:
+                lines.append(f"{f'on {result.path}':<9} {place.file}:{place.line}, in {place.function}: {place.reason}")
+        paths.add(result.path)
+    return lines
+
+
+def best_heard(change: Change) -> tuple[Result, Finding] | None:
+    """The sighting with the best audio: a sample, and then one that the shipped config reaches."""
+    heard = (pair for pair in change.owner.sightings(change.finding.id) if "actual.wav" in pair[1].files)
+    return max(heard, key=lambda pair: (pair[1].sample is not None, bool(pair[1].shipped)), default=None)
+
+
+def finding_lines(finding: Finding, folder: PurePath | None = None, *, more: Sequence[str] = ()) -> list[str]:
+    """What, by how much, where, and how to see it again. `more` follows the places."""
     lines = witness_lines(finding)
     if finding.worse and "worse.json" in finding.files:
         before = "right" if finding.worse.was_right else "less wrong"
         lines = [*witness_lines(finding.worse), f"the earlier target gets this case {before}"]
     elif finding.named and finding.named.case != finding.case:
         lines += [f"also the named case {finding.named.name}:", *(f"  {line}" for line in witness_lines(finding.named))]
-    lines += place_lines(finding)
+    if text := harm.listener_line(finding):
+        lines.append(f"listener  {text}")
+    lines += [*place_lines(finding), *more]
     if text := reach(finding):
         lines.append(text)
     if finding.accepted:
@@ -100,11 +122,38 @@ def finding_lines(finding: Finding, folder: PurePath | None = None) -> list[str]
 
 
 def change_lines(change: Change, folder: PurePath | None = None) -> list[str]:
-    lines = finding_lines(change.finding, folder)
+    more = other_places(change)
+    if (heard := best_heard(change)) and heard[1].sample and heard[1].folder:
+        more.append(f"hear      {PurePath(folder or '', heard[1].folder, 'hear-actual.wav')}, beside hear-expected.wav")
+    lines = finding_lines(change.finding, folder, more=more)
     if change.half_fixed:
-        left = ", ".join(result.how for result, finding in change.owner.findings() if finding.id == change.finding.id)
+        left = ", ".join(result.how for result, _ in change.owner.sightings(change.finding.id))
         lines.insert(0, plain(f"half fixed: it still fails in {left}"))
     return lines
+
+
+def shared_cause(group: Group) -> str | None:
+    if (place := group.place) is None:
+        return None
+    others = f"{len(group.members) - 1} more check{'' if len(group.members) == 2 else 's'}"
+    return f"likely one cause with {others}: the same symptom, and evidence against {place.file}:{place.line}"
+
+
+def _member_lines(change: Change, shared: Place | None, folder: PurePath | None) -> Iterator[str]:
+    finding = change.finding
+    unreached = reach(finding) if finding.shipped is False else None
+    notes = [harm.listener_line(finding), "half fixed" if change.half_fixed else None, unreached]
+    yield f"  {change.check}: {'; '.join(filter(None, notes)) or finding.summary}"
+    if finding.where and finding.where[0] != shared:
+        yield f"    {place_lines(finding)[0]}"
+    yield f"    replay: {command}" if (command := replay_command(finding, folder)) else f"    id {finding.id}"
+
+
+def group_lines(group: Group, folder: PurePath | None = None) -> list[str]:
+    """The first finding whole, and in short each that shares its cause."""
+    first, *others = group.members
+    lines = [line for change in others for line in _member_lines(change, group.place, folder)]
+    return [*change_lines(first, folder), *map(plain, [shared_cause(group), *lines] if lines else [])]
 
 
 def comparison_notes(run: Run) -> Iterator[tuple[bool, str]]:

@@ -69,6 +69,7 @@ def _empty_run(label: str, kind: str) -> "Run":
         target=Target(label=label, spec=label, kind=kind),
         environment=describe_environment(),
         results=[],
+        left_out={},
         command=shlex.join(["seamproof", *map(stored, sys.argv[1:])]),
         started=timestamp(),
     )

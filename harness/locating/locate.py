@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...reports.model import Place
+from ...reports.model import NO_EVIDENCE, Place
 from ..core.blame import quietly
 from ..core.sweep import Job, Sweep
 from ..errors import SeamproofError
@@ -20,7 +20,6 @@ from .suspicion import Evidence
 
 Kinds = tuple[str, ...]
 
-_NO_EVIDENCE = "the entry point; no evidence points to a line"
 # The most neighbours that are run for one finding, and the most work that they may take together.
 _NEIGHBOURS, _NEIGHBOUR_WORK = 6, 60_000
 
@@ -48,7 +47,7 @@ class _Locator:
         mismatch = next((each for each in own.mismatches if each.kinds == kinds), None)
         ranked = Evidence(mismatch, failing, passing).ranked() if mismatch else {}
         places = [statement.place(suspicion.reason) for statement, suspicion in list(ranked.items())[:3]]
-        return places or [max(own.entries, key=own.entries.__getitem__).place(_NO_EVIDENCE)]
+        return places or [max(own.entries, key=own.entries.__getitem__).place(NO_EVIDENCE)]
 
     def run(self, cases: Mapping[Kinds, Any]) -> Iterator[tuple[Kinds, list[Place]]]:
         for kinds, case in cases.items():
@@ -70,4 +69,4 @@ def locate(cases: Mapping[Kinds, Any], sweep: Sweep[Any], job: Job) -> dict[Kind
 
 def nowhere(job: Job) -> list[Place]:
     """For a finding that could not be located."""
-    return [TargetCode(job.source.target).top(_NO_EVIDENCE)]
+    return [TargetCode(job.source.target).top(NO_EVIDENCE)]

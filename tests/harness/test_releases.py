@@ -111,7 +111,7 @@ def test_the_page_in_a_browser_at_phone_width(red, folder, tmp_path):
         document.body.textContent = 'SEEN' + JSON.stringify({{
             overflow: root.scrollWidth - root.clientWidth,
             first: page.body.innerText.split('\\n')[0],
-            matrixTop: page.getElementById('matrix').getBoundingClientRect().top,
+            modelsTop: page.getElementById('models').getBoundingClientRect().top,
             seconds: [...page.querySelectorAll('audio')].map(player => player.src.length),
             drawn: ['.lane rect', '.trace .line', '.map path'].map(what => page.querySelector(what).getBBox().width),
             fetched: this.contentWindow.performance.getEntriesByType('resource').length,
@@ -129,7 +129,7 @@ def test_the_page_in_a_browser_at_phone_width(red, folder, tmp_path):
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     seen = json.loads(re.search(r"SEEN(\{.*\})", dom)[1])
     assert (seen["overflow"], seen["first"], seen["fetched"]) == (0, "FAIL vllm-omni 0.28.0", 0)
-    assert seen["matrixTop"] < 200
+    assert seen["modelsTop"] < 250
     assert min(seen["seconds"]) > 1000
     assert all(seen["drawn"])
 

@@ -169,7 +169,7 @@ def test_markup_from_a_target_stays_text_in_every_format(tmp_path):
     assert ElementTree.parse(tmp_path / "junit.xml").find("testsuite").get("name").startswith("<img src=x")
     rendered = MarkdownIt("commonmark").enable("table").render((tmp_path / "summary.md").read_text())
     assert not [tag for tag in ("<img", "<a ", "<em>") if tag in rendered]
-    assert rendered.count("<th>") == 4
+    assert rendered.count("<th>") == 4 + 4
     terminal = io.StringIO()
     print_run(Console(file=terminal, markup=False), run)
     assert "\x1b" not in terminal.getvalue()
