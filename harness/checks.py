@@ -46,6 +46,17 @@ class Check(msgspec.Struct, frozen=True):
         return self.id.partition("/")[0]
 
 
+class Engine(msgspec.Struct, frozen=True, kw_only=True):
+    """`runtime` is the package that it is built on. Where that is installed, the engine is imported as usual.
+
+    Otherwise its files are loaded with stand-ins, unless it is not `isolable`.
+    """
+
+    checks: tuple[Check, ...]
+    runtime: str | None = None
+    isolable: bool = True
+
+
 def model_files(beside: str) -> list[str]:
     """The names of the modules in the folder `models` that is beside a file. None of them is imported."""
     return [module.name for module in pkgutil.iter_modules([str(Path(beside).with_name("models"))])]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from ..probe.dialects import dialects
 from . import options as o
 
 if TYPE_CHECKING:
@@ -19,9 +20,10 @@ class StreamMode(StrEnum):
     raw = "raw"
 
 
-class EngineName(StrEnum):
-    vllm_omni = "vllm-omni"
-    sglang_omni = "sglang-omni"
+if TYPE_CHECKING:
+    EngineName = StrEnum
+else:
+    EngineName = StrEnum("EngineName", {name: name for name in dialects()})
 
 
 class Container(StrEnum):

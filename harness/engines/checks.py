@@ -1,21 +1,15 @@
-"""The built-in checks: those in each engine's own `checks.py`, and those of two libraries that have one apiece."""
+"""The engines and their checks. A folder here is named for an engine's package, and its `checks.py` sets `ENGINE`."""
 
 import importlib
 from pathlib import Path
 
-from ..checks import Check, Method, seams_of
-from .vllm_omni.checks import OFFLINE
+from ..checks import Check, Engine
 
 _FOLDERS = sorted((file.parent.name for file in Path(__file__).parent.glob("*/checks.py")), reverse=True)
 
-CHECKS: tuple[Check, ...] = (
-    *(check for folder in _FOLDERS for check in importlib.import_module(f".{folder}.checks", __package__).CHECKS),
-    seams_of("moshi", "mimi", "engines.moshi:seams"),
-    Check(
-        "qwen3-omni/offline",
-        OFFLINE,
-        "engines.vllm_omni.models.qwen3_omni.crops:offline",
-        (Method("trace", (50, 250, 2000), paths=("eager",)),),
-        engines=("transformers",),
-    ),
-)
+# By the engine's name on a package index.
+PACKAGES = {folder.replace("_", "-"): folder for folder in _FOLDERS}
+ENGINES: dict[str, Engine] = {
+    name: importlib.import_module(f".{folder}.checks", __package__).ENGINE for name, folder in PACKAGES.items()
+}
+CHECKS: tuple[Check, ...] = tuple(check for engine in ENGINES.values() for check in engine.checks)

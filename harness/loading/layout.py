@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 from pathlib import Path
 
+from ..engines.checks import ENGINES
 from ..targets.target import Target
 
 # Which of the reference's files plays each of vllm-omni's modules.
@@ -38,12 +39,16 @@ ARCHITECTURES = {
 }
 
 
+def runtime_of(target: Target) -> str | None:
+    return None if target.kind in ("reference", "adapter") else ENGINES[target.engine].runtime
+
+
 def runtime_fits(target: Target) -> bool:
-    """Whether vLLM is installed, in the release series that the target was built for if that is known."""
-    if target.engine != "vllm-omni" or target.kind == "reference" or importlib.util.find_spec("vllm") is None:
+    """Whether the engine's runtime is installed, in the release series that the target was built for, if known."""
+    if (runtime := runtime_of(target)) is None or importlib.util.find_spec(runtime) is None:
         return False
     try:
-        installed = importlib.metadata.version("vllm")
+        installed = importlib.metadata.version(runtime)
     except importlib.metadata.PackageNotFoundError:
         return False
     return target.version is None or installed.split(".")[:2] == target.version.split(".")[:2]

@@ -11,10 +11,11 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from ...fixtures.faults import FAULTS
+from ..engines.checks import ENGINES
 from ..errors import SeamproofError, Unsupported, describe
 from ..targets.target import Target
 from .isolated import Finder
-from .layout import ARCHITECTURES, MODEL_REGISTRY, REFERENCE_MODULES, module_file, own_name
+from .layout import ARCHITECTURES, MODEL_REGISTRY, REFERENCE_MODULES, module_file, own_name, runtime_of
 
 _REFERENCE_PACKAGE = "seamproof_reference"
 
@@ -32,8 +33,7 @@ class Source:
         self.is_reference = target.kind == "reference"
         self.folder = Path(target.location)
         self.package = _REFERENCE_PACKAGE if self.is_reference else self.folder.name
-        # transformers needs no runtime that might be missing.
-        native = native or target.engine == "transformers"
+        native = native or (target.kind != "adapter" and not ENGINES[target.engine].isolable)
         self.imports = "native" if native or target.kind == "adapter" else "isolated"
         if native:
             self._import_natively()
@@ -54,7 +54,7 @@ class Source:
             sys.modules[self.package] = module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
         except Exception as error:
-            remedy = "try --imports isolated" if self.target.engine == "vllm-omni" else "install what it asks for"
+            remedy = "try --imports isolated" if runtime_of(self.target) else "install what it asks for"
             raise SeamproofError(f"native import failed: {describe(error)}; {remedy}") from None
 
     @cached_property
@@ -111,7 +111,7 @@ class Source:
         try:
             return importlib.import_module(f"{self.package}.{own_name(self.target, self.place(name))}")
         except Exception as error:
-            isolable = isinstance(error, ImportError) and self.imports == "native" and self.target.engine == "vllm-omni"
+            isolable = isinstance(error, ImportError) and self.imports == "native" and runtime_of(self.target)
             remedy = "install what it asks for, or try --imports isolated" if isolable else "fix that and run again"
             raise SeamproofError(f"{file} does not load: {describe(error)}; {remedy}") from None
 

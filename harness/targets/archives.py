@@ -12,9 +12,10 @@ from pathlib import Path, PurePosixPath
 from filelock import FileLock
 
 from ..cache import cache_folder, drafting, writing_cache
+from ..engines.checks import PACKAGES
 from ..errors import SeamproofError
 from .declarations import PROJECT_FILE, declared_names
-from .target import ENGINES, content_hash
+from .target import content_hash
 
 MAX_UNPACKED_BYTES = 1 << 30
 
@@ -55,7 +56,7 @@ def unpack_wheel(wheel: Path, into: Path, packages: Collection[str] = ()) -> Non
     try:
         with zipfile.ZipFile(wheel) as archive:
             files = (info for info in archive.infolist() if not info.is_dir())
-            files = (info for info in files if info.filename.partition("/")[0] in (packages or ENGINES.values()))
+            files = (info for info in files if info.filename.partition("/")[0] in (packages or PACKAGES.values()))
             _unpack(((info.filename, info.file_size, partial(archive.read, info)) for info in files), into, wheel.name)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise SeamproofError(f"{wheel.name} is not a readable wheel ({error}); download it again") from None
@@ -86,7 +87,7 @@ def unpack_revision(repository: Path, revision: str) -> tuple[Path, str]:
             _unpack(((info.name, info.size, file.read) for info, file in files if file), into, f"revision {revision}")
 
     def fill(into: Path) -> None:
-        if not (packages := present(*ENGINES.values())):
+        if not (packages := present(*PACKAGES.values())):
             _unpack([], into, f"revision {revision}")
         extract([*packages, *present(PROJECT_FILE)], into)
         if (declared := declared_names(into)) and (found := present(*declared)):

@@ -12,11 +12,12 @@ from packaging.version import InvalidVersion, Version
 from ... import fixtures
 from ...fixtures.faults import FAULTS
 from ...reports.files import sha256_of
+from ..engines.checks import PACKAGES
 from ..errors import SeamproofError
 from .archives import cached, unpack_revision, unpack_wheel
 from .declarations import declared_files
 from .releases import fetch_release
-from .target import ENGINES, Kind, Target, content_hash
+from .target import Kind, Target, content_hash
 
 FORMS = "vllm-omni==VERSION, a wheel, a source tree, PATH@REV, installed, reference, or an adapter file"
 
@@ -27,7 +28,7 @@ def storable(path: str) -> str:
 
 
 def _package_in(root: Path, *, label: str, spec: str, kind: Kind, version: str | None = None) -> Target:
-    for engine, package in ENGINES.items():
+    for engine, package in PACKAGES.items():
         if (root / package).is_dir():
             location = (root / package).resolve()
             return Target(
@@ -47,8 +48,8 @@ def _package_in(root: Path, *, label: str, spec: str, kind: Kind, version: str |
 
 def _release(name: str, version: str) -> Target:
     engine = canonicalize_name(name.strip())
-    if engine not in ENGINES:
-        raise SeamproofError(f"there are no checks for {name!r}; the engines are {', '.join(ENGINES)}")
+    if engine not in PACKAGES:
+        raise SeamproofError(f"there are no checks for {name!r}; the engines are {', '.join(PACKAGES)}")
     try:
         version = str(Version(version))
     except InvalidVersion:
@@ -113,7 +114,7 @@ def resolve(spec: str) -> Target:
     try:
         if spec and path.is_dir():
             root = path.resolve()
-            if root.name in ENGINES.values() and not (root / root.name).is_dir() and (root / "__init__.py").is_file():
+            if root.name in PACKAGES.values() and not (root / root.name).is_dir() and (root / "__init__.py").is_file():
                 root = root.parent
             return _package_in(root, label=root.name, spec=storable(spec), kind="tree")
         if path.is_file():

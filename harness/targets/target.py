@@ -10,9 +10,6 @@ import msgspec
 from ...reports import model
 from ..errors import SeamproofError
 
-# Each engine's name on a package index, and the package that it installs.
-ENGINES = {"vllm-omni": "vllm_omni", "sglang-omni": "sglang_omni", "transformers": "transformers", "moshi": "moshi"}
-
 Kind = Literal["release", "wheel", "tree", "revision", "installed", "reference", "adapter"]
 
 

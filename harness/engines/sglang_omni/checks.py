@@ -1,8 +1,8 @@
 """sglang-omni's checks. Each file in `models/` gives its `seams` check by being there."""
 
-from ...checks import Check, Method, model_files, seams_of
+from ...checks import Check, Engine, Method, model_files, seams_of
 
-CHECKS = (
+_CHECKS = (
     Check(
         "qwen3-omni/stream",
         "whole requests through the streaming decoder's scheduler",
@@ -12,3 +12,4 @@ CHECKS = (
     ),
     *(seams_of("sglang-omni", file, f"engines.sglang_omni.seams:seams:{file}") for file in model_files(__file__)),
 )
+ENGINE = Engine(checks=_CHECKS)

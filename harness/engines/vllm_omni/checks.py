@@ -1,6 +1,6 @@
 """vllm-omni's checks. Each file in `models/` gives its `stream` and `seams` checks by being there."""
 
-from ...checks import Check, Method, model_files, seams_of
+from ...checks import Check, Engine, Method, model_files, seams_of
 
 _BOTH_PATHS = ("eager", "graph")
 OFFLINE = "the whole-utterance decode, across its window boundaries"
@@ -151,8 +151,5 @@ COVERAGE = Check(
 )
 
 MODELS = model_files(__file__)
-# These declare only their producer.
-WITHOUT_SEAMS = ("ming_tts", "nemotron_voicechat")
-_SEAMS = (seams_of("vllm-omni", f, f"engines.vllm_omni.seams:seams:{f}") for f in MODELS if f not in WITHOUT_SEAMS)
-
-CHECKS = (*_QWEN3_OMNI_AND_HIGGS, *DECODERS, *map(_stream, MODELS), COVERAGE, *_SEAMS)
+_SEAMS = (seams_of("vllm-omni", file, f"engines.vllm_omni.seams:seams:{file}") for file in MODELS)
+ENGINE = Engine(checks=(*_QWEN3_OMNI_AND_HIGGS, *DECODERS, *map(_stream, MODELS), COVERAGE, *_SEAMS), runtime="vllm")

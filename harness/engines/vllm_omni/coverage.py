@@ -9,7 +9,7 @@ from ...core.sweep import Job
 from ...errors import Unsupported
 from ...loading.source import Source
 from ...targets.declarations import model_of
-from .checks import MODELS, WITHOUT_SEAMS
+from .checks import MODELS
 from .declared import read_declaration
 from .pipelines import Route, audio_pipelines, find_route, routes
 from .streams.models import model_in, producers_in
@@ -19,7 +19,7 @@ def _declared(source: Source) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each check, and the pipelines that it looks for."""
     for file in MODELS:
         yield from ((f"{model_of(file)}/stream", producer.pipelines) for producer in producers_in(file).values())
-    seams = {model_of(file): model_in(file).MODEL for file in MODELS if file not in WITHOUT_SEAMS}
+    seams = {model_of(file): model_in(file).MODEL for file in MODELS if hasattr(model_in(file), "MODEL")}
     seams |= {model_of(file): read_declaration(Path(file)) for file in source.target.declarations}
     for model, declared in seams.items():
         if declared.pipeline in audio_pipelines(source):

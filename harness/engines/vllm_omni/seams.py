@@ -13,7 +13,7 @@ from ...core.player import Player, Subject
 from ...core.sweep import Job, Sweep
 from ...core.truth import Codec, Truth, holds_speech
 from ...core.values import values_sweep
-from ...errors import SeamproofError
+from ...errors import SeamproofError, Unsupported
 from ...graphs.capture import expecting_replay, graph_kind
 from ...loading.source import Source
 from ...weights.decoder import Decoder
@@ -181,4 +181,6 @@ def seams(job: Job, file: str) -> Sweep[Schedule]:
     """For the `MODEL` that `models/FILE.py` declares. The reference has a stateful engine, and no pipelines."""
     if job.source.is_reference and file == "personaplex":
         return reference.seams(job)
+    if not hasattr(model_in(file), "MODEL"):
+        raise Unsupported("this model declares its producer, and no decoder")
     return seams_sweep(model_in(file).MODEL, job)

@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
-from ...oracles.schedule import Domain, Settings
-from ..core.blame import setting_up
-from ..core.player import Subject
-from ..core.stream import Chunks, Piece, require_sample_rate
-from ..core.sweep import Job, Sweep
-from ..core.values import values_sweep
-from ..graphs.capture import capturing_on, expecting_replay
-from ..loading.source import member, require_signature
-from ..weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
-from ..weights.mimi_conversion import FILE_NAME, checkpoint_folder
+from ....oracles.schedule import Domain, Settings
+from ...core.blame import setting_up
+from ...core.player import Subject
+from ...core.stream import Chunks, Piece, require_sample_rate
+from ...core.sweep import Job, Sweep
+from ...core.values import values_sweep
+from ...graphs.capture import capturing_on, expecting_replay
+from ...loading.source import member, require_signature
+from ...weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
+from ...weights.mimi_conversion import FILE_NAME, checkpoint_folder
 
 _ROWS = 3
 

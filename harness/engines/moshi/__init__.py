@@ -1,0 +1,1 @@
+"""The library of Mimi's authors."""

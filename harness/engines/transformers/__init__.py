@@ -1,0 +1,1 @@
+"""transformers, whose decoder the engines build on."""
