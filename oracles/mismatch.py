@@ -48,10 +48,15 @@ class Timeline:
 
 @dataclass(frozen=True, slots=True)
 class Audio:
-    """The tensors that a bitwise comparison read. `tensors` holds at least "expected" and "actual"."""
+    """The tensors that a bitwise comparison read. `tensors` holds at least "expected" and "actual".
+
+    Where those are one chunk, `before` and `after` are the right audio on each side of it, for hearing its seams.
+    """
 
     sample_rate: int
     tensors: Mapping[str, Any]
+    before: Any = None
+    after: Any = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,9 +12,9 @@ FORMAT = 1
 MAX_SNR_DB = 200
 # What a result's `setup["weights"]` says when it ran on a checkpoint.
 REAL_WEIGHTS = ("pretrained", "folder")
-# How much an impact matters, least first. Harm to less audio than the window of a seam's SNR is slight.
+# How much an impact matters, least first. Harm is slight if it is shorter than the window of a seam's SNR, or faint.
 GRADES = ("silent", "slight", "unmeasured", "serious", "fails")
-BRIEF_MS = 20
+BRIEF_MS, FAINT_DB = 20, 40
 # The reason of a place that is named only because nothing better is known.
 NO_EVIDENCE = "the entry point; no evidence points to a line"
 
@@ -73,9 +73,10 @@ class Impact(msgspec.Struct, frozen=True):
     @property
     def gravity(self) -> tuple[int, float]:
         """A grade from `GRADES`, and a size within it. Wrong audio counts by its amplitude, where that is known."""
-        size = self.lost + self.repeated + self.wrong * 10 ** (-max(0, self.snr_db or 0) / 20)
-        size *= BRIEF_MS if self.unit == "frames" else 1
-        heard = "serious" if size >= BRIEF_MS else "slight"
+        snr_db, ms = max(0, self.snr_db or 0), BRIEF_MS if self.unit == "frames" else 1
+        size = ms * (self.lost + self.repeated + self.wrong * 10 ** (-snr_db / 20))
+        heard_ms = ms * (self.lost + self.repeated + (self.wrong if snr_db < FAINT_DB else 0))
+        heard = "serious" if heard_ms >= BRIEF_MS else "slight"
         grade = {"fails": "fails", "audio": heard, "none": "silent"}.get(self.effect, "unmeasured")
         return GRADES.index(grade), size
 

@@ -132,9 +132,11 @@ class _Judge:
         if self._stage.forgetful and sum(request.pieces) > self._stage.memory_frames:
             yield one_shot.around(natively()(self._stage.forgetful)(request, codes))
 
+    def _whole(self, voice: int, frames: int) -> Envelope:
+        return self._one_shot(voice, -(-frames // _ONE_SHOT_FRAMES) * _ONE_SHOT_FRAMES)
+
     def _owed(self, voice: int, request: Request, whole_frames: int) -> Envelope:
-        whole = self._one_shot(voice, -(-whole_frames // _ONE_SHOT_FRAMES) * _ONE_SHOT_FRAMES)
-        return whole[last_chunk(request).start * self._hop : request.span_frames * self._hop]
+        return self._whole(voice, whole_frames)[last_chunk(request).start * self._hop : request.span_frames * self._hop]
 
     def _right_behind_a_full_reference(self, cadence: Cadence, request: Request) -> bool:
         full = chunked(request.pieces, self._stage.references[-1], aborted=request.ending == "abort")
@@ -187,13 +189,16 @@ class _Judge:
         elif cause := next(self._causes(Cadence.of(schedule), request, codes, got, owed), None):
             kinds, words = [*kinds, cause[0]], cause[1]
         first, stop = sum(request.pieces[:-1]), sum(request.pieces)
+        tensors = {"expected": right.exact.float()[None], "actual": got[None]}
+        spoken = self._whole(index, whole.span_frames).exact[: whole.span_frames * self._hop]
+        before, after = spoken[: last_chunk(request).start * self._hop], spoken[request.span_frames * self._hop :]
         return Mismatch(
             in_order(kinds),
             f"frames [{first}:{stop}] are {words}: {breach}",
             schedule.heading(index),
             observed=(index, chunk, len(got)),
             timeline=Timeline("frames", 1, (Band("frames", 0, stop), Band("invalid", first, stop))),
-            audio=Audio(self._decoder.sample_rate, {"expected": right.exact.float()[None], "actual": got[None]}),
+            audio=Audio(self._decoder.sample_rate, tensors, before[whole.reference_frames * self._hop :], after),
             impact=self._impact(got, right),
         )
 

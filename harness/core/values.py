@@ -16,6 +16,7 @@ from ...oracles.transcript import Chunk, Transcript
 from ...reports.model import Seam, storable_db, worst_seam
 from ..errors import SeamproofError, Unsupported
 from .diagnosis import Cause, Diagnosis, with_cause
+from .impacts import stored
 from .player import Player, Subject
 from .sweep import Job, Sweep
 
@@ -89,7 +90,8 @@ class Values:
                 self._cuts.setdefault(schedule, []).append((first.request, first.through_frames))
                 first = first if transcript.incidents else self._diagnosis.explain(transcript, first)
             observed, size = ([getattr(each, name) for each in (first, *others)] for name in ("observed", "wrong_by"))
-            found.append(replace(first, observed=observed, wrong_by=sum(filter(None, size)) or None))
+            impact = max((each.impact for each in (first, *others)), key=lambda each: stored(each).gravity)
+            found.append(replace(first, observed=observed, wrong_by=sum(filter(None, size)) or None, impact=impact))
         if self.sampled and not found:
             found += self.sampled.strays(transcript)
         if self._poisons and not found and len(schedule.requests) > 1:

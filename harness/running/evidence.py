@@ -38,8 +38,12 @@ def _fault_at(audio: Audio) -> int:
 
 
 def _save_sample(heard: Mismatch, audio: Audio, folder: Path) -> Sample:
-    rate, fault = audio.sample_rate, _fault_at(audio)
-    takes = {side: audio.tensors[side].detach().cpu().reshape(-1) for side in ("expected", "actual")}
+    before, after = (as_floats(torch.empty(0) if side is None else side) for side in (audio.before, audio.after))
+    rate, fault = audio.sample_rate, len(before) + _fault_at(audio)
+    takes = {
+        side: torch.from_numpy(np.concatenate([before, as_floats(audio.tensors[side]), after]))
+        for side in ("expected", "actual")
+    }
     span = 2 * _AROUND_SECONDS * rate
     # Near either end, the other side makes up the length.
     start = max(0, min(fault - span // 2, max(map(len, takes.values())) - span))

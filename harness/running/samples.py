@@ -18,13 +18,14 @@ _TRIES = 8
 _USUAL_FRAME_RATE = 25
 
 
-def _seconds(audio: Audio) -> float:
-    return float(max(audio.tensors[side].numel() for side in ("expected", "actual")) / audio.sample_rate)
+def _seconds(audio: Audio, *parts: Any) -> float:
+    return float(sum(part.numel() for part in parts if part is not None) / audio.sample_rate)
 
 
 class _Offer(NamedTuple):
     seconds: float
     shipped: bool
+    lead_seconds: float
     gravity: tuple[int, float]
     case: object
     mismatch: Mismatch
@@ -33,7 +34,8 @@ class _Offer(NamedTuple):
 class Samples:
     """Keeps, for each way of failing, a mismatch with a second of sound or the nearest to it.
 
-    Of those that are long enough, it is one that a shipped config produces, and then the gravest.
+    Of those that are long enough, it is one that a shipped config produces, then one with sound before its
+    chunk, and then the gravest.
     """
 
     def __init__(self) -> None:
@@ -44,9 +46,11 @@ class Samples:
 
     def offer(self, case: object, mismatches: Sequence[Mismatch], *, shipped: bool) -> None:
         for mismatch in mismatches:
-            if mismatch.audio and mismatch.impact.effect != "none":
-                own = _Offer(min(1, _seconds(mismatch.audio)), shipped, stored(mismatch.impact).gravity, case, mismatch)
-                if own[:3] > self._best.setdefault(mismatch.kinds, own)[:3]:
+            if (audio := mismatch.audio) and mismatch.impact.effect != "none":
+                longer = max(audio.tensors["expected"], audio.tensors["actual"], key=lambda take: take.numel())
+                seconds, lead = _seconds(audio, audio.before, longer, audio.after), _seconds(audio, audio.before)
+                own = _Offer(min(1, seconds), shipped, min(0.25, lead), stored(mismatch.impact).gravity, case, mismatch)
+                if own[:4] > self._best.setdefault(mismatch.kinds, own)[:4]:
                     self._best[mismatch.kinds] = own
 
     def lengthen(self, kinds: tuple[Kind, ...], case: Any, sweep: Sweep[Any], alive: Callable[[str], None]) -> None:

@@ -169,7 +169,8 @@ class BitwiseCrop:
         if exposed and poisoned is not None:
             tensors["poisoned"] = poisoned
         control = (f"poison    {moved or 'no bit moved'}",) if exposed else ()
-        return replace(mismatch, detail=mismatch.detail + control, audio=Audio(self.rate, tensors))
+        audio = Audio(self.rate, tensors, before=whole[:, : owed.start])
+        return replace(mismatch, detail=mismatch.detail + control, audio=audio)
 
     def _moved_by_shape(self, answer: Answer, decoded: Decoded, row: int, owed: Interval) -> tuple[bool, str]:
         """Whether the padded width alone takes the decoder from the request's own decode, and what does, in words."""

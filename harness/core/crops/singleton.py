@@ -63,7 +63,7 @@ class SingletonCrop:
             mismatch,
             observed=(answer.call_index, answer.row, got.numel()),
             timeline=timeline(case, call, answer.row, []),
-            audio=Audio(rate, {"expected": expected, "actual": got}),
+            audio=Audio(rate, {"expected": expected, "actual": got}, before=alone[:, : owed.start]),
         )
 
     def judge(self, case: CropCase) -> Sequence[Mismatch]:
