@@ -46,7 +46,7 @@ def _clues(change: Change) -> Iterator[tuple[Hashable, Place]]:
     """
     found = change.owner.distinct_findings()
     result, finding = found[change.finding.id]
-    symptom = finding.summary if result.dtype else re.sub(r"\d(?:[\d,.–]|, \d)*|s\b", "", finding.summary)
+    symptom = finding.summary if result.dtype else re.sub(r"\d(?:, \d|[\d,.–])*|s\b", "", finding.summary)
     alike = change.status, change.blocks, tuple(finding.kinds), symptom, frozenset(_conditions(finding.case))
     places = list(finding.where)
     # Harm that comes from state left behind has its cause where the same check saw that state being left.

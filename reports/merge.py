@@ -7,17 +7,16 @@ import msgspec
 from msgspec.structs import replace
 
 from .baseline import apply_baseline
-from .model import Finding, ReportError, Result, Run, SweepMap, Verdict, add_hashes, gravest, worst_seam
+from .model import Finding, ReportError, Result, Run, SweepMap, Verdict, add_hashes, gravest, widest_reach, worst_seam
 from .verdicts import demand_named
 
 
 def _simplest(findings: Sequence[Finding]) -> Finding:
     best = min(findings, key=lambda finding: (finding.rank, msgspec.json.encode(finding.case, order="sorted")))
-    reach = [finding.shipped for finding in findings if finding.shipped is not None]
     return replace(
         best,
         failed=sum(finding.failed for finding in findings),
-        shipped=any(reach) if reach else None,
+        shipped=widest_reach(finding.shipped for finding in findings),
         worst=gravest(finding.worst for finding in findings),
         worst_shipped=gravest(finding.worst_shipped for finding in findings),
         named=min((f.named for f in findings if f.named), key=lambda named: named.rank, default=None),

@@ -99,6 +99,11 @@ def _extremes(impacts: Sequence[Impact | None]) -> Impact | None:
     return replace(worst, snr_db=min(measured, default=None))
 
 
+def widest_reach(shipped: Iterable[bool | None]) -> bool | None:
+    """A finding is outside the shipped config only if all of its cases are known to be."""
+    return max(shipped, key=(False, None, True).index)
+
+
 class Witness(msgspec.Struct, kw_only=True):
     """One failing case, and what was wrong. Of two witnesses, the one with the lower `rank` is the simpler."""
 
@@ -371,10 +376,9 @@ class Run(msgspec.Struct, kw_only=True):
     def overall(self, finding: Finding) -> Finding:
         """One of the run's findings, with the reach and the worst impacts that any method found for its id."""
         seen = [each for _, each in self.sightings(finding.id)]
-        reach = [each.shipped for each in seen if each.shipped is not None]
         return replace(
             finding,
-            shipped=any(reach) if reach else None,
+            shipped=widest_reach(each.shipped for each in seen),
             worst=_extremes([impact for each in seen for impact in (each.worst, each.worst_shipped, each.impact)]),
             worst_shipped=_extremes([each.worst_shipped for each in seen]),
         )

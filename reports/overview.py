@@ -206,7 +206,7 @@ def _notes(run: Run) -> Iterator[str]:
 
 def overview(run: Run) -> Overview | None:
     """Of the last target. What fails the gate comes first, and the gravest of that before the rest."""
-    if all(result.method in _WITHOUT_MODELS for result in run.results):
+    if all(result.method in _WITHOUT_MODELS for each in run.targets for result in each.results):
         return None
     found = standing(run)
     has_configs = any(change.finding.shipped is not None for change in found)

@@ -1,6 +1,7 @@
 """The decoder checks on real releases."""
 
 import pytest
+import soundfile
 
 from seamproof.harness.engines.vllm_omni.checks import DECODERS as CHECKS
 from support import kinds, seamproof
@@ -54,6 +55,27 @@ def test_seeded_weights_and_emulated_graphs_are_labelled(newest):
         assert result["setup"]["graphs"] == ("emulated" if graphs else "none")
         assert bool(result["counters"].get("graph_replays")) == graphs
         assert result["setup"]["weights"] == ("seeded" if result["method"] == "bitwise" else "none (tracer)")
+
+
+def test_a_real_decoder_gives_each_finding_a_size_and_a_second_to_hear(newest, folder):
+    for result in newest.results(method="bitwise"):
+        for each in result["findings"]:
+            worst, heard = each["worst"], folder / "run" / each["folder"] / "hear-expected.wav"
+            assert worst["effect"] == "audio"
+            assert (worst["snr_db"] is not None) == bool(worst["wrong"])
+            assert soundfile.info(heard).duration >= 1
+
+
+def test_a_fault_at_a_chunks_first_sample_is_heard_behind_its_context(newest, folder):
+    found = finding(newest.result(check="fish-speech/crop", method="bitwise"), ("repeated",))
+    right, wrong = (
+        soundfile.read(folder / "run" / found["folder"] / f"hear-{side}.wav")[0] for side in ("expected", "actual")
+    )
+    at, rate = found["sample"]["fault"], found["sample"]["sample_rate"]
+    assert found["worst"]["repeated"] == pytest.approx(1000 / rate, abs=1e-4)
+    assert at > rate / 4
+    assert (wrong[: at - 50] == right[: at - 50]).all()
+    assert (wrong[at + 1 : at + 1001] == right[at : at + 1000]).all()
 
 
 def test_a_saved_finding_replays(newest, folder):

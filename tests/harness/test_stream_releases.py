@@ -2,11 +2,16 @@ import json
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
 from seamproof.fixtures.named_streams import REGRESSIONS
 from seamproof.harness.engines.vllm_omni.checks import CHECKS
 from seamproof.harness.engines.vllm_omni.streams.models import producers_in
+from seamproof.reports.causes import by_cause
+from seamproof.reports.changes import standing
+from seamproof.reports.harm import describe
+from seamproof.reports.model import Run
 from support import kinds, seamproof
 
 LOST, REPEATED, LEFT, INHERITED = ("lost",), ("repeated",), ("state-left",), ("lost", "state-left")
@@ -81,6 +86,25 @@ def test_a_finding_says_which_frames_arrived(latest, model, of_kinds, got, shipp
     (finding,) = (f for f in latest.result(check=f"{model}/stream")["findings"] if tuple(f["kinds"]) == of_kinds)
     assert f"got       {got}" in finding["named"]["detail"]
     assert finding["shipped"] is shipped
+
+
+def test_a_finding_keeps_the_worst_of_its_cases(latest):
+    run = msgspec.convert(latest.document, Run)
+    worst = {(c.check, *c.finding.kinds): describe(c.finding.worst_shipped) for c in standing(run)}
+    assert worst["fish-speech/stream", "lost"] == "1.16 s lost", "25 frames of 2,048 samples at 44.1 kHz"
+    assert worst["moss-tts/stream", "state-left"] == "no audio is affected"
+    (parked,) = (f for f in latest.result(check="qwen3-tts/stream")["findings"] if f["kinds"] == ["lost"])
+    assert parked["impact"]["lost"] == 80 < parked["worst"]["lost"]
+
+
+def test_one_fault_of_the_adapter_is_grouped_and_two_leaks_of_producers_are_not(latest, tmp_path):
+    def leaks(done):
+        groups = by_cause(standing(msgspec.convert(done.document, Run)))
+        return [{c.check.partition("/")[0] for c in g.members} for g in groups if g.members[0].finding.kinds == [*LEFT]]
+
+    assert sorted(map(list, leaks(latest))) == [["higgs-audio-v3"], ["moss-tts"], ["qwen3-omni"]]
+    models = {"cosyvoice3", "glm-tts", "step-audio2"}
+    assert leaks(check("0.26.0", *sorted(models), cwd=tmp_path)) == [models]
 
 
 def test_every_pipeline_that_ends_in_audio_is_listed(latest):

@@ -124,3 +124,15 @@ def test_a_click_is_as_loud_wherever_it_is_in_a_long_take(at):
     assert worst_seam(expected, actual, RATE) == (pytest.approx(20), at)
     assert worst_seam(expected, expected, RATE).snr_db == math.inf
     assert worst_seam(0 * expected, actual, RATE).snr_db == -math.inf
+
+
+@pytest.mark.parametrize(
+    ("audio", "amounts_ms", "snr_db"),
+    [
+        (torch.cat([RIGHT[:SEAM], RIGHT[SEAM + 48 :]]), (2, 0, 0), None),
+        (torch.cat([RIGHT[:SEAM], RIGHT[SEAM - 240 :]]), (0, 10, 0), None),
+        (with_error(SEAM, 960, 0.01), (0, 0, 40), pytest.approx(20, abs=0.2)),
+    ],
+)
+def test_audio_that_has_only_moved_is_not_counted_as_wrong(audio, amounts_ms, snr_db):
+    assert verdict(audio).impact == ("audio", *amounts_ms, "ms", snr_db)

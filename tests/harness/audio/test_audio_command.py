@@ -157,6 +157,7 @@ def test_a_difference_exits_1_with_excerpts_that_report_verifies(run, tmp_path):
     again = run("report", "run")
     assert again.status == 1
     assert "replay" not in again.out
+    assert "  listener  23.1 ms lost\n" in again.out
 
 
 @pytest.mark.parametrize(("name", "cause"), [("missing.wav", "cannot read missing.wav"), (".", "not a regular file")])
