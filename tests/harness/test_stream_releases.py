@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from seamproof.fixtures.named_streams import REGRESSIONS
-from seamproof.harness.engines.vllm_omni.checks import CHECKS
+from seamproof.harness.engines.checks import CHECKS
 from seamproof.harness.engines.vllm_omni.streams.models import producers_in
 from seamproof.reports.causes import by_cause
 from seamproof.reports.changes import standing
