@@ -44,6 +44,7 @@ lint: install
 bench: install
 	.venv/bin/python benchmarks/grid.py
 	.venv/bin/python benchmarks/seams.py
+	.venv/bin/python benchmarks/reuse.py
 
 evidence: install
 	.venv/bin/python scripts/evidence.py founding-faults releases mimi mutants

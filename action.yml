@@ -14,6 +14,9 @@ inputs:
   out:
     description: The run folder.
     default: seamproof-run
+  reuse:
+    description: Keep each run in the repository's cache, and run again only what has changed since.
+    default: "true"
 
 outputs:
   status:
@@ -26,6 +29,25 @@ runs:
     - name: Install seamproof
       shell: bash
       run: python -m pip install --quiet "${GITHUB_ACTION_PATH}[proof]"
+    - name: Name the cache
+      id: cache
+      if: inputs.reuse == 'true'
+      shell: bash
+      env:
+        QUESTION: ${{ inputs.target }} ${{ inputs.args }}
+      run: |
+        name="seamproof-$(sha256sum <<<"$QUESTION" | cut -c 1-16)"
+        echo "name=$name" >>"$GITHUB_OUTPUT"
+        echo "folder=$RUNNER_TEMP/$name" >>"$GITHUB_OUTPUT"
+    # No key is used twice, so this restores the branch's latest run, or else the base branch's.
+    - name: Restore an earlier run
+      id: restore
+      if: inputs.reuse == 'true'
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ steps.cache.outputs.folder }}
+        key: ${{ steps.cache.outputs.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: ${{ steps.cache.outputs.name }}-
     - name: Check
       id: gate
       shell: bash
@@ -34,4 +56,12 @@ runs:
         AGAINST: ${{ inputs.against }}
         ARGS: ${{ inputs.args }}
         OUT: ${{ inputs.out }}
+        KEPT: ${{ steps.cache.outputs.folder }}
       run: bash "$GITHUB_ACTION_PATH/scripts/gate.sh"
+    # A red run is worth keeping too. Under pull_request_target, a stranger's code would write the base branch's cache.
+    - name: Keep this run
+      if: ${{ !cancelled() && steps.gate.outputs.kept == 'true' && github.event_name != 'pull_request_target' }}
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ steps.cache.outputs.folder }}
+        key: ${{ steps.restore.outputs.cache-primary-key }}

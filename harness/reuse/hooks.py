@@ -19,11 +19,16 @@ _DOUBTS = {
 }
 # These list a folder to find one module, which is reported instead, or the installed packages, which always count.
 _SEARCHES = ("FileFinder._fill_cache", "FastPath.children")
-_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlopen", "ctypes.dlsym", *_DOUBTS])
+_TEMPORARY = ("tempfile.mkdtemp", "tempfile.mkstemp")
+_EVENTS = frozenset(
+    [*_TEMPORARY, "open", "os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlopen", "ctypes.dlsym", *_DOUBTS]
+)
 
 
 class Listener(Protocol):
-    def path(self, kind: Kind, path: object, *, importing: bool = False) -> None: ...
+    def path(self, kind: Kind, path: object, *, importing: bool = False, reading: bool = False) -> None: ...
+
+    def made(self, path: str) -> None: ...
 
     def variable(self, name: str) -> None: ...
 
@@ -52,7 +57,7 @@ class _Reported:
             options.get("dir_fd"),
         )
         if isinstance(folder, int) and isinstance(path, str | bytes | os.PathLike):
-            self._listener.path("file", os.path.join(_opened_as(folder), os.fsdecode(path)))
+            self._listener.path("file", os.path.join(_opened_as(folder), os.fsdecode(path)), reading=True)
         elif self._always:
             self._listener.path("file", path)
         return self._function(*arguments, **options)
@@ -64,7 +69,7 @@ def _on_open(listener: Listener, path: object, flags: int) -> None:
     if isinstance(path, str) and path.endswith(".pyc"):
         with suppress(ValueError):
             path = importlib.util.source_from_cache(path)
-    listener.path("file", path)
+    listener.path("file", path, reading=True)
 
 
 def _hook_audit_events(listener: Listener) -> None:
@@ -73,6 +78,8 @@ def _hook_audit_events(listener: Listener) -> None:
             return
         if event == "open":
             _on_open(listener, arguments[0], arguments[2])
+        elif event in _TEMPORARY:
+            listener.made(os.path.abspath(os.fsdecode(arguments[0])))
         elif event in _DOUBTS:
             listener.doubt(_DOUBTS[event])
         elif event.startswith("ctypes."):

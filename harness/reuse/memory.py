@@ -139,9 +139,7 @@ class Memory:
     def keep(self, target: Target, task: Task, done: Done) -> None:
         """Only an answer that another try could not change. Whether a proof is decided depends on the time it had."""
         key, result = self._key(task), done.result
-        against = self._before[key].ledger if task.against and key in self._before else None
-        undecided = result.unfinished or (result.reason or "").startswith(UNDECIDED)
-        if done.needs is None or undecided or (task.against and not against):
+        if done.needs is None or result.unfinished or (result.reason or "").startswith(UNDECIDED):
             return
         for finding in result.findings:
             for name in finding.files:
@@ -150,16 +148,25 @@ class Memory:
         ledger = self._contents.add(written.read_bytes()) if written and written.exists() else None
         portable = replace(done, result=replace(result, findings=[replace(f, folder=None) for f in result.findings]))
         needs = [*done.needs, *_unpinned_weights(task, self.options)]
-        self._use(entry := self._add(target, key, portable, needs, ledger=ledger, against=against), done)
-        if task.ledger:
-            self._before[key] = entry
+        if task.against and (against := key in self._before and self._before[key].ledger):
+            self._use(self._add(target, key, portable, needs, against=against), done)
+        # Being held against another target can add to a finding, but a result with none is as it would be alone.
+        if not (task.against and result.findings):
+            portable.result.common_seams = None
+            self._use(entry := self._add(target, key, portable, needs, ledger=ledger), done)
+            if task.ledger:
+                self._before[key] = entry
 
     def recorded(self, run: Run) -> Run:
         """The run, with its record written where `RunFolder.save` looks for it."""
         filed = {content for each in run.targets for _, f in each.findings() for content in f.files.values()}
         names = {name for each, evidence in self._used.items() for name in (each.answer, each.needs, *evidence)}
         names |= {each.ledger for each in self._used if each.ledger}
-        name = write_record(self._scratch, self._setting, self._used, names - filed, self._contents)
+        try:
+            name = write_record(self._scratch, self._setting, self._used, names - filed, self._contents)
+        except OSError as error:
+            self.say(f"cannot write what the results depended on ({error.strerror}), so this run cannot be reused")
+            return run
         return replace(run, files={**run.files, name: sha256_of(self._scratch / name)})
 
 

@@ -20,12 +20,13 @@ from ...reports.files import sha256_of
 _MAX_HASHED_BYTES = 256 << 20
 _MODULE_FORMS = ["", *all_suffixes(), *(f"/__init__{suffix}" for suffix in all_suffixes())]
 
-Kind = Literal["file", "listing", "module", "variable", "doubt"]
+Kind = Literal["file", "presence", "listing", "module", "variable", "doubt"]
 TARGET, CURRENT = "target", "current"
 
 
 class Need(NamedTuple):
-    """A `file` was read or looked for, a `listing` is a folder's names, and a `module` was looked for in a folder.
+    """A `file` was read or looked for, and of a `presence` it was only asked what is there. A `listing` is a folder's
+    names, and a `module` was looked for in a folder.
 
     Their `name` is a quoted path from the folder called `anchor`. A `variable` is one of the environment's, or with no
     name the list of them all. A `doubt` says what could not be watched, and is never met again.
@@ -95,6 +96,8 @@ class States:
         try:
             if need.kind == "file":
                 return digest([self._content(path), os.path.islink(path) and os.readlink(path)])
+            if need.kind == "presence":
+                return digest([stat.S_IFMT(os.stat(path).st_mode), os.path.islink(path) and os.readlink(path)])
             if need.kind == "module":
                 return digest(form for form in _MODULE_FORMS if os.path.exists(path + form))
             with os.scandir(path) as entries:

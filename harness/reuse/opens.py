@@ -2,12 +2,16 @@
 
 import ctypes
 import os
+import re
 import select
 import struct
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+
+from ...reports.store import RESULT
+from .record import FOLDER
 
 MAX_FOLDERS = 10_000
 
@@ -16,7 +20,7 @@ _EVENT = struct.Struct("iIII")
 _IN_OPEN, _IN_Q_OVERFLOW, _IN_ISDIR = 0x20, 0x4000, 0x40000000
 # An event does not say who opened the file, and the other workers open these all the time. Python is what reads them.
 _SOURCES = (".py", ".yaml")
-_NOT_DATA = {".git", "__pycache__", "node_modules", "seamproof-runs"}
+_NOT_DATA = re.compile(r"\.git|__pycache__|node_modules|seamproof-runs|\.writing-.*")
 
 
 class Opens:
@@ -52,6 +56,10 @@ class Opens:
         for count, (folder, inner, files) in enumerate(os.walk(root, followlinks=True)):
             if count == MAX_FOLDERS:
                 raise OSError(0, f"it holds over {MAX_FOLDERS:,} folders")
+            # The command reads an earlier run while the workers run.
+            if count and RESULT in files and FOLDER in inner:
+                inner.clear()
+                continue
             self._watch(folder)
             # A folder does not hear of what is opened through a link in it.
             for link in filter(os.path.islink, (f"{folder}/{name}" for name in files if not name.endswith(_SOURCES))):
@@ -59,7 +67,7 @@ class Opens:
             inner[:] = [
                 name
                 for name in inner
-                if not (name in _NOT_DATA or skip(path := f"{folder}/{name}") or _leads_back(path))
+                if not (_NOT_DATA.fullmatch(name) or skip(path := f"{folder}/{name}") or _leads_back(path))
             ]
 
     def _keep_up(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -36,7 +37,9 @@ class ReusingPool(Pool):
                 progress.advance(task, answer.result)
         fresh = super().run(missing, progress)
         for task, answer in zip(missing, fresh, strict=True):
-            self._memory.keep(self._target, task, answer)
+            # A full disk must not take the answers with it.
+            with suppress(OSError):
+                self._memory.keep(self._target, task, answer)
         answers = iter(fresh)
         return [answer if isinstance(answer, Done) else next(answers) for answer in recalled]
 

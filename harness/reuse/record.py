@@ -14,7 +14,6 @@ from pathlib import Path
 import msgspec
 
 from ...reports.files import MAX_DOCUMENT_BYTES
-from ...reports.filing import listed_files
 from ...reports.model import ReportError
 from ...reports.store import load_run
 
@@ -103,7 +102,8 @@ def read_record(path: Path, setting: Mapping[str, str], contents: Contents) -> l
             raise ReportError(f"it differs from this run in its {_difference(index.setting, setting)}")
         contents.offer(dict.fromkeys(archive.namelist(), archive))
         entries += index.entries
-    contents.offer({digest: folder / name for name, digest in listed_files(run).items()})
+    for _, finding in (pair for each in run.targets for pair in each.findings()):
+        contents.offer({digest: Path(finding.folder or "", name) for name, digest in finding.files.items()})
     return entries
 
 

@@ -9,11 +9,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
 
 import msgspec
 
 from ..cache import cache_root
+from ..targets.declarations import PROJECT_FILE
 from ..targets.target import Target
 from . import hooks
 from .needs import CURRENT, TARGET, Kind, Need, Needs, Places, States, within
@@ -22,6 +24,15 @@ from .opens import Opens
 _SYSTEM = ("/proc", "/sys", "/dev")
 _CHANGED = Need("doubt", "", "a file changed while it ran")
 _read_line = msgspec.json.Decoder(tuple[str | None, Need, str]).decode
+
+
+def _home_of(target: Target) -> str:
+    """The folder in which the target's data files may lie. An adapter file's are anywhere in its project."""
+    location = Path(target.location)
+    if target.kind != "adapter":
+        return str(location.parent if target.kind == "tree" else location)
+    projects = (each for each in location.parents if (each / ".git").exists() or (each / PROJECT_FILE).exists())
+    return str(next(projects, location.parent))
 
 
 class Recorder:
@@ -37,14 +48,14 @@ class Recorder:
         self._cache = str(cache_root())
         self._busy = threading.local()
         self._written: set[tuple[str | None, Need, str]] = set()
+        self._settled: set[tuple[str | None, Kind, str]] = set()
+        self._made: set[str] = set()
         self._met: defaultdict[str | None, dict[Need, str]] = defaultdict(dict)
         # A fork, such as the one that locates a finding, adds to the same file.
         self._journal, self._read_bytes = tempfile.TemporaryFile(buffering=0), 0  # noqa: SIM115
         fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
-        # Only a user's own folder has more of the target in it than the package.
-        watched = places.anchors[TARGET] if target.kind in ("tree", "adapter") else target.location
         self._since_ns = time.time_ns()
-        self._opens = Opens(watched, self._ignored)
+        self._opens = Opens(_home_of(target), self._ignored)
         hooks.install(self)
 
     def _ignored(self, path: str) -> bool:
@@ -93,18 +104,34 @@ class Recorder:
         above = any(within(folder, path) for folder in (*places.anchors.values(), *places.libraries))
         return [places.elsewhere] if not within(path, self._cache) and not above and self._for_target() else []
 
-    def path(self, kind: Kind, path: object, *, importing: bool = False) -> None:
+    def path(self, kind: Kind, path: object, *, importing: bool = False, reading: bool = False) -> None:
         if getattr(self._busy, "now", False) or not isinstance(path, str | bytes | os.PathLike):
             return
         given = os.fsdecode(path)
+        # The same few files are looked for in every case of a sweep.
+        if (question := (self.scope, kind, given)) in self._settled and not (reading or importing):
+            return
         with self._unheard():
             full = os.path.realpath(given) if ".." in given.split("/") else os.path.abspath(given)
-            if self._ignored(full):
-                return
+            # What the worker made for itself holds nothing new, unless it is a link.
+            full = os.path.realpath(full) if self._is_made(full) else full
+            relative, ignored = not os.path.isabs(given), self._ignored(full) or self._is_made(full)
+            # Native code may read any other file that was looked for.
+            kind = "presence" if kind == "file" and full.endswith(".py") and not (reading or importing) else kind
+            anchors = [] if ignored else self._anchors(full, relative=relative, importing=importing)
             # A module from outside the target is imported once, whichever scopes then use it.
             scope = None if importing and not within(full, self._target) else self.scope
-            for anchor in self._anchors(full, relative=not os.path.isabs(given), importing=importing):
+            for anchor in anchors:
                 self._note(self._places.need(kind, anchor, full), scope)
+            if (anchors or ignored) and not relative and not importing:
+                self._settled.add(question)
+
+    def made(self, path: str) -> None:
+        with self._unheard():
+            self._made.update([path, os.path.realpath(path)])
+
+    def _is_made(self, path: str) -> bool:
+        return path in self._made or (path != (folder := os.path.dirname(path)) and self._is_made(folder))
 
     def variable(self, name: str) -> None:
         if not getattr(self._busy, "now", False) and self._for_target():
@@ -120,18 +147,22 @@ class Recorder:
 
     def _note_opens(self) -> None:
         """The kernel tells of these afterwards, so their state is that of the time only if they have not changed."""
-        for path in self._opens.take():
-            if within(path, self._target) or not self._ignored(path):
-                self.path("file", path)
-                with self._unheard():
-                    if os.path.exists(path) and os.stat(path).st_ctime_ns >= self._since_ns:
-                        self._note(_CHANGED, self.scope)
+        noted: set[str] = set()
+        # Taking a file's state opens it again, which must not count for the next scope.
+        while opened := self._opens.take() - noted:
+            noted |= opened
+            for path in opened:
+                anchor = TARGET if within(path, self._places.anchors[TARGET]) else self._places.elsewhere
+                self._note(self._places.need("file", anchor, path), self.scope)
+                if not os.path.exists(path) or os.stat(path).st_ctime_ns >= self._since_ns:
+                    self._note(_CHANGED, self.scope)
         if self._opens.problem:
             self._note(Need("doubt", "", self._opens.problem), None)
 
     def needs(self) -> Needs:
         """All that the present scope has depended on so far."""
-        self._note_opens()
+        with self._unheard():
+            self._note_opens()
         size = os.fstat(self._journal.fileno()).st_size
         new, _, _ = os.pread(self._journal.fileno(), size - self._read_bytes, self._read_bytes).rpartition(b"\n")
         self._read_bytes += len(new) + bool(new)

@@ -5,24 +5,23 @@ its own model loaded. Libraries are shared. So is all of a target that is import
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from ..cache import cache_root
 from ..loading.source import Source
 from ..reuse.needs import within
-from ..reuse.setting import libraries
 
 
 class Copies:
-    """`scope` names the copy that is in use."""
+    """`scope` names the copy that is in use. `libraries` are the folders of the modules that all copies share."""
 
-    def __init__(self, first: Source, another: Callable[[], Source], *, apart: bool) -> None:
+    def __init__(self, first: Source, another: Callable[[], Source], libraries: Sequence[str], *, apart: bool) -> None:
         self.scope: str | None = None
         self._apart, self._another = apart and first.imports == "isolated", another
         self._source = first
         self._shelved: dict[str, tuple[Source, dict[str, ModuleType]]] = {}
-        self._neutral = (*libraries(), str(cache_root()), str(first.folder))
+        self._neutral = (*libraries, str(cache_root()), str(first.folder))
         self._known = set(sys.modules)
 
     def _entangled(self) -> bool:

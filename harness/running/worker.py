@@ -17,6 +17,7 @@ from ..errors import SeamproofError
 from ..loading.layout import runtime_fits
 from ..reuse.needs import Needs
 from ..reuse.recorder import Recorder
+from ..reuse.setting import libraries
 from .environment import describe_environment
 from .messages import Alive, FromWorker, Hello, Ready, Refused, Task, ToWorker
 
@@ -56,6 +57,7 @@ def main() -> None:
 
     # Imports make millions of objects that never die, and the default collector walks them again and again.
     gc.set_threshold(100_000)
+    shared = hello.places.libraries if hello.places else libraries()
     recorder = hello.places and Recorder(target, hello.places, hello.scratch)
 
     def needs() -> Needs | None:
@@ -95,7 +97,7 @@ def main() -> None:
     checks = [check._declaration for check in declared.values()]
     send(Ready(describe_environment(gpu=gpu, imports=source.imports), checks, needs()))
     builder = (lambda task: declared[task.check.id]._build) if declared else _builtin
-    copies = Copies(source, lambda: Source(target, native=False), apart=hello.apart)
+    copies = Copies(source, lambda: Source(target, native=False), shared, apart=hello.apart)
     while isinstance(task := receive(), Task):
         source = copies.enter(task.check.model)
         if recorder:

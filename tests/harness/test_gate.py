@@ -162,6 +162,16 @@ def test_the_action_step(tmp_path, target, against, status, annotation):
     assert (tmp_path / "output").read_text() == f"status={status}\n"
 
 
+def test_the_action_keeps_its_run_for_the_next_job(tmp_path):
+    inputs = {"TARGET": "reference", "AGAINST": "", "ARGS": f"-c {GRAPH} -m trace --examples 0", "KEPT": "kept"}
+    for job in ("first", "second"):
+        files = {"OUT": job, "GITHUB_STEP_SUMMARY": "summary", "GITHUB_OUTPUT": "output"}
+        script, environment = ["bash", ROOT / "scripts" / "gate.sh"], {**WITH_SEAMPROOF, **inputs, **files}
+        done = subprocess.run(script, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+        assert ("reusing 1 of 1 parts" in done.stderr) == (job == "second")
+    assert (tmp_path / "output").read_text() == "kept=true\nstatus=0\n" * 2
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
 def test_the_workflows_pass_actionlint(tmp_path):
     documented = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "ci.md").read_text(), re.DOTALL)

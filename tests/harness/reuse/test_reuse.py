@@ -1,0 +1,263 @@
+"""`--reuse`, and `compare` between its targets: nothing is run twice, and no fault is hidden."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from seamproof.harness.reuse import setting
+from seamproof.harness.reuse.memory import Memory
+from seamproof.harness.running.messages import Done
+from seamproof.harness.running.plan import plan
+from seamproof.harness.running.pool import Quiet
+from seamproof.harness.running.run import Resources, builtin_checks
+from seamproof.harness.targets.resolve import resolve
+from seamproof.reports.files import sha256_of
+from seamproof.reports.model import Options
+from support import ROOT, SEAMPROOF, Checkout, seamproof
+
+CHEAP = ("--examples", 0, "--jobs", 1, "--json")
+ADAPTER = """
+import torch
+from seamproof.harness.adapter import Codec, crop_check
+from limits import LOST
+
+def crop(decode, codes, contexts, frames):
+    audio = decode(codes)
+    return [audio[row, :, contexts[row] * 8 : frames[row] * 8 - LOST * (row == 1)] for row in range(len(frames))]
+
+def unwritten(decode, codes, contexts, frames):
+    raise SystemExit
+
+class Decoder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(64, 8)
+
+    def forward(self, codes):
+        return self.table(codes).sum(1).flatten(1)[:, None].tanh()
+
+CODEC = Codec(codebooks=2, codebook_size=64, hop_samples=8)
+CROPS = {"mine/crop": crop, "next/crop": unwritten}
+CHECKS = [crop_check(name, each, CODEC, decoder=Decoder, seeded=True) for name, each in CROPS.items()]
+"""
+MINE = ("-c", "mine", "-m", "bitwise", *CHEAP)
+# The command, in a process that can start no other and must not import torch.
+ALONE = """
+import atexit, os, sys
+from seamproof.harness.cli.app import main
+sys.addaudithook(lambda event, arguments: event == "subprocess.Popen" and "-P" in arguments[1] and os._exit(3))
+atexit.register(lambda: "torch" in sys.modules and os._exit(4))
+main()
+"""
+without_workers = partial(seamproof, program=(sys.executable, "-P", "-c", ALONE))
+
+
+def engine(folder, lost):
+    folder.mkdir()
+    (folder / "engine.py").write_text(ADAPTER)
+    (folder / "limits.py").write_text(f"LOST = {lost}")
+    return folder / "engine.py"
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    """A red run with audio, and its folder."""
+    folder = tmp_path_factory.mktemp("first")
+    done = seamproof("check", engine(folder / "engine", 1), "-m", "bitwise", *CHEAP, "--out", "run", cwd=folder)
+    assert [each["verdict"] for each in done.results()] == ["fail", "error"]
+    return done, folder / "run"
+
+
+@pytest.fixture
+def earlier(first, tmp_path):
+    engine(tmp_path / "moved", 1)
+    return shutil.copytree(first[1], tmp_path / "run")
+
+
+def test_a_run_is_reused_whole_into_its_own_folder_and_with_no_worker(first, earlier, tmp_path):
+    (fresh,) = first[0].results(check="mine/crop")
+    for _ in range(2):
+        done = without_workers("check", "moved/engine.py", *MINE, "--reuse", "run", "--out", "run", cwd=tmp_path)
+        assert (done.status, "engine.py: reusing 1 of 1 parts" in done.err) == (1, True)
+        (finding,) = done.result()["findings"]
+        assert done.result()["reused"].startswith("engine.py at 20")
+        assert {**done.result(), "reused": None, "findings": []} == {**fresh, "findings": []}
+        for key in ("case", "digest", "where", "sample"):
+            assert finding[key] == fresh["findings"][0][key]
+        assert sha256_of(earlier / finding["folder"] / "actual.wav") == fresh["findings"][0]["files"]["actual.wav"]
+    assert len(list((earlier / "reuse").iterdir())) == 1
+    assert without_workers("baseline", "run", "--reason", "known", cwd=tmp_path).status == 0
+    gate = ("--reuse", "run", "--baseline", "seamproof-baseline.toml")
+    assert without_workers("check", "moved/engine.py", *MINE, *gate, cwd=tmp_path).status == 0
+    same = without_workers("compare", "moved/engine.py", engine(tmp_path / "same", 1), *MINE, *gate[:2], cwd=tmp_path)
+    assert (same.status, same.result()["findings"][0]["inherited"]) == (0, True)
+    # The other check ended in an error, so it needs a worker.
+    assert without_workers("check", "moved/engine.py", "-c", "next", *MINE[2:], *gate[:2], cwd=tmp_path).status == 3
+
+
+def test_compare_sees_a_fault_get_worse_and_keeps_what_it_needs_to_say_so_again(earlier, tmp_path):
+    command = ("compare", "moved/engine.py", engine(tmp_path / "worse", 2), *MINE, "--reuse", "run", "--out", "run")
+    fresh = seamproof(*command, cwd=tmp_path)
+    assert (fresh.status, fresh.result()["reused"]) == (1, None)
+    assert "running 1 because the last target must be held against their cases" in fresh.err
+    again = without_workers(*command, cwd=tmp_path)
+    assert again.status == 1
+    assert again.result()["findings"][0]["worse"] == fresh.result()["findings"][0]["worse"] is not None
+
+
+def edit_result(run, change):
+    document = json.loads((run / "result.json").read_text())
+    change(document)
+    (run / "result.json").write_text(json.dumps(document))
+
+
+def rewrite_record(run, change):
+    """As if the run had written it so: the result's hash of it is right."""
+    (file,) = (run / "reuse").iterdir()
+    with zipfile.ZipFile(file) as archive:
+        members = {name: change(name, archive.read(name)) for name in archive.namelist()}
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    edit_result(run, lambda document: document["files"].update({f"reuse/{file.name}": sha256_of(file)}))
+
+
+def link_out(run):
+    (run / "reuse").symlink_to((run / "reuse").rename(run.parent / "outside"))
+
+
+DAMAGE = {
+    "there is no such folder": shutil.rmtree,
+    "result.json: No such file": lambda run: (run / "result.json").unlink(),
+    "is cut short or damaged": lambda run: os.truncate(run / "result.json", 500),
+    "actual.wav: No such file": lambda run: next(run.rglob("actual.wav")).unlink(),
+    ".zip does not match its recorded hash": lambda run: os.truncate(next(run.glob("reuse/*")), 500),
+    "is damaged, or was written by another seamproof": partial(rewrite_record, change=lambda name, data: b"[]"),
+    "lies outside its own folder": link_out,
+    "points to evidence outside its own folder": partial(
+        edit_result, change=lambda document: document["results"][0]["findings"][0].update(folder="../elsewhere")
+    ),
+    "an earlier seamproof or another command made it": lambda run: shutil.copytree(
+        ROOT / "tests/reports/format-1", run, dirs_exist_ok=True
+    ),
+}
+
+
+def loaded(folder, scratch, **options):
+    """What the command says of the folder. It takes nothing from it."""
+    said = []
+    memory = Memory(Options(**options), resolve("reference"), scratch, said.append)
+    memory.load(folder)
+    assert memory.is_empty
+    (line,) = said
+    assert line.startswith(f"not reusing {folder}: ")
+    return line
+
+
+@pytest.mark.parametrize("words", DAMAGE)
+def test_a_damaged_or_foreign_folder_is_ignored_with_a_line_that_says_why(earlier, tmp_path, words):
+    DAMAGE[words](earlier)
+    assert words in loaded(earlier, tmp_path)
+
+
+def test_a_run_in_another_setting_is_ignored(earlier, tmp_path, monkeypatch):
+    # The command's import path, and not pytest's.
+    code = "import sys; print(*sys.path, sep='\\n')"
+    entries = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True).stdout.splitlines()
+    monkeypatch.setattr(sys, "path", [SEAMPROOF, *entries])
+    assert loaded(earlier, tmp_path, seed=1).endswith("it differs from this run in its --seed")
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+    assert loaded(earlier, tmp_path).endswith("in its variable ATEN_CPU_CAPABILITY")
+    (tmp_path / "site" / "vllm-1.dist-info").mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(setting, "OWN_CODE", setting.OWN_CODE[:-1])
+    assert "in its seamproof code, installed packages" in loaded(earlier, tmp_path)
+
+
+def test_a_record_whose_contents_are_wrong_is_not_believed(earlier, tmp_path):
+    rewrite_record(earlier, lambda name, data: data.replace(b'"failed":', b'"failed":1'))
+    done = without_workers("check", "moved/engine.py", *MINE, "--reuse", "run", cwd=tmp_path)
+    assert (done.status, "running 1 because their record is incomplete" in done.err) == (3, True)
+
+
+PROCESSORS = "model_executor/stage_input_processors"
+ADAPTER_FILE = "distributed/omni_connectors/transfer_adapter/chunk_transfer_adapter.py"
+AUDEX, AUDIO8 = "audex/stream", "audio8-tts/stream"
+OPTIONS = Options(checks=(AUDEX, AUDIO8), examples=0, device="cpu")
+# A module that both models use reads a file once, and keeps what it read.
+KEEPS = """
+import functools, pathlib
+_limit = functools.cache(lambda: (pathlib.Path(__file__).parent / "limit.yaml").exists())
+_send = OmniChunkTransferAdapter._send_single_request
+OmniChunkTransferAdapter._send_single_request = lambda self, task: _limit() or _send(self, task)
+"""
+
+
+def answers(target, scratch, memory=None):
+    with Resources(scratch=scratch, jobs=1, memory=memory).pool(target, OPTIONS, 1) as pool:
+        return [done.result for done in pool.run(plan(builtin_checks(target), OPTIONS), Quiet())]
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """A tree, and what one worker remembers of two models in it."""
+    folder = tmp_path_factory.mktemp("release")
+    target = resolve(str(Checkout(folder / "tree").append(ADAPTER_FILE, KEEPS).root))
+    memory = Memory(OPTIONS, target, folder, print)
+    assert [result.verdict for result in answers(target, folder, memory)] == ["pass", "pass"]
+    return Path(target.location), memory
+
+
+def edited(release, tmp_path, name, change):
+    """A copy in which one file is changed, with its time of modification put back."""
+    package = shutil.copytree(release[0], tmp_path / release[0].name, symlinks=True, copy_function=os.link)
+    file = package / name
+    text, status = (file.read_text(), file.stat()) if file.exists() else ("", None)
+    file.unlink(missing_ok=True)
+    if change:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(change(text))
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns) if status else (0, 0))
+    return resolve(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "again"),
+    [
+        ("entrypoints/openai/api_server.py", str.upper, []),
+        (f"{PROCESSORS}/audex.py", str.upper, [AUDEX]),
+        (f"{PROCESSORS}/audex.py", None, [AUDEX]),
+        (f"{PROCESSORS}/audio8_tts/__init__.py", str, [AUDIO8]),
+        ("model_executor/models/fish_speech/__init__.py", lambda text: f"{text}#", []),
+        ("deploy/audex_tts.yaml", str.upper, [AUDEX]),
+        ("deploy/audio8_tts_new.yaml", str, [AUDEX, AUDIO8]),
+        ("deploy/audio8_tts.yaml", None, [AUDEX, AUDIO8]),
+        (ADAPTER_FILE, str.upper, [AUDEX, AUDIO8]),
+        (f"{Path(ADAPTER_FILE).parent}/limit.yaml", str, [AUDEX, AUDIO8]),
+    ],
+)
+def test_a_change_runs_again_the_models_that_it_can_reach(release, tmp_path, name, change, again):
+    target = edited(release, tmp_path, name, change)
+    tasks = plan(builtin_checks(target), OPTIONS)
+    assert [task.check.id for task in tasks if not isinstance(release[1].recall(target, task), Done)] == again
+
+
+def test_a_mutant_gets_the_verdicts_of_a_fresh_run(release, tmp_path):
+    target = edited(release, tmp_path, f"{PROCESSORS}/audex.py", lambda text: text.replace(" - ", " + "))
+    reusing, fresh = answers(target, tmp_path, release[1]), answers(target, tmp_path)
+    assert [(result.verdict, bool(result.reused)) for result in reusing] == [("fail", False), ("pass", True)]
+    assert [(each.failed, each.findings) for each in reusing] == [(each.failed, each.findings) for each in fresh]
+
+
+def test_a_target_that_cannot_be_imported_twice_is_shared_by_its_models(release, tmp_path):
+    once = "\nimport torch\ntorch.library.define('engine::send', '() -> ()')\n"
+    target = edited(release, tmp_path, ADAPTER_FILE, lambda text: text + once)
+    assert [result.verdict for result in answers(target, tmp_path)] == ["pass", "pass"]
