@@ -55,7 +55,7 @@ class Row:
 
     @property
     def cells(self) -> list[str]:
-        return [self.verdict, self.model, "; ".join(map(str, self.remarks)) or "–", ", ".join(self.gaps) or "–"]
+        return [self.verdict, self.model, "; ".join(map(str, self.remarks)) or "–", "; ".join(self.gaps) or "–"]
 
 
 @dataclass(frozen=True)
@@ -127,8 +127,11 @@ def _left_out(run: Run, model: str, results: Sequence[Result]) -> Iterator[str]:
     """Checks that were not chosen, and then the methods that were not, of the checks that were."""
     chosen = {result.check for result in results}
     own = {check: methods for check, methods in (run.left_out or {}).items() if _model(check) == model}
-    yield from (check.rpartition("/")[2] for check in own if check not in chosen)
-    yield from sorted({method for check, methods in own.items() if check in chosen for method in methods})
+    checks = [check.rpartition("/")[2] for check in own if check not in chosen]
+    methods = sorted({method for check, methods in own.items() if check in chosen for method in methods})
+    for noun, names in (("check", checks), ("method", methods)):
+        if names:
+            yield f"{noun}{'s' if names[1:] else ''} {', '.join(names)}"
 
 
 def _gaps(run: Run, model: str, results: Sequence[Result], before: Sequence[Result]) -> list[str]:
@@ -216,7 +219,7 @@ def overview(run: Run) -> Overview | None:
     pipelines = sorted({*unchecked_names(run), *run.unchecked_pipelines})
     headline = _headline(rows, len(pipelines))
     if pipelines:
-        rows.append(Row("unchecked", _OTHER_PIPELINES, "undecided", [], pipelines))
+        rows.append(Row("unchecked", _OTHER_PIPELINES, "undecided", [], [", ".join(pipelines)]))
     elif any(result.unfinished and _model(result.check) == _COVERAGE for result in run.results):
         rows.append(Row("error", _OTHER_PIPELINES, "undecided", [], ["which of them have no check (error)"]))
     worst = f"Worst finding{' that a shipped config reaches' if has_configs else ''}"

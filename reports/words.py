@@ -139,11 +139,16 @@ def shared_cause(group: Group) -> str | None:
     return f"likely one cause with {others}: the same symptom, and evidence against {place.file}:{place.line}"
 
 
-def _member_lines(change: Change, shared: Place | None, folder: PurePath | None) -> Iterator[str]:
+def in_short(change: Change) -> str:
     finding = change.finding
     unreached = reach(finding) if finding.shipped is False else None
-    notes = [harm.listener_line(finding), "half fixed" if change.half_fixed else None, unreached]
-    yield f"  {change.check}: {'; '.join(filter(None, notes)) or finding.summary}"
+    notes = [harm.listener_line(finding) or finding.summary, "half fixed" if change.half_fixed else None, unreached]
+    return "; ".join(filter(None, notes))
+
+
+def _member_lines(change: Change, shared: Place | None, folder: PurePath | None) -> Iterator[str]:
+    finding = change.finding
+    yield f"  {change.check}: {in_short(change)}"
     if finding.where and finding.where[0] != shared:
         yield f"    {place_lines(finding)[0]}"
     yield f"    replay: {command}" if (command := replay_command(finding, folder)) else f"    id {finding.id}"

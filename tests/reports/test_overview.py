@@ -79,9 +79,9 @@ def test_a_finding_whose_reach_is_not_known_is_not_set_aside():
         ([result(), result("error", method="grid")], {}, "error", "crop grid (error)"),
         ([result("fail", finding(accepted="old"), reason="it hung")], {}, "error", "crop (error)"),
         ([result()], {"shard": (1, 2)}, "partial", "the other shards"),
-        ([result()], {"left_out": {CROP: ["proof"], GRAPH: ["trace"]}}, "pass", "graph, proof"),
+        ([result()], {"left_out": {CROP: ["proof"], GRAPH: ["trace"]}}, "pass", "check graph; method proof"),
         ([result(setup={"weights": "none (tracer)"})], {}, "pass", "a real decoder"),
-        ([result(setup={"weights": "seeded", "graphs": "emulated"})], {}, "pass", "pretrained weights, real graphs"),
+        ([result(setup={"weights": "seeded", "graphs": "emulated"})], {}, "pass", "pretrained weights; real graphs"),
         ([result(setup={"weights": "pretrained", "graphs": "real"})], {}, "pass", "–"),
         ([], {"earlier": [a_run(result())]}, "unchecked", "everything: the target does not declare it"),
         ([result()], {"earlier": [a_run(result(), result(check=GRAPH))]}, "partial", "graph (gone)"),
@@ -118,7 +118,7 @@ def test_merged_shards_keep_the_worst_of_any_part():
         return a_run(part, shard=(index + 1, 2), left_out={CROP: ["proof"]})
 
     ((_, _, worst, gaps),) = rows(merge_shards([shard(0, Impact("audio", lost=1)), shard(1, A_SECOND)]))
-    assert (worst.partition(" (")[0], gaps) == ("1.16 s lost", "proof")
+    assert (worst.partition(" (")[0], gaps) == ("1.16 s lost", "method proof")
 
 
 def test_every_format_leads_with_the_models_gravest_first(tmp_path):
@@ -138,6 +138,13 @@ def test_every_format_leads_with_the_models_gravest_first(tmp_path):
     assert terminal.index("a-clear/crop") < terminal.index("look at") < terminal.index("MODELS")
     for text in (markdown, page):
         assert text.index("other pipelines") < text.index("look at") < text.index("a-clear/crop")
+
+
+def test_the_page_keeps_a_finding_that_only_an_early_target_had(tmp_path):
+    old = harmful(A_SECOND)
+    run = a_run(result(), earlier=[a_run(result("fail", old)), a_run(result())])
+    assert rows(run)[0][::2] == ["pass", "none in 10 cases"]
+    assert f'id="finding-{old.id}"' in render_html(run, tmp_path)
 
 
 def test_a_result_from_before_impacts_is_not_called_harmless():
