@@ -99,14 +99,14 @@ def speed(base, tree, jobs):
     print(f"| `check` | {full:.0f} s | | | |", flush=True)
     for what, file, command, goal in (
         ("`check --reuse`, an unrelated change", UNRELATED, ["check", tree, "--reuse", "full"], "0.1"),
-        ("`check --reuse`, a change to Fish's producer", FISH, ["check", tree, "--reuse", "full"], ""),
         ("`compare --reuse`, an unrelated change", UNRELATED, ["compare", base, tree, "--reuse", "full"], ""),
         ("`compare`, an unrelated change", UNRELATED, ["compare", base, tree], "1.2"),
+        ("`check --reuse`, a change to Fish's producer", FISH, ["check", tree, "--reuse", "full"], ""),
     ):
         with changed(tree / "vllm_omni", file, commented):
             seconds, again, found = seamproof(*command, *jobs)
-        assert (again, verdicts(found)) == (status, verdicts(results)) if command[0] == "check" else again == 0, what
         print(f"| {what} | {seconds:.1f} s | {seconds / full:.3f} | {reused(found)} | {goal} |", flush=True)
+        assert (again, verdicts(found)) == (status, verdicts(results)) if command[0] == "check" else again == 0, what
 
 
 def mutant(part_of_name, chooser):
