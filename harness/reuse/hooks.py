@@ -2,27 +2,33 @@
 
 import importlib.machinery
 import importlib.util
+import multiprocessing.util
 import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import update_wrapper
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import safetensors
 
+from ..weights.choice import UNPINNED_EVENT
 from .needs import Kind
 
-_DOUBTS = {
-    **dict.fromkeys(["subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"], "the target started a program"),
-    "socket.connect": "the target used the network",
+# Whose doing it must be to count: anyone's, that of the target or of a library that it called, or its very own.
+Doer = Literal["anyone", "for the target", "the target"]
+
+_PROGRAM = "the target started a program"
+_DOUBTS: dict[str, tuple[str, Doer]] = {
+    **dict.fromkeys(["subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"], (_PROGRAM, "for the target")),
+    **dict.fromkeys(["socket.connect", "socket.getaddrinfo"], ("the target used the network", "for the target")),
+    **dict.fromkeys(["ctypes.dlopen", "ctypes.dlsym"], ("the target called native code through ctypes", "the target")),
+    UNPINNED_EVENT: ("the weights are those of a branch, and not of one commit", "anyone"),
 }
 # These list a folder to find one module, which is reported instead, or the installed packages, which always count.
 _SEARCHES = ("FileFinder._fill_cache", "FastPath.children")
 _TEMPORARY = ("tempfile.mkdtemp", "tempfile.mkstemp")
-_EVENTS = frozenset(
-    [*_TEMPORARY, "open", "os.listdir", "os.scandir", "sqlite3.connect", "ctypes.dlopen", "ctypes.dlsym", *_DOUBTS]
-)
+_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect", *_TEMPORARY, *_DOUBTS])
 
 
 class Listener(Protocol):
@@ -32,7 +38,7 @@ class Listener(Protocol):
 
     def variable(self, name: str) -> None: ...
 
-    def doubt(self, why: str, *, directly: bool = False) -> None: ...
+    def doubt(self, why: str, doer: Doer) -> None: ...
 
 
 def _opened_as(descriptor: int, readlink: Callable[[str], str] = os.readlink) -> str:
@@ -47,16 +53,13 @@ class _Reported:
     Unless `always`, only a path that counts from an open folder is reported, since the audit event leaves that out.
     """
 
-    def __init__(self, function: Callable[..., Any], listener: Listener, *, always: bool = True) -> None:
+    def __init__(self, function: Callable[..., Any], listener: Listener, *, always: bool) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._listener, self._always = function, listener, always
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        path, folder = (
-            arguments[0] if arguments else options.get("path", options.get("filename")),
-            options.get("dir_fd"),
-        )
-        if isinstance(folder, int) and isinstance(path, str | bytes | os.PathLike):
+        path = arguments[0] if arguments else options.get("path")
+        if isinstance(folder := options.get("dir_fd"), int) and isinstance(path, str | bytes | os.PathLike):
             self._listener.path("file", os.path.join(_opened_as(folder), os.fsdecode(path)), reading=True)
         elif self._always:
             self._listener.path("file", path)
@@ -81,9 +84,7 @@ def _hook_audit_events(listener: Listener) -> None:
         elif event in _TEMPORARY:
             listener.made(os.path.abspath(os.fsdecode(arguments[0])))
         elif event in _DOUBTS:
-            listener.doubt(_DOUBTS[event])
-        elif event.startswith("ctypes."):
-            listener.doubt("the target called native code through ctypes", directly=True)
+            listener.doubt(*_DOUBTS[event])
         elif event == "sqlite3.connect":
             listener.path("file", arguments[0])
         elif sys._getframe(1).f_code.co_qualname not in _SEARCHES:
@@ -100,7 +101,23 @@ def _hook_lookups(listener: Listener) -> None:
         setattr(os, name, reported := _Reported(real, listener, always=name != "open"))
         for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
             able.update([reported] if real in able else [])
-    vars(safetensors)["safe_open"] = _Reported(safetensors.safe_open, listener)
+
+
+def _hook_native_calls(listener: Listener) -> None:
+    """Weights are read, and a fresh interpreter is started, with no event and no lookup."""
+    safe_open, spawn = safetensors.safe_open, multiprocessing.util.spawnv_passfds
+
+    def opening(cls: type, filename: Any, *arguments: Any, **options: Any) -> Any:
+        listener.path("file", filename, reading=True)
+        return safe_open(filename, *arguments, **options)
+
+    def spawning(*arguments: Any) -> Any:
+        listener.doubt(_PROGRAM, "for the target")
+        return spawn(*arguments)
+
+    # It stays a class, for the annotations that name it.
+    vars(safetensors)["safe_open"] = type("safe_open", (), {"__new__": opening})
+    vars(multiprocessing.util)["spawnv_passfds"] = spawning
 
 
 def _hook_imports(listener: Listener) -> None:
@@ -113,7 +130,13 @@ def _hook_imports(listener: Listener) -> None:
             listener.path("file", spec.origin, importing=True)
         return spec
 
+    def new_entry(entry: str) -> Any:
+        """A folder that is put on the import path and is not there gets no finder."""
+        listener.path("presence", entry, importing=True)
+        raise ImportError
+
     finder.find_spec = find_spec
+    sys.path_hooks.insert(0, new_entry)
 
 
 def _hook_variables(listener: Listener) -> None:
@@ -134,5 +157,5 @@ def _hook_variables(listener: Listener) -> None:
 
 def install(listener: Listener) -> None:
     """For the rest of the process, and in its forks."""
-    for hook in (_hook_lookups, _hook_imports, _hook_variables, _hook_audit_events):
+    for hook in (_hook_lookups, _hook_native_calls, _hook_imports, _hook_variables, _hook_audit_events):
         hook(listener)

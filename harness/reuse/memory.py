@@ -1,9 +1,8 @@
 """Answers that workers have given, in this command or in an earlier run, and which of them still hold."""
 
-import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from msgspec.structs import replace
 from ...reports.changes import UNDECIDED
 from ...reports.files import sha256_of
 from ...reports.model import Options, ReportError, Run
-from ..checks import DECODING
 from ..running.environment import timestamp
 from ..running.ledger import ledger_file
 from ..running.messages import Done, Ready, Task
@@ -147,13 +145,12 @@ class Memory:
         written = ledger_file(task.ledger, task) if task.ledger else None
         ledger = self._contents.add(written.read_bytes()) if written and written.exists() else None
         portable = replace(done, result=replace(result, findings=[replace(f, folder=None) for f in result.findings]))
-        needs = [*done.needs, *_unpinned_weights(task, self.options)]
         if task.against and (against := key in self._before and self._before[key].ledger):
-            self._use(self._add(target, key, portable, needs, against=against), done)
+            self._use(self._add(target, key, portable, done.needs, against=against), done)
         # Being held against another target can add to a finding, but a result with none is as it would be alone.
         if not (task.against and result.findings):
             portable.result.common_seams = None
-            self._use(entry := self._add(target, key, portable, needs, ledger=ledger), done)
+            self._use(entry := self._add(target, key, portable, done.needs, ledger=ledger), done)
             if task.ledger:
                 self._before[key] = entry
 
@@ -168,12 +165,6 @@ class Memory:
             self.say(f"cannot write what the results depended on ({error.strerror}), so this run cannot be reused")
             return run
         return replace(run, files={**run.files, name: sha256_of(self._scratch / name)})
-
-
-def _unpinned_weights(task: Task, options: Options) -> Sequence[tuple[Need, str]]:
-    choice = weights_for_check(task.check, options)
-    moves = choice.kind == "repository" and not re.fullmatch("[0-9a-f]{40}", choice.revision or "")
-    return [(Need("doubt", "", "--weights names no commit"), "")] if moves and task.method in DECODING else []
 
 
 class _Present:

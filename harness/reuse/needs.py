@@ -21,7 +21,7 @@ _MAX_HASHED_BYTES = 256 << 20
 _MODULE_FORMS = ["", *all_suffixes(), *(f"/__init__{suffix}" for suffix in all_suffixes())]
 
 Kind = Literal["file", "presence", "listing", "module", "variable", "doubt"]
-TARGET, CURRENT = "target", "current"
+TARGET, CURRENT, WEIGHTS = "target", "current", "weights"
 
 
 class Need(NamedTuple):

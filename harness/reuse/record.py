@@ -15,7 +15,7 @@ import msgspec
 
 from ...reports.files import MAX_DOCUMENT_BYTES
 from ...reports.model import ReportError
-from ...reports.store import load_run
+from ...reports.store import RESULT, load_run
 
 FOLDER, _INDEX = "reuse", "index.json"
 _DAMAGE = (OSError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, msgspec.DecodeError)
@@ -81,8 +81,8 @@ def _difference(theirs: Mapping[str, str], ours: Mapping[str, str]) -> str:
 
 def read_record(path: Path, setting: Mapping[str, str], contents: Contents) -> list[Entry]:
     """The entries of a run folder that is whole and was made in the same `setting`. A merged run has each shard's."""
-    if not path.exists():
-        raise ReportError("there is no such folder")
+    if not (path / RESULT).exists() and not path.is_file():
+        raise ReportError("there is no finished run there")
     folder, run = path if path.is_dir() else path.parent, load_run(path)
     names = [name for name in run.files if name.startswith(f"{FOLDER}/")]
     if not names:

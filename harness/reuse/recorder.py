@@ -18,7 +18,7 @@ from ..cache import cache_root
 from ..targets.declarations import PROJECT_FILE
 from ..targets.target import Target
 from . import hooks
-from .needs import CURRENT, TARGET, Kind, Need, Needs, Places, States, within
+from .needs import CURRENT, TARGET, WEIGHTS, Kind, Need, Needs, Places, States, within
 from .opens import Opens
 
 _SYSTEM = ("/proc", "/sys", "/dev")
@@ -66,7 +66,7 @@ class Recorder:
     def _is_foreign(self, frame: FrameType) -> bool:
         """Whether the code is the target's, or any other that no package's version stands for."""
         file = frame.f_code.co_filename
-        return within(file, self._target) or not (file[:1] == "<" or within(file, *self._places.libraries, self._cache))
+        return within(file, self._target) or not (file[:1] == "<" or within(file, *self._places.libraries))
 
     def _for_target(self) -> bool:
         """Whether the target's code asked. What a library does while it is imported is its own affair."""
@@ -119,10 +119,10 @@ class Recorder:
             # Native code may read any other file that was looked for.
             kind = "presence" if kind == "file" and full.endswith(".py") and not (reading or importing) else kind
             anchors = [] if ignored else self._anchors(full, relative=relative, importing=importing)
-            # A module from outside the target is imported once, whichever scopes then use it.
-            scope = None if importing and not within(full, self._target) else self.scope
             for anchor in anchors:
-                self._note(self._places.need(kind, anchor, full), scope)
+                # Weights, and a module from outside the target, may be loaded once for all the scopes that use them.
+                shared = anchor.startswith(WEIGHTS) or (importing and not within(full, self._target))
+                self._note(self._places.need(kind, anchor, full), None if shared else self.scope)
             if (anchors or ignored) and not relative and not importing:
                 self._settled.add(question)
 
@@ -137,12 +137,11 @@ class Recorder:
         if not getattr(self._busy, "now", False) and self._for_target():
             self._note(Need("variable", "", name.encode(errors="replace").decode()), self.scope)
 
-    def doubt(self, why: str, *, directly: bool = False) -> None:
-        """With `directly`, it counts only if the target's own code did it, and not a library that it called."""
+    def doubt(self, why: str, doer: hooks.Doer) -> None:
         frame: FrameType | None = sys._getframe(2)
         while frame and frame.f_globals.get("__name__", "").startswith("ctypes"):
             frame = frame.f_back
-        if (frame and self._is_foreign(frame)) if directly else self._for_target():
+        if doer == "anyone" or (frame and self._is_foreign(frame)) or (doer == "for the target" and self._for_target()):
             self._note(Need("doubt", "", why), self.scope)
 
     def _note_opens(self) -> None:

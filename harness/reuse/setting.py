@@ -15,7 +15,7 @@ from ...reports.model import Options
 from ..loading.layout import runtime_fits
 from ..targets.target import Target
 from ..weights.choice import split_model
-from .needs import CURRENT, TARGET, Places, digest, within
+from .needs import CURRENT, TARGET, WEIGHTS, Places, digest, within
 
 OWN_CODE = [Path(__file__).parents[2] / name for name in ("fixtures", "harness", "oracles", "reports", "sweeps")]
 
@@ -37,7 +37,7 @@ def _import_path() -> tuple[list[str], list[str]]:
 def weight_folders(options: Options) -> dict[str, str]:
     """Each folder that `--weights` names, by its anchor."""
     named = ((model, Path(text).expanduser()) for model, text in map(split_model, options.weights))
-    return {f"weights {model or ''}": str(folder.resolve()) for model, folder in named if folder.is_dir()}
+    return {f"{WEIGHTS} {model or ''}": str(folder.resolve()) for model, folder in named if folder.is_dir()}
 
 
 def libraries() -> tuple[str, ...]:

@@ -11,6 +11,8 @@ from ..checks import Check
 from ..errors import SeamproofError
 
 PIPER_REPOSITORY = "rhasspy/piper-voices"
+# The audit event by which a worker hears that its weights may be others tomorrow.
+UNPINNED_EVENT = "seamproof.unpinned"
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?")
 _MODEL_PREFIX = re.compile(r"([a-z0-9][a-z0-9-]*)=(.*)", re.DOTALL)

@@ -1,6 +1,8 @@
 """The cache of ranged reads: one folder for each commit, filled so that an interruption loses nothing."""
 
 import hashlib
+import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +12,7 @@ from filelock import FileLock, Timeout
 from ...reports.files import sha256_of, write_atomically
 from ..cache import cache_folder, writing_cache
 from ..errors import SeamproofError
+from .choice import UNPINNED_EVENT
 from .hub import Ranges, Unreachable, fetch_files, progress
 
 MAX_DOWNLOAD_BYTES = 8 << 30
@@ -37,6 +40,8 @@ def _root(repository: str) -> Path:
 
 def fetch_file(repository: str, revision: str, name: str, note: Callable[[str], None]) -> tuple[Path, str]:
     """A whole file, and its commit. Earlier versions kept whole files in this cache, and those still serve."""
+    if not re.fullmatch("[0-9a-f]{40}", revision):
+        sys.audit(UNPINNED_EVENT)
     pointer = _root(repository) / f"ref-{hashlib.sha256(revision.encode()).hexdigest()[:16]}"
     commit = pointer.read_text() if pointer.is_file() else revision
     kept = _root(repository) / commit / Path(name).name

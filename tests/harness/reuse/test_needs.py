@@ -23,6 +23,7 @@ WAYS = {
     "from an open folder": ("os.open('b.yaml', 0, dir_fd=os.open(HERE / 'data', 0))", "data/b.yaml"),
     "imported": ("import helper", "helper.py"),
     "imported in vain": ("import optional", "optional.py"),
+    "on the import path in vain": ("sys.path.append(f'{HERE}/vendor'); import optional", "vendor/optional.py"),
     "a package takes a module's place": ("import shadowed", "shadowed/__init__.py"),
     "native code": ("ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(HERE / 'c.bin')", "c.bin"),
     "through a temporary link": (
@@ -39,10 +40,11 @@ FIXED_IN_PLACE = {
 OTHERS = {
     "variable": "os.getenv('CHUNK_FRAMES')",
     "program": "subprocess.run(['true'])",
+    "branch": "import seamproof.harness.weights.downloads as d; d._root = None; d.fetch_file('a/b', 'main', '', id)",
     "ctypes": "ctypes.CDLL(None).fopen",
 }
 ADAPTER = """
-import ctypes, os, pathlib, ssl, subprocess, tempfile
+import ctypes, os, pathlib, ssl, subprocess, sys, tempfile
 import safetensors
 HERE = pathlib.Path(__file__).parent
 
@@ -128,4 +130,5 @@ def test_a_variable_counts_if_it_was_read(recorded):
 def test_what_cannot_be_watched_never_holds(recorded):
     here, needs = recorded
     assert "the target started a program" in changes(here, needs["program"])
+    assert "the weights are those of a branch, and not of one commit" in changes(here, needs["branch"])
     assert changes(here, needs["ctypes"]) == ["the target called native code through ctypes"]

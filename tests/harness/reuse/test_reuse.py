@@ -134,8 +134,7 @@ def link_out(run):
 
 
 DAMAGE = {
-    "there is no such folder": shutil.rmtree,
-    "result.json: No such file": lambda run: (run / "result.json").unlink(),
+    "there is no finished run there": lambda run: (run / "result.json").unlink(),
     "is cut short or damaged": lambda run: os.truncate(run / "result.json", 500),
     "actual.wav: No such file": lambda run: next(run.rglob("actual.wav")).unlink(),
     ".zip does not match its recorded hash": lambda run: os.truncate(next(run.glob("reuse/*")), 500),
