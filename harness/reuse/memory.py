@@ -104,7 +104,15 @@ class Memory:
             result.common_seams = (result.seam, result.seam) if result.seam else None
         result.reused = entry.origin
         self._use(entry, done)
+        if entry.against and not result.findings:
+            self._carry_twin(entry)
         return done
+
+    def _carry_twin(self, entry: Entry) -> None:
+        """The same answer as it would be alone, which is wanted once this target has become the earlier one."""
+        for twin in self._entries[entry.task]:
+            if replace(entry, answer=twin.answer, against=None) == twin:
+                self._use(twin, msgspec.json.decode(self._contents.get(twin.answer), type=Done))
 
     def recall_start(self, target: Target) -> Ready | None:
         for entry in self._entries[_START]:

@@ -110,6 +110,11 @@ def test_compare_sees_a_fault_get_worse_and_keeps_what_it_needs_to_say_so_again(
     again = without_workers(*command, cwd=tmp_path)
     assert again.status == 1
     assert again.result()["findings"][0]["worse"] == fresh.result()["findings"][0]["worse"] is not None
+    # A fix that was compared is not run again once it is the base.
+    reusing = (engine(tmp_path / "fixed", 0), *command[3:])
+    for run in (seamproof, without_workers):
+        assert run("compare", "moved/engine.py", *reusing, "--expect-fix", cwd=tmp_path).status == 0
+    assert without_workers("check", *reusing, cwd=tmp_path).status == 0
 
 
 def edit_result(run, change):
