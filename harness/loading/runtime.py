@@ -52,6 +52,11 @@ def _load_yaml(path: str | Path) -> Any:
     return document
 
 
+class _Config(SimpleNamespace):
+    def __init__(self, values: dict[str, Any]) -> None:
+        super().__init__(**values)
+
+
 def _window(name: str, samples: int, fftbins: bool = True) -> Any:
     return getattr(torch, f"{name}_window")(samples, periodic=fftbins, dtype=torch.float64).numpy()
 
@@ -78,14 +83,15 @@ WORKING: dict[str, object] = {
     f"{_REGISTRY}._ModelRegistry": lambda models: SimpleNamespace(models=models),
     "vllm.v1.metrics.stats.PrefillStats": SimpleNamespace,
     "omegaconf.OmegaConf": Partial("omegaconf.OmegaConf", load=_load_yaml, to_container=lambda plain, resolve: plain),
-    "omegaconf.DictConfig": lambda values: SimpleNamespace(**values),
+    "omegaconf.DictConfig": _Config,
     "scipy.signal.get_window": _window,
     # No model runner is there to set a forward context.
     "vllm.forward_context.is_forward_context_available": lambda: False,
 }
 
-# Stood in for even when they are there. The engine's platform layer only detects hardware through vLLM.
-REPLACED = {"vllm", "vllm_omni.platforms"}
+# Stood in for even when they are there. The engine's platform layer only detects hardware through vLLM, and the
+# module that starts its stages cannot load without vLLM's list of quantisations.
+REPLACED = {"vllm", "vllm_omni.platforms", "vllm_omni.engine.stage_init_utils"}
 
 # Code that finds these importable takes hardware branches, so they must be really there or really absent.
 NEVER_REPLACED = ("triton", "flash_attn", "torch_npu")

@@ -16,6 +16,7 @@ from ..errors import SeamproofError, Unsupported, describe
 from ..targets.target import Target
 from .isolated import Finder
 from .layout import ARCHITECTURES, MODEL_REGISTRY, REFERENCE_MODULES, module_file, own_name, runtime_of
+from .traits import only_with, parts
 
 _REFERENCE_PACKAGE = "seamproof_reference"
 
@@ -116,12 +117,18 @@ class Source:
             raise SeamproofError(f"{file} does not load: {describe(error)}; {remedy}") from None
 
 
-def member(owner: object, name: str) -> Any:
-    """A class, function or method that a check cannot do without."""
-    if not hasattr(owner, name):
-        where = getattr(owner, "__name__", type(owner).__name__).rpartition(".")[2]
-        raise SeamproofError(f"{where} has no {name}; restore it, or update seamproof if it was renamed")
-    return getattr(owner, name)
+def name_in(owner: object, name: str, *traits: str) -> str:
+    """What `owner` calls a member that a check cannot do without. A renamed one is known by its `traits`."""
+    if hasattr(owner, name):
+        return name
+    if renamed := only_with(traits, parts(owner)):
+        return renamed[0]
+    where = getattr(owner, "__name__", type(owner).__name__).rpartition(".")[2]
+    raise SeamproofError(f"{where} has no {name}; restore it, or update seamproof if it was renamed")
+
+
+def member(owner: object, name: str, *traits: str) -> Any:
+    return getattr(owner, name_in(owner, name, *traits))
 
 
 def require_signature(function: Callable[..., object], *arguments: str, **keywords: object) -> None:

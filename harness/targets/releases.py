@@ -56,4 +56,4 @@ def fetch_release(engine: str, version: str, *packages: str) -> Path:
         with tempfile.TemporaryDirectory() as downloads:
             unpack_wheel(_download(f"{engine}=={version}", Path(downloads)), into, packages)
 
-    return cached("releases", f"{engine}-{version}", fill)
+    return cached("releases", "-".join([engine, version, *packages]), fill)

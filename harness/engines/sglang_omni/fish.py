@@ -1,8 +1,9 @@
 """The codec of both Fish Audio models: a causal DAC, in overlapping windows that are joined by a linear crossfade."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn.functional import pad
 
 from ....fixtures.small import narrowed
 from ...core.truth import Codec, Truth
+from ...errors import SeamproofError
 from ...loading.source import Source, member
 from ...weights.building import seeded_decoder
 from .seams import Model, Mounted, Site
@@ -18,7 +20,7 @@ from .talking import Asked, Talker
 
 SIZES: dict[str, Any] = {"codebooks": 10, "codebook_size": 1024, "sample_rate": 44_100}
 CODEC = Codec(**SIZES, hop_samples=2048)
-_FOLDER = "models.fishaudio_s2_pro.fish_speech"
+_CONFIG = "modded_dac_vq.yaml"
 
 
 def _instantiate(node: Any) -> Any:
@@ -31,9 +33,19 @@ def _instantiate(node: Any) -> Any:
     return made if node.get("_partial_") else made()
 
 
+def _modules(node: Any) -> Iterator[ModuleType]:
+    """Those of the classes that a config names."""
+    if isinstance(node, dict):
+        yield importlib.import_module(node["_target_"].rpartition(".")[0])
+        for value in node.values():
+            yield from _modules(value)
+
+
 def _build(source: Source) -> Any:
-    config = yaml.safe_load(source.file(f"{_FOLDER}.configs.modded_dac_vq").with_suffix(".yaml").read_bytes())
-    with narrowed(*(source.module(f"{_FOLDER}.models.dac.{name}") for name in ("modded_dac", "rvq"))):
+    if len(files := list(source.folder.rglob(_CONFIG))) != 1:
+        raise SeamproofError(f"the target has {len(files)} files called {_CONFIG}; update seamproof if it was renamed")
+    config = yaml.safe_load(files[0].read_bytes())
+    with narrowed(*set(_modules(config))):
         codec = _instantiate(config)
     codec.encoder = codec.quantizer.pre_module = codec.quantizer.downsample = None
     # Seeding folds the normalised weights, and it can be done only once.
@@ -47,7 +59,7 @@ def mount_codec(site: Site, talker: Callable[[Asked], Talker], *, finder: str) -
     # It clamps the codes in place.
     decoder = seeded_decoder(job, partial(_build, job.source), lambda own, codes: own.from_indices(codes + 0), **SIZES)
     return Mounted(
-        loaders={finder: str, "load_codec": lambda *_: decoder.module},
+        loaders={finder: str, site.loader("load_codec", "checkpoint_dir", "device"): lambda *_: decoder.module},
         talker=talker,
         truth=Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, None, job),
         record=decoder.record,

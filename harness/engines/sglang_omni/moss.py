@@ -1,6 +1,7 @@
 """The codec of both MOSS-TTS models: causal transformers between patches, with a ring of keys for each request."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from ...core.blame import Double
 from ...core.instances import twin
 from ...core.truth import Codec, Truth
 from ...errors import Unsupported
-from ...loading.source import member
+from ...loading.definitions import definition
 from ...weights.building import Recipe, real_decoder
 from ...weights.pretrained import Pretrained
 from .seams import Mounted, Site
@@ -60,10 +61,14 @@ def mount_codec(
     processor: dict[str, Double],
 ) -> Mounted:
     """`processor` is what the factory's loader of that name returns."""
-    job, module = site.job, site.job.source.module("models.moss_tts.audio_tokenizer")
+    job = site.job
+    find = partial(definition, job.source, "models.moss_tts.audio_tokenizer", user=site.stage.factory)
     if job.dtype != torch.float32:
         raise Unsupported("MOSS-TTS's codec chooses its own precision, so it runs once, as float32")
-    model, vocoder = member(module, "MossAudioTokenizerVocoder"), member(module, "MossAudioVocoder")
+    model, vocoder = (
+        find("MossAudioTokenizerVocoder", "config", "decoder_dtype", "compute_dtype", "forward"),
+        find("MossAudioVocoder", "model", "device", "decode_codes"),
+    )
     recipe = Recipe(
         build=lambda settings: model(settings, decoder_dtype=job.dtype, compute_dtype=job.dtype),
         run=_run,
@@ -84,8 +89,8 @@ def mount_codec(
     return Mounted(
         loaders={
             **{name: lambda path, loaded=loaded: loaded for name, loaded in processor.items()},
-            "resolve_audio_tokenizer_model_path": lambda *_: "",
-            "load_moss_audio_vocoder": load,
+            site.loader("resolve_audio_tokenizer_model_path", "processor", "codec_model_path"): lambda *_: "",
+            site.loader("load_moss_audio_vocoder", "model_path", "decoder_dtype"): load,
         },
         talker=talker,
         truth=Truth(lambda codes, reference: decoder.decode(codes[None]), codec, None, job),

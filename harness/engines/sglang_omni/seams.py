@@ -1,11 +1,9 @@
 """`MODEL/seams`: how a streaming vocoder is declared, and the sweep from its talker's frames to its audio."""
 
 import importlib
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -20,7 +18,8 @@ from ...core.truth import Codec, Truth, holds_speech
 from ...core.values import values_sweep
 from ...errors import SeamproofError
 from ...loading.borrowed import borrowed
-from ...loading.source import member
+from ...loading.definitions import definition, home
+from ...loading.source import member, name_in
 from .pipelines import Stage, find_pipeline, find_stage
 from .runtime import stand_in_for_sglang
 from .talking import Asked, Rows, Talker
@@ -39,13 +38,18 @@ class Site:
     pipeline: Any
     stage: Stage
 
-    def module(self, name: str) -> ModuleType:
-        """A module of the model's own folder, which is the one that holds its config."""
-        folder = str(sys.modules[type(self.pipeline).__module__].__package__).partition(".")[2]
-        return self.job.source.module(f"{folder}.{name}")
+    def member(self, module: str, name: str, *traits: str) -> Any:
+        """`module` is its usual one, in the folder of the model's config. A renamed one is known by `traits`."""
+        folder = str(home(type(self.pipeline)).__package__).partition(".")[2]
+        return definition(self.job.source, f"{folder}.{module}", name, *traits, user=self.stage.factory)
 
-    def member(self, module: str, name: str) -> Any:
-        return member(self.module(module), name)
+    def state(self, module: str, name: str) -> Any:
+        """The class of what the model's stages pass on to each other."""
+        return self.member(module, name, "to_dict", "from_dict", "sample_rate")
+
+    def loader(self, name: str, *traits: str) -> str:
+        """What the factory's module calls a function that reads a checkpoint."""
+        return name_in(self.stage.module, name, *traits)
 
 
 @dataclass(frozen=True, kw_only=True)

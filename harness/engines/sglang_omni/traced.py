@@ -10,10 +10,13 @@ import torch
 from ...adapter import Chunking, Codec, Decode, Push, streaming_check
 from ...core.blame import Double
 from ...core.sweep import Job, Sweep
+from ...loading.definitions import definition
 from ...loading.source import member, require_signature
 from .runtime import stand_in_for_sglang
+from .vocoder import Messages
 
 CODEC = Codec(codebooks=16, codebook_size=2048, hop_samples=1920, trim_samples=555)
+_SCHEDULER = "models.qwen3_omni.components.code2wav_scheduler"
 
 
 class _Model(Double):
@@ -24,11 +27,11 @@ class _Model(Double):
 def stream(job: Job) -> Sweep[Any]:
     stand_in_for_sglang()
     job.source.require_any("Qwen3-Omni", "models.qwen3_omni")
-    scheduler_class = member(job.source.module("models.qwen3_omni.components.code2wav_scheduler"), "Code2WavScheduler")
+    scheduler_class = definition(job.source, _SCHEDULER, "Code2WavScheduler", "run_ready_step", "left_context_size")
     require_signature(scheduler_class, "model", "device", stream_chunk_size=None, left_context_size=None)
     for method in ("handle_streaming_new_request", "handle_stream_chunk", "handle_stream_done", "run_ready_step"):
         member(scheduler_class, method)
-    item_class = member(job.source.module("scheduling.streaming_simple_scheduler"), "StreamItem")
+    item_class = Messages(job.source).item
 
     def start(decode: Decode, chunking: Chunking) -> Push[torch.Tensor]:
         model = _Model(decode=decode, total_upsample=CODEC.hop_samples)

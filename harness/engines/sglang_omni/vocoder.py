@@ -1,15 +1,21 @@
 """One of sglang-omni's streaming vocoders as a stream. Its own serving loop runs, on messages put in its inbox."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
-from typing import Any
+from pathlib import Path
+from traceback import extract_tb
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 import torch
 
 from ...core.blame import quietly, setting_up
 from ...core.stream import Chunks, Misbehaviour, Piece, require_sample_rate
+from ...errors import SeamproofError, describe
+from ...loading.definitions import definition
 from ...loading.source import Source, member
 from .talking import Asked, Rows, Talker
 
@@ -18,11 +24,29 @@ class Messages:
     """The target's own message and request types, and `loop`, the base class that serves them."""
 
     def __init__(self, source: Source) -> None:
-        self.incoming = member(source.module("scheduling.message"), "IncomingMessage")
-        self.item = member(source.module("pipeline.stage.stream_queue"), "StreamItem")
-        self.loop = member(source.module("scheduling.streaming_simple_scheduler"), "StreamingSimpleScheduler")
-        requests = source.module("proto.request")
-        self.payload, self.request = member(requests, "StagePayload"), member(requests, "OmniRequest")
+        find = partial(definition, source)
+        self.incoming = find("scheduling.message", "IncomingMessage", "request_id", "type", "data")
+        self.item = find("pipeline.stage.stream_queue", "StreamItem", "chunk_id", "data", "from_stage")
+        self.loop = find("scheduling.streaming_simple_scheduler", "StreamingSimpleScheduler", "next_message", "start")
+        self.payload = find("proto.request", "StagePayload", "request_id", "request", "data")
+        self.request = find("proto.request", "OmniRequest", "inputs", "params")
+        with setting_up("the target's message types do not load"):
+            kinds = get_args(get_type_hints(self.incoming)["type"])
+        if kinds and (unknown := {"new_request", "stream_chunk", "stream_done"} - set(kinds)):
+            raise SeamproofError(
+                f"the target has no message of type {min(unknown)}; update seamproof if it was renamed"
+            )
+
+
+@contextmanager
+def _in_our_words() -> Iterator[None]:
+    """A name that this folder's own code looks up, or passes, and the target does not know, is no fault of its."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError) as error:
+        if Path(extract_tb(error.__traceback__)[-1].filename).is_relative_to(Path(__file__).parent):
+            raise SeamproofError(f"seamproof cannot call the target: {describe(error)}; update seamproof") from None
+        raise
 
 
 @dataclass
@@ -100,6 +124,7 @@ class Vocoder:
         require_sample_rate(data["sample_rate"] * len(channels), self._sample_rate)
         return channels.T
 
+    @_in_our_words()
     def step(self, pieces: list[Piece]) -> dict[str, Chunks]:
         scheduler = self._scheduler
         for together in zip_longest(*map(self._incoming, pieces)):

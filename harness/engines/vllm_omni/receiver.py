@@ -5,17 +5,25 @@ from typing import Any
 
 from ...core.blame import Double, setting_up
 from ...core.stream import Misbehaviour
-from ...loading.source import Source, member
+from ...loading.definitions import definition, home
+from ...loading.source import Source, member, name_in
+from .loops import Loop, loop_of
 from .sender import Transfers
 
 _SERIALISATION = "distributed.omni_connectors.utils.serialization"
+_READY, _TRIAL = "_finished_load_reqs", "trial"
+
+
+def _serialiser(source: Source) -> Any:
+    cls = definition(source, _SERIALISATION, "OmniSerde", "serialize", "deserialize")
+    return getattr(home(cls), "OmniSerializer", None) or cls()
 
 
 class Receiver:
     """`put` is the connector's other end. Each request is a stage's own, which the adapter fills in."""
 
     def __init__(self, source: Source, transfers: Transfers, stage: int, max_running: int) -> None:
-        self._transfers, self._wire = transfers, member(source.module(_SERIALISATION), "OmniSerializer")
+        self._transfers, self._wire = transfers, _serialiser(source)
         self._mailbox: dict[str, bytes] = {}
         self._requests: dict[str, Double] = {}
         self._errors: list[Exception] = []
@@ -23,8 +31,9 @@ class Receiver:
         model = Double(recording_connector=connector, stage_id=stage, worker_type="generation", async_chunk=True)
         with setting_up("the transfer adapter could not be set up"):
             adapter = transfers.idle(Double(model_config=model, scheduler_config=Double(max_num_seqs=max_running)))
-        self._adapter, poll = adapter, member(adapter, "_poll_single_request")
-        for name in ("load_async", "cleanup_receiver", "_finished_load_reqs"):
+        _, serve = loop_of(adapter, transfers.real.recv_loop, Loop("_pending_load_reqs", "_poll_single_request"))
+        self._adapter, poll = adapter, member(adapter, serve)
+        for name in ("load_async", "cleanup_receiver"):
             member(adapter, name)
 
         def watched(entry: Any) -> Any:
@@ -35,7 +44,22 @@ class Receiver:
                 self._errors.append(error)
                 raise
 
-        adapter._poll_single_request = watched
+        setattr(adapter, serve, watched)
+        self._ready = _READY if hasattr(adapter, _READY) else self._try_ready(stage)
+
+    def _try_ready(self, stage: int) -> str:
+        """The one set that a request joins when a chunk of it has come."""
+
+        def holders() -> set[str]:
+            return {name for name, each in vars(self._adapter).items() if isinstance(each, set) and _TRIAL in each}
+
+        self.admit(_TRIAL, resumable=False)
+        before = holders()
+        self.put(f"{_TRIAL}_{stage - 1}_0", {"codes": {"audio": [1]}, "meta": {}})
+        self._receive()
+        joined = holders() - before
+        self.release(_TRIAL)
+        return joined.pop() if len(joined) == 1 else name_in(self._adapter, _READY)
 
     def put(self, key: str, payload: Any) -> None:
         self._mailbox[key] = self._wire.serialize(payload)
@@ -69,11 +93,16 @@ class Receiver:
                 raise self._errors[0]
             if len(self._mailbox) == waiting:
                 raise Misbehaviour("lost", "key", f"no receiver looks for the payload {next(iter(self._mailbox))}")
-            if ready := [request for name, request in self._requests.items() if name in adapter._finished_load_reqs]:
+            if ready := [request for name, request in self._requests.items() if name in getattr(adapter, self._ready)]:
                 yield ready
             for request in ready:
-                adapter._finished_load_reqs.discard(request.request_id)
+                getattr(adapter, self._ready).discard(request.request_id)
                 adapter.load_async(request)
+
+    @staticmethod
+    def information(request: Double) -> dict[str, Any]:
+        """The metadata that the adapter has left on a request, under any name. It is the first thing left there."""
+        return next((each for each in vars(request).values() if isinstance(each, dict)), {})
 
     def release(self, request_id: str) -> None:
         del self._requests[request_id]

@@ -8,10 +8,11 @@ from typing import Any
 from ...core.blame import quietly, setting_up
 from ...core.instances import Off, Sparse, replaced
 from ...errors import SeamproofError
+from ...loading.definitions import definition, home
 from ...loading.source import Source, member
 from ...loading.standins import importing
 
-SCHEDULER = "core.sched.omni_ar_scheduler"
+_SCHEDULER = "core.sched.omni_ar_scheduler"
 
 _UNKNOWN = "seamproof cannot tell when this scheduler flags a segment's end"
 
@@ -24,11 +25,15 @@ def _save_async(output: object, request: object, is_segment_finished: bool = Fal
     raise _HandedOver(is_segment_finished)
 
 
+def scheduler_class(source: Source) -> Any:
+    return definition(source, _SCHEDULER, "OmniARScheduler", "update_from_output")
+
+
 @cache
 def flags_last_stop(source: Source) -> bool:
     """Whether the step that finishes a request is also handed to the adapter as the end of a segment."""
-    module = source.module(SCHEDULER)
-    real, running = member(module, "OmniARScheduler"), member(module, "RequestStatus").RUNNING
+    real = scheduler_class(source)
+    running = member(home(real), "RequestStatus").RUNNING
     scheduler: Any = object.__new__(type(real.__name__, (real, Sparse), {}))
     vars(scheduler).update(
         requests={"request": Sparse(request_id="request", status=running, sampling_params=None)},

@@ -19,7 +19,8 @@ from ...loading.source import Source
 from ...weights.decoder import Decoder
 from .. import reference
 from .deploy import Deploy, read_deploys
-from .pipelines import Pipeline, find_pipeline
+from .keys import fitted
+from .pipelines import Pipeline, find_pipeline, find_route
 from .sender import Transfers
 from .served import Served, Serving
 from .streams.models import model_in
@@ -130,11 +131,14 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
         mounted = model.mount(site)
     graphs = graph_kind(job.device) if mounted.graphs else "none"
     running = talker.max_num_seqs or _MOST_REQUESTS
+    transfers = Transfers(job.source, pipeline.module, pipeline.function)
+    declared = model.try_talker(job.source) if model.try_talker else model.producer.talker
+    route = find_route(job.source, model.pipeline)
     serving = Serving(
         source=job.source,
         pipeline=pipeline,
-        transfers=Transfers(job.source, pipeline.module, pipeline.function),
-        talker=model.try_talker(job.source) if model.try_talker else model.producer.talker,
+        transfers=transfers,
+        talker=fitted(transfers, route, declared, deploy.settings, model.producer.options)[0],
         max_running=running,
         max_batch=deploy.decoder.max_num_seqs or running,
         sample_rate=model.codec.sample_rate,

@@ -10,13 +10,15 @@ from typing import Any
 import torch
 
 from ....oracles.stream_cases import Settings
-from ...core.blame import Double, quietly
+from ...core.blame import Double
 from ...errors import SeamproofError, describe
+from ...loading.definitions import definition, home
 from ...loading.requests import ConstantList
 from ...loading.source import Source, member, require_signature
-from .scheduler import SCHEDULER, flags_last_stop
+from .loops import Loop, loop_of
+from .scheduler import flags_last_stop, scheduler_class
 
-ADAPTER = "distributed.omni_connectors.transfer_adapter.chunk_transfer_adapter"
+_ADAPTER = "distributed.omni_connectors.transfer_adapter.chunk_transfer_adapter"
 
 _PROMPT = (11, 12, 13)
 _HIDDEN = torch.zeros(1, 1)
@@ -31,16 +33,19 @@ class Request(Double):
         return bool(type(self.status).is_finished(self.status))
 
 
+def adapter_class(source: Source) -> Any:
+    return definition(source, _ADAPTER, "OmniChunkTransferAdapter", "save_async", "load_async", "save_loop")
+
+
 class Transfers:
     """Makes transfers that call one producer. What differs between releases is learnt from the target."""
 
     def __init__(self, source: Source, module: str, function: str) -> None:
-        loaded, self.producers = source.module(ADAPTER), source.module(module)
-        self.real = member(loaded, "OmniChunkTransferAdapter")
-        self.status = member(loaded, "RequestStatus")
+        self.real, self.producers = adapter_class(source), source.module(module)
+        self.status = member(home(self.real), "RequestStatus")
         self.function = f"{self.producers.__name__}.{function}"
         member(self.producers, function)
-        for name, arguments in (("save_async", 2), ("_send_single_request", 1), ("save_loop", 0)):
+        for name, arguments in (("save_async", 2), ("save_loop", 0)):
             require_signature(member(self.real, name), "self", *["argument"] * arguments)
         # An adapter that cannot be told of a segment's end, or of an abort, is not told.
         self.has_segments = len(inspect.signature(self.real.save_async).parameters) > 3
@@ -64,7 +69,7 @@ class Transfers:
     @functools.cached_property
     def scheduler(self) -> Any:
         """The target's scheduler class, as far as it takes a request's last update."""
-        real, aborted = member(self._source.module(SCHEDULER), "OmniARScheduler"), self.status.FINISHED_ABORTED
+        real, aborted = scheduler_class(self._source), self.status.FINISHED_ABORTED
 
         class Base:
             def add_request(self: Any, request: Request) -> None:
@@ -107,13 +112,15 @@ class Sender:
             adapter = transfers.idle(Double(model_config=model, scheduler_config=Double(max_num_seqs=max_running)))
         except Exception as error:
             raise SeamproofError(f"the transfer adapter could not be set up: {describe(error)}") from None
-        self._adapter, self._queue = adapter, member(adapter, "_pending_save_reqs")
+        queue, serve = loop_of(adapter, transfers.real.save_loop, Loop("_pending_save_reqs", "_send_single_request"))
+        self._adapter, self._queue = adapter, member(adapter, queue)
+        require_signature(member(adapter, serve), "task")
         member(adapter, "stop_event")
         # The real loop then runs until its queue is empty, and never waits.
         adapter.stop_event = Double(is_set=lambda: not self._queue)
         produce = member(adapter, "custom_process_next_stage_input_func")
         adapter.custom_process_next_stage_input_func = self._watched(produce, lambda **call: call)
-        adapter._send_single_request = self._watched(adapter._send_single_request, lambda task: task)
+        setattr(adapter, serve, self._watched(member(adapter, serve), lambda task: task))
         if "time" in vars(transfers.producers):
             # Chunk sizes may follow the clock, and a case must give the same chunks every time.
             clock = dict.fromkeys(["monotonic", "perf_counter", "time"], lambda: self.now_seconds)
@@ -132,6 +139,12 @@ class Sender:
                 raise
 
         return watched
+
+    def intercept(self, producer: Callable[[Any], Any], settings: Callable[[Any], Any]) -> None:
+        """Put what these two return in the place of the producer and of the connector's settings."""
+        adapter = self._adapter
+        adapter.custom_process_next_stage_input_func = producer(adapter.custom_process_next_stage_input_func)
+        adapter.connector.config = settings(adapter.connector.config)
 
     def admit(self, engine_id: str, request_id: str, options: Settings, *, resumable: bool) -> Request:
         entries = {name: SimpleNamespace(list_data=[value]) for name, value in options.items()}
@@ -213,44 +226,3 @@ class Sender:
             and isinstance(value, Mapping | set | list | deque)
             and any(isinstance(key, str) and key in ids for key in value)
         )
-
-
-class _Noting(dict[str, Any]):
-    """A talker's output that notes the full name of each key that is looked up in it, or in a section of it."""
-
-    def __init__(self, output: Mapping[str, Any], asked: set[str], section: str = "") -> None:
-        super().__init__(output)
-        self._asked, self._section = asked, section
-        self.update({k: _Noting(v, asked, f"{section}{k}.") for k, v in output.items() if isinstance(v, Mapping)})
-
-    def __getitem__(self, key: str) -> Any:
-        self._asked.add(f"{self._section}{key}")
-        return super().__getitem__(key)
-
-    def __contains__(self, key: object) -> bool:
-        self._asked.add(f"{self._section}{key}")
-        return super().__contains__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401 - this is `get`
-
-
-def keys_asked_for(
-    transfers: Transfers, output: Mapping[str, torch.Tensor], settings: Settings, stage: int
-) -> set[str]:
-    """The keys that the producer looks up in one step's `output`, there or not. Empty if it raises."""
-    asked: set[str] = set()
-    sender = Sender(
-        transfers, settings=settings, stage=stage, max_running=1, put=lambda *_: None, fail=lambda *_: asked.clear()
-    )
-    produce = sender._adapter.custom_process_next_stage_input_func
-
-    @functools.wraps(produce)
-    def noting(**call: Any) -> Any:
-        return produce(**{name: _Noting(v, asked) if isinstance(v, dict) else v for name, v in call.items()})
-
-    sender._adapter.custom_process_next_stage_input_func = noting
-    with quietly():
-        sender.step(sender.admit("trial", "trial", {}, resumable=False), output, 1, None)
-        sender.send()
-    return asked

@@ -10,9 +10,11 @@ import torch
 from ....oracles.stream_cases import Settings
 from ...core.blame import Double, quietly
 from ...core.stream import Chunks, Misbehaviour, Piece, require_sample_rate
+from ...errors import SeamproofError
 from ...loading.source import Source, member
 from .pipelines import Pipeline
 from .receiver import Receiver
+from .runner import runner_of
 from .sender import Request, Sender, Transfers
 from .talker import Step, Talker
 from .talking import Talking
@@ -78,18 +80,16 @@ class Served:
         """One call of the stage, as the runner makes it."""
         tokens = [request.prompt_token_ids for request in batch]
         ids = torch.tensor([token for each in tokens for token in each], device=self._serving.device)
-        information = [request.additional_information or {} for request in batch]
-        options: dict[str, object] = {
-            "seq_token_counts": list(map(len, tokens)),
-            "runtime_additional_information": information,
-            "model_intermediate_buffer": information,
-        }
-        if getattr(self._stage, "requires_request_ids", False):
-            options["request_ids"] = [request.request_id for request in batch]
+        runner = runner_of(self._serving.source)
+        options = runner.keywords(list(map(Receiver.information, batch)), list(map(len, tokens)))
+        if getattr(self._stage, runner.wants_ids, False):
+            options[runner.ids] = [request.request_id for request in batch]
         output = self._stage(input_ids=ids, positions=torch.zeros_like(ids), **options)
         if not hasattr(output, "multimodal_outputs"):
             output = member(self._stage, "make_omni_output")(output, **options)
-        outputs = output.multimodal_outputs
+        outputs = member(output, "multimodal_outputs")
+        if not outputs.keys() & {"model_outputs", "audio"}:
+            raise SeamproofError("the stage's output has neither model_outputs nor audio; update seamproof if renamed")
         # The engine's output processor takes the audio under either name.
         chunks = _by_request(outputs.get("model_outputs", outputs.get("audio")), len(batch))
         for rate in _by_request(outputs["sr"], len(batch)) if "sr" in outputs else ():
@@ -130,8 +130,7 @@ class Served:
     def _release(self, request_id: str) -> None:
         del self._live[request_id]
         self._receiver.release(request_id)
-        if hasattr(self._stage, "on_requests_finished"):
-            self._stage.on_requests_finished({request_id})
+        runner_of(self._serving.source).finish(self._stage, request_id)
 
     def abort(self, request_id: str) -> None:
         with quietly():

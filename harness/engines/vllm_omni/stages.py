@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,18 +10,21 @@ from torch import nn
 
 from ....oracles.crop_cases import Call
 from ....oracles.stage_cases import holdback_frames
-from ...core.blame import Double, mark_incomplete
+from ...core.blame import Double, mark_incomplete, quietly
 from ...core.crops.driver import Engine
 from ...core.crops.tap import Tap
 from ...core.instances import fresh_copy
 from ...errors import SeamproofError
 from ...loading.layout import MODELS
 from ...loading.runtime import WORKING
-from ...loading.source import Source, member, require_signature
+from ...loading.source import Source, member, name_in, require_signature
 from ...loading.standins import StandIn
 from .fields import in_own_words, nests_metadata
+from .runner import runner_of
 
 Info = dict[str, Any]
+
+_CODEC = "_codec"
 
 
 def _outside_a_runner() -> bool:
@@ -28,6 +32,13 @@ def _outside_a_runner() -> bool:
 
 
 WORKING.setdefault("vllm.forward_context.is_forward_context_available", _outside_a_runner)
+
+
+def stage_keywords(infos: list[Info] | None, counts: Sequence[int]) -> dict[str, object]:
+    """Metadata that seamproof made, under the names that the target's producers and runner would give it."""
+    source, runner = Source.current, runner_of(Source.current)
+    own = infos and [{**info, "meta": in_own_words(source, info["meta"])} if "meta" in info else info for info in infos]
+    return {runner.information[-1]: own, runner.counts: list(counts)}
 
 
 def stage_class(source: Source, folder: str, file: str, name: str) -> Any:
@@ -42,8 +53,7 @@ def stage_class(source: Source, folder: str, file: str, name: str) -> Any:
         # Another check imported the module before this file was loaded.
         vars(module)["is_forward_context_available"] = _outside_a_runner
     cls = source.registered(f"{MODELS}.{folder}.{file}", name)
-    keywords = dict.fromkeys(["input_ids", "positions", "runtime_additional_information", "seq_token_counts"])
-    require_signature(cls.forward, "self", **keywords)
+    require_signature(cls.forward, "self", input_ids=None, positions=None, **stage_keywords(None, []))
     return cls
 
 
@@ -93,20 +103,46 @@ def install(stage: object, **attributes: object) -> None:
         vars(stage)[name] = double(name, value) if inspect.isfunction(value) or isinstance(value, Tap) else value
 
 
+class _Used(BaseException):
+    """Not an Exception, so that the stage's own handlers do not swallow it."""
+
+
+class _Placeholder:
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("decode", "from_indices", "parameters"):
+            raise _Used(self._place)
+        raise AttributeError(name)
+
+
+def _codec_place(stage: Any, codebooks: int) -> str:
+    """The attribute in which the stage keeps its codec: of those that are still empty, the one that it decodes with."""
+    if not hasattr(stage, _CODEC):
+        trial = fresh_copy(stage)
+        vars(trial).update({name: _Placeholder(name) for name, value in vars(stage).items() if value is None})
+        try:
+            with suppress(Exception), quietly():
+                run_stage(trial, [torch.ones(codebooks, 2, dtype=torch.long)], None)
+        except _Used as used:
+            return str(used)
+    return name_in(stage, _CODEC)
+
+
+def install_codec(stage: Any, codec: object, codebooks: int) -> None:
+    install(stage, **{_codec_place(stage, codebooks): codec})
+
+
 def run_stage(
     stage: Any, ids: Sequence[torch.Tensor], infos: list[Info] | None, *, key: str = "model_outputs", **more: object
 ) -> Any:
     """One forward pass over each request's ids. Flat audio comes back as `[1, samples]`, anything else as it is."""
     flat = torch.cat([each.reshape(-1) for each in ids])
-    if infos:
-        infos = [
-            {**info, "meta": in_own_words(Source.current, info["meta"])} if "meta" in info else info for info in infos
-        ]
     output = stage.forward(
         input_ids=flat,
         positions=torch.arange(len(flat), device=flat.device),
-        runtime_additional_information=infos,
-        seq_token_counts=[each.numel() for each in ids],
+        **stage_keywords(infos, [each.numel() for each in ids]),
         **more,
     )
     audios = getattr(output, "multimodal_outputs", None)

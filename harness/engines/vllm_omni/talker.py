@@ -67,6 +67,7 @@ class Talker:
     """`prefill` gives the step that reads the prompt, from the reference frames, if that step has no row.
 
     `pause` is a later step with no audio. Real codes run from `lowest_code` to below `codebook_size`.
+    `unsaid` are the keys that its producer also looks for, and can do without.
     """
 
     codebooks: int
@@ -77,6 +78,7 @@ class Talker:
     pause: Step | None = None
     lowest_code: int = 0
     may_be_silent: bool = True
+    unsaid: tuple[str, ...] = ()
 
     def least_frames(self, ending: str) -> int:
         end = self.endings[ending]

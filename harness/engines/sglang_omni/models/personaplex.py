@@ -1,5 +1,6 @@
 """PersonaPlex: a streaming Mimi, with a slot of state for each request."""
 
+import inspect
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -8,29 +9,32 @@ import torch
 from .....fixtures.small import narrowed
 from ....core.blame import Double
 from ....errors import Unsupported
-from ....loading.source import member
+from ....loading.definitions import home
 from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
-from ....weights.mimi_conversion import checkpoint_folder
+from ....weights.mimi_conversion import FILE_NAME, checkpoint_folder
 from ..seams import MOST_REQUESTS, Model, Mounted, Options, Site
 from ..talking import Asked, Talker
 
 
 def _load_codec(weights: MimiWeights, site: Site) -> torch.nn.Module:
-    loader, spec = site.module("components.mimi_loader"), site.module("architecture")
+    load = site.member("components.mimi_loader", "load_mimi_codec", "weights_path", "mode")
+    find = site.member("components.mimi_loader", "resolve_mimi_weights", "model_dir", "glob")
+    codec_class = site.member("components.mimi", "MimiCodec", "spec", "decode", "mode")
+    spec = inspect.signature(codec_class).parameters["spec"].default
     with ExitStack() as stack:
         if weights.small:
             small = replace(
-                member(spec, "MIMI"),
+                spec,
                 dim=SMALL["hidden_size"],
                 n_filters=SMALL["num_filters"],
                 num_heads=SMALL["num_attention_heads"],
                 ffn_dim=SMALL["intermediate_size"],
                 codebook_dim=SMALL["codebook_dim"],
             )
-            stack.enter_context(narrowed(site.module("components.mimi"), spec=small))
+            stack.enter_context(narrowed(home(codec_class), spec=small))
         folder = stack.enter_context(checkpoint_folder(weights))
-        file = member(loader, "resolve_mimi_weights")(folder, member(spec, "MIMI_WEIGHTS_GLOB"))
-        codec: torch.nn.Module = member(loader, "load_mimi_codec")(file, device=site.job.device, mode="decode")
+        file = find(folder, FILE_NAME)
+        codec: torch.nn.Module = load(file, device=site.job.device, mode="decode")
     if (dtype := next(codec.parameters()).dtype) != site.job.dtype:
         raise Unsupported(f"this target runs its Mimi in {str(dtype).removeprefix('torch.')} only")
     return codec
@@ -45,8 +49,8 @@ def _options(shipped: Options, chosen: dict[str, int]) -> Options:
 
 def _mount(site: Site) -> Mounted:
     weights = mimi_weights(site.job)
-    codec, state = _load_codec(weights, site), site.member("payload_types", "PersonaPlexState")
-    stream = site.member("request_builders", "lm_stream_output_builder")
+    codec, state = _load_codec(weights, site), site.member("payload_types", "PersonaPlexState", "to_dict", "codes")
+    stream = site.member("request_builders", "lm_stream_output_builder", "request_id", "req_output")
 
     def talker(asked: Asked) -> Talker:
         def push(row: torch.Tensor) -> None:
@@ -57,7 +61,7 @@ def _mount(site: Site) -> Mounted:
 
     return Mounted(
         # The codec has no state of its own, so every instance shares the one that was loaded.
-        loaders={"load_codec": lambda *_, **__: (codec, site.job.device)},
+        loaders={site.loader("load_codec", "model_path", "mode"): lambda *_, **__: (codec, site.job.device)},
         talker=talker,
         truth=mimi_truth(weights, site.job),
         record=weights.record,

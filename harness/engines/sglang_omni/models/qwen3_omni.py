@@ -22,7 +22,7 @@ _COALESCING = ("codec_coalesce_frames", "codec_coalesce_first_frames", "codec_co
 
 
 def _mount(site: Site) -> Mounted:
-    job, model = site.job, member(site.stage.module, "Qwen3OmniCode2Wav")
+    job, model = site.job, member(site.stage.module, "Qwen3OmniCode2Wav", "chunked_decode")
     recipe = Recipe(
         build=lambda settings: model(transformers_config(**settings)),
         run=lambda own, codes: own(codes),
@@ -32,7 +32,7 @@ def _mount(site: Site) -> Mounted:
     )
     decoder = real_decoder(job, recipe)
     module: Any = decoder.module
-    runner_class = site.member("talker_model_runner", "QwenTalkerModelRunner")
+    runner_class = site.member("talker_model_runner", "QwenTalkerModelRunner", "emit_code_chunks_and_feedback")
     shipped = site.pipeline.stage_named("talker_ar").factory
     wiring = {name: getattr(shipped, name) for name in _COALESCING}
     wiring |= {"code2wav_target": "code2wav", "code2wav_in_process": False}

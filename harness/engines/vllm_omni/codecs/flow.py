@@ -25,15 +25,16 @@ from ....core.sweep import Job
 from ....core.truth import TRIAL_FRAMES, Codec, Truth
 from ....errors import SeamproofError
 from ....loading.borrowed import borrowed
+from ....loading.definitions import definition
 from ....loading.source import Source, member
 from ....loading.standins import StandInModule
 from ....weights.decoder import cast_parameters, state_hash
 
-HIFT = "model_executor.models.cosyvoice3.code2wav_core.hifigan"
 HIFT_CHANNELS, MELS, MELS_A_FRAME, HOP_SAMPLES = 16, 80, 2, 960
 # Every chunk costs ten passes over all that came before. This is past each model's third chunk and its caches.
 MAX_FRAMES = 128
 
+_HIFT = "model_executor.models.cosyvoice3.code2wav_core.hifigan"
 _SPEAKER_WIDTH = 192
 # One second. Behind a shorter voice, GLM-TTS masks attention within its first chunk.
 _PREAMBLE_FRAMES = 25
@@ -56,6 +57,11 @@ def voice_of(reference: torch.Tensor | None, device: torch.device | str = "cpu")
     shapes = (1, MELS_A_FRAME * len(codes), MELS), (1, _SPEAKER_WIDTH)
     mel, speaker = (torch.from_numpy(random.standard_normal(shape).astype(np.float32)) for shape in shapes)
     return Voice(torch.tensor([codes], device=device), mel.to(device), speaker.to(device))
+
+
+def hift_class(source: Source, user: object = None) -> Any:
+    """The vocoder that is not causal. It lies in CosyVoice3's folder, and the other models borrow it."""
+    return definition(source, _HIFT, "HiFTGenerator", "base_channels", "f0_predictor", user=user)
 
 
 class _Attention(nn.Module):

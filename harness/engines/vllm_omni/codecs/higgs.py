@@ -15,6 +15,7 @@ from ....core.crops.stage import Stage, stage_sweep
 from ....core.instances import fresh_copy
 from ....core.sweep import Job, Sweep
 from ....core.truth import Codec
+from ....loading.definitions import definition
 from ....loading.layout import MODELS
 from ....loading.source import Source, member, require_signature
 from ....weights.building import Recipe, real_decoder
@@ -62,14 +63,19 @@ def _mount_crop(cls: Any, holdback: bool, mount: Mount, variant: str) -> Callabl
 
 
 def _build(source: Source, cls: Any, settings: Mapping[str, Any]) -> Any:
-    parts, stage = source.module(f"{MODELS}.higgs_audio_v2.higgs_audio_decoder"), _construct(cls)
+    find = partial(definition, source, f"{MODELS}.higgs_audio_v2.higgs_audio_decoder", user=cls)
+    stage = _construct(cls)
     dac = {"downsampling_ratios": _STRIDES[::-1], **settings.get("acoustic_model_config", _FULL), **_UNUSED_ENCODER}
-    build_decoder = member(parts, "build_higgs_audio_acoustic_decoder")
+    build_decoder = find("build_higgs_audio_acoustic_decoder", "tokenizer_cfg", "device")
+    for name in ("acoustic_decoder", "quantizer", "fc2"):
+        member(stage, name)
     stage.acoustic_decoder = build_decoder({"acoustic_model_config": dac}, torch.device("cpu"))
     # A code stands for the acoustic and the semantic features, side by side.
     width = dac["hidden_size"] + settings.get("semantic_model_config", {}).get("hidden_size", 768)
     sizes = {"codebook_size": SIZES["codebook_size"], "codebook_dim": settings.get("codebook_dim", 64)}
-    stage.quantizer = member(parts, "HiggsAudioRVQ")(num_quantizers=8, hidden_size=width, **sizes)
+    stage.quantizer = find("HiggsAudioRVQ", "num_quantizers", "codebook_dim", "decode")(
+        num_quantizers=8, hidden_size=width, **sizes
+    )
     stage.fc2 = torch.nn.Linear(width, stage.acoustic_decoder.conv1.in_channels)
     install(stage, _loaded=True)
     return stage

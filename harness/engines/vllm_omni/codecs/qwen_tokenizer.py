@@ -13,17 +13,27 @@ from ....core.stateful import by_request
 from ....core.stream import Piece
 from ....core.sweep import Job
 from ....graphs.capture import capturing_on
+from ....loading.definitions import definition
 from ....loading.layout import MODELS
-from ....loading.source import Source, member
+from ....loading.source import Source, member, name_in
+from ....loading.traits import only_with, parts
 from ....weights.building import Recipe, real_decoder
 from ....weights.decoder import Decoder
 from ....weights.pretrained import Pretrained
+from ..runner import runner_of
 from ..stages import Info, construct, run_stage, stage_class, vllm_config
 
 FOLDER = f"{MODELS}.qwen3_tts"
 SIZES: dict[str, Any] = {"codebooks": 16, "codebook_size": 2048, "sample_rate": 24_000}
 HOP_SAMPLES, WINDOW_FRAMES = 1920, 72
 
+# Each class by its name, and then by its traits.
+_DECODER = "Qwen3TTSTokenizerV2Decoder", "_from_config", "chunked_decode"
+_CONFIG = "Qwen3TTSTokenizerV2Config", "decoder_config", "from_pretrained"
+_DECODER_CONFIG = (
+    f"{FOLDER}.tokenizer_12hz.configuration_qwen3_tts_tokenizer_v2",
+    *("Qwen3TTSTokenizerV2DecoderConfig", "decoder_dim", "sliding_window"),
+)
 _SMALL = {
     "hidden_size": 32,
     "latent_dim": 32,
@@ -66,20 +76,19 @@ class NoCheckpoint:
 
 def keeps_state(source: Source) -> bool:
     """Whether the stage's decoder takes anything beside the codes."""
-    decoder = getattr(source.module(f"{FOLDER}.qwen3_tts_code2wav"), "Qwen3TTSTokenizerV2Decoder", None)
-    return decoder is not None and len(inspect.signature(decoder.forward).parameters) > 2
+    decoder = only_with(_DECODER[1:], parts(source.module(f"{FOLDER}.qwen3_tts_code2wav")))
+    return decoder is not None and len(inspect.signature(member(decoder[1], "forward")).parameters) > 2
 
 
 class Qwen3TTS:
     def __init__(self, source: Source) -> None:
         self._cls = stage_class(source, "qwen3_tts", "qwen3_tts_code2wav", "Qwen3TTSCode2Wav")
         self._module = source.module(f"{FOLDER}.qwen3_tts_code2wav")
-        self._configs = source.module(f"{FOLDER}.tokenizer_12hz.configuration_qwen3_tts_tokenizer_v2")
-        self._decoder_class = member(self._module, "Qwen3TTSTokenizerV2Decoder")
+        self._source, self._decoder_class = source, member(self._module, *_DECODER)
         self.keeps_state = keeps_state(source)
 
     def build_decoder(self, settings: Mapping[str, Any] = _SMALL) -> Any:
-        config = member(self._configs, "Qwen3TTSTokenizerV2DecoderConfig")(**settings)
+        config = definition(self._source, *_DECODER_CONFIG, user=self._decoder_class)(**settings)
         return self._decoder_class._from_config(config)
 
     def decoder(self, job: Job) -> Decoder:
@@ -91,12 +100,13 @@ class Qwen3TTS:
         self, decoder: Any, device: torch.device, extra: Mapping[str, object], *, graphs: bool, streaming: bool
     ) -> Any:
         """The stage, through its own `__init__` and `load_weights`, which read the settings and capture the graphs."""
-        member(self._module, "Qwen3TTSTokenizerV2Config")
         config = Double(decoder_config=decoder.config, output_sample_rate=SIZES["sample_rate"])
         loading = replaced(
             self._module,
-            Qwen3TTSTokenizerV2Config=Double(from_pretrained=lambda *path, **options: config),
-            Qwen3TTSTokenizerV2Decoder=Double(_from_config=lambda *config, **options: decoder),
+            **{
+                name_in(self._module, *_CONFIG): Double(from_pretrained=lambda *path, **options: config),
+                name_in(self._module, *_DECODER): Double(_from_config=lambda *config, **options: decoder),
+            },
             **dict.fromkeys(["DefaultModelLoader", "AutoWeightsLoader", "WeightsMapper"], NoCheckpoint),
         )
         # The decoder is shared, and already has its device, its dtype and what it derives from them.
@@ -122,6 +132,7 @@ class StageStream:
 
     def __init__(self, stage: Any, *, keeps_state: bool) -> None:
         self._stage, self._keeps_state = fresh_copy(stage), keeps_state
+        self._runner = runner_of(Source.current)
         self._sent: dict[str, tuple[int, torch.Tensor]] = {}
 
     def _payload(self, piece: Piece) -> tuple[torch.Tensor, Info]:
@@ -141,7 +152,8 @@ class StageStream:
 
     def step(self, pieces: Sequence[Piece]) -> Mapping[str, Any]:
         ids, infos = zip(*map(self._payload, pieces), strict=True)
-        outputs = run_stage(self._stage, ids, list(infos), request_ids=[piece.request_id for piece in pieces])
+        named: dict[str, Any] = {self._runner.ids: [piece.request_id for piece in pieces]}
+        outputs = run_stage(self._stage, ids, list(infos), **named)
         for piece in pieces:
             if piece.last:
                 self.abort(piece.request_id)
@@ -150,5 +162,4 @@ class StageStream:
     def abort(self, request_id: str) -> None:
         """The runner does the same when a request has finished."""
         del self._sent[request_id]
-        if hasattr(self._stage, "on_requests_finished"):
-            self._stage.on_requests_finished([request_id])
+        self._runner.finish(self._stage, request_id)

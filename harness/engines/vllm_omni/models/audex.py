@@ -9,7 +9,7 @@ from .....oracles.stream_cases import Settings
 from ....core.blame import Double
 from ....core.instances import replaced
 from ....core.truth import Codec
-from ....loading.source import member
+from ....loading.source import name_in
 from ....weights.building import Recipe, real_decoder
 from ....weights.pretrained import Pretrained
 from ..seams import Model, Mounted, Site, one_shot
@@ -52,17 +52,18 @@ def _run(model: Any, codes: torch.Tensor) -> Any:
 
 def _mount(site: Site) -> Mounted:
     job, module = site.job, sys.modules[site.pipeline.stage.__module__]
-    config, model = (member(module, f"AudexCausalSpeechDecoder{part}") for part in ("Config", "Model"))
+    names = (
+        name_in(module, "AudexCausalSpeechDecoderConfig", "pos_meb_dim", "vq_dim"),
+        name_in(module, "AudexCausalSpeechDecoderModel", "config_class", "forward"),
+    )
+    config, model = (getattr(module, name) for name in names)
     recipe = Recipe(build=lambda own: model(config(**own)), run=_run, small=_SMALL, pretrained=PRETRAINED, **SIZES)
     decoder = real_decoder(job, recipe)
     built: Any = decoder.module
 
     def new_stage(settings: Settings) -> Any:
-        with replaced(
-            module,
-            AudexCausalSpeechDecoderConfig=Double(from_pretrained=lambda path: built.config),
-            AudexCausalSpeechDecoderModel=lambda config: built,
-        ):
+        loaders = {names[0]: Double(from_pretrained=lambda path: built.config), names[1]: lambda config: built}
+        with replaced(module, **loaders):
             return construct(site.pipeline.stage, vllm_config(job.device, settings))
 
     return Mounted(new_stage=new_stage, truth=one_shot(decoder, CODEC, job), record=decoder.record)

@@ -11,6 +11,7 @@ from torch import nn
 from .....oracles.frames import Chunk
 from .....oracles.stream_cases import Settings
 from ....core.truth import Codec
+from ....loading.definitions import definition
 from ....loading.runtime import WORKING
 from ....loading.source import Source, member
 from ..codecs.flow import (
@@ -23,7 +24,8 @@ from ..codecs.flow import (
     seeded_flow,
     voice_of,
 )
-from ..fields import declared_fields
+from ..fields import declared_fields, has_structs
+from ..keys import rekeyed
 from ..seams import Model, Mounted, Site
 from ..stages import construct, vllm_config
 from ..streams.common import CHUNKS, token_from, whole_prefix
@@ -33,6 +35,7 @@ from ..talker import LIMIT, REFERENCE_FRAMES, Ending, Step, Talker, number_in
 
 _LOOKAHEAD = "codec_pre_lookahead_frames"
 _COSYVOICE_CODES = 6561
+_VOICE = ("speech_token", "speech_feat", "speech_token_len", "embedding")
 
 
 def _read_cosyvoice3(payload: Any, settings: Settings) -> Chunk:
@@ -43,6 +46,10 @@ def _read_cosyvoice3(payload: Any, settings: Settings) -> Chunk:
 
 def _cosyvoice3_prompt(reference: torch.Tensor) -> Step:
     return Step({"embed.speech_token": reference.T} if len(reference) else {}, token=_COSYVOICE_CODES + 3)
+
+
+def _in_its_words(talker: Talker, source: Source) -> Talker:
+    return rekeyed(talker, {} if has_structs(source) else {f"embed.{name}": name for name in _VOICE})
 
 
 PRODUCER = Producer(
@@ -56,16 +63,19 @@ PRODUCER = Producer(
         prefill=_cosyvoice3_prompt,
         say=token_from(0),
         endings={"after-last-row": Ending((Step(token=_COSYVOICE_CODES + 1),)), "limit": LIMIT},
+        unsaid=tuple(f"embed.{name}" for name in _VOICE[1:]),
     ),
     read=_read_cosyvoice3,
     options={**CHUNKS, _LOOKAHEAD: (1, 5), "codec_max_chunk_frames": (8, 100), "codec_stream_scale_factor": (1, 3)},
     request_options={REFERENCE_FRAMES: (1, 15, 22)},
     least_context=whole_prefix,
+    adapt=lambda producer, source: replace(producer, talker=_in_its_words(producer.talker, source)),
 )
 
 
 CODEC = Codec(codebooks=1, codebook_size=6561, hop_samples=HOP_SAMPLES)
 _PADDING_FRAMES = 2
+_CONFIGS = "transformers_utils.configs.cosyvoice3"
 # The lookahead is a kernel's width, so only the model's own is valid.
 _OPTIONS = {name: values for name, values in PRODUCER.options.items() if "lookahead" not in name}
 
@@ -101,12 +111,12 @@ def _prefill(padding_frames: int, reference: torch.Tensor) -> Step:
 def _try_talker(source: Source) -> Talker:
     """A talker pads only where its output has a field for the true length."""
     padding_frames = _PADDING_FRAMES * ("speech_token_len" in declared_fields(source))
-    return replace(PRODUCER.talker, prefill=partial(_prefill, padding_frames))
+    return _in_its_words(replace(PRODUCER.talker, prefill=partial(_prefill, padding_frames)), source)
 
 
 def _mount(site: Site) -> Mounted:
     job = site.job
-    config = member(job.source.module("transformers_utils.configs.cosyvoice3"), "CosyVoice3Config")()
+    config = definition(job.source, _CONFIGS, "CosyVoice3Config", "model_type", "to_dict", user=site.pipeline.stage)()
     config.flow["pre_lookahead_layer"].update(channels=16)
     config.flow["decoder"]["estimator"].update(dim=32, depth=1, heads=2, dim_head=16)
     config.hift.update(base_channels=HIFT_CHANNELS)
@@ -114,8 +124,8 @@ def _mount(site: Site) -> Mounted:
     with building_a_dit(job.source), tempfile.TemporaryDirectory() as folder:
         given = vllm_config(job.device, {}, model=folder, hf_config=config, model_stage=site.pipeline.role)
         stage = construct(site.pipeline.stage, given).eval()
-    decoder = member(stage, "code2wav")
-    flow, hift = member(decoder, "flow_model"), member(decoder, "hift")
+    decoder = member(stage, "code2wav", "flow_model", "hift")
+    flow, hift = member(decoder, "flow_model", "pre_lookahead_layer"), member(decoder, "hift", "f0_predictor")
     # On a GPU the stage would fetch a TensorRT engine, with other weights.
     stage._code2wav_trt_done = True
 

@@ -16,12 +16,23 @@ from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
 from ....core.truth import Codec
 from ....errors import Unsupported
+from ....loading.definitions import definition
 from ....loading.layout import MODELS
-from ....loading.source import Source, member
+from ....loading.source import Source
 from ....weights.building import seeded_decoder
 from ..seams import Model, Mounted, Site, one_shot
 from ..shipped import shipped_windows
-from ..stages import construct, double, engines, install, send_ids, send_tensors, stage_class, vllm_config
+from ..stages import (
+    construct,
+    double,
+    engines,
+    install,
+    install_codec,
+    send_ids,
+    send_tensors,
+    stage_class,
+    vllm_config,
+)
 from ..streams.common import CHUNKS, INITIALS, LEFTS, configured_left, row_under, zeros_under
 from ..streams.payloads import window
 from ..streams.producer import Producer
@@ -35,6 +46,7 @@ _SLOW_AR = Talker(
     prefill=lambda reference: zeros_under("audio_codes", 10),
     say=row_under("audio_codes"),
     endings={"with-last-row": Ending()},
+    unsaid=("audio_code_valid",),
 )
 
 PRODUCER = Producer(
@@ -78,7 +90,8 @@ def _mount_crop(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
     takes_lengths = variant != "codec-without-lengths"
     name, decode = ("decode", with_lengths) if takes_lengths else ("from_indices", mount.decode)
     stage = construct(cls, vllm_config(mount.device, VARIANTS[variant]))
-    install(stage, _codec=Double(**{name: double(name, decode)}), _codec_decode_takes_lengths=takes_lengths)
+    install(stage, _codec_decode_takes_lengths=takes_lengths)
+    install_codec(stage, Double(**{name: double(name, decode)}), CODEC.codebooks)
     return engines(stage, send_tensors if variant == "tensor-codes" else send_ids)
 
 
@@ -87,7 +100,7 @@ def _build(source: Source, cls: Any) -> Any:
         raise Unsupported("this target takes its codec from the fish-speech package, so only the tracer can run")
     files = sorted(source.file(f"{FOLDER}.dac_modules").with_suffix("").glob("[a-z]*.py"))
     with narrowed(*(source.module(f"{FOLDER}.dac_modules.{file.stem}") for file in files)):
-        codec = member(source.module(f"{FOLDER}.dac_utils"), "build_dac_codec")()
+        codec = definition(source, f"{FOLDER}.dac_utils", "build_dac_codec", user=cls)()
     codec.encoder = codec.quantizer.pre_module = codec.quantizer.downsample = None
     stage = construct(cls, vllm_config("cpu", {}))
     if hasattr(stage, "_cache_attention_masks"):
@@ -119,7 +132,8 @@ def _mount(site: Site) -> Mounted:
 
     def new_stage(settings: Settings) -> Any:
         stage = construct(cls, vllm_config(job.device, settings))
-        install(stage, _codec=decoder.module, _codec_decode_takes_lengths=True)
+        install(stage, _codec_decode_takes_lengths=True)
+        install_codec(stage, decoder.module, CODEC.codebooks)
         return stage
 
     return Mounted(new_stage=new_stage, truth=one_shot(decoder, CODEC, job, blank_code=0), record=decoder.record)

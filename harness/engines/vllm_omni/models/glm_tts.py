@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from unittest.mock import patch
 
 import torch
@@ -9,21 +10,22 @@ import torch
 from ....core.blame import Double
 from ....core.instances import constructed_with
 from ....core.truth import Codec
+from ....loading.definitions import definition, home
 from ....loading.source import member
 from ..codecs.flow import (
-    HIFT,
     HIFT_CHANNELS,
     HOP_SAMPLES,
     MAX_FRAMES,
     MELS_A_FRAME,
     Voice,
     building_a_dit,
+    hift_class,
     restarted,
     seeded_flow,
     voice_of,
 )
 from ..seams import Model, Mounted, Site
-from ..stages import construct, vllm_config
+from ..stages import construct, install, vllm_config
 from ..streams.common import CHUNK, CHUNKS, whole_prefix
 from ..streams.payloads import window
 from ..streams.producer import Producer
@@ -42,6 +44,7 @@ PRODUCER = Producer(
         say=lambda moment: Step({"speech_tokens": moment.row}),
         pause=_NO_TOKEN,
         endings={"with-last-row": Ending(), "after-last-row": Ending((_NO_TOKEN,))},
+        unsaid=("prompt_speech_token", "prompt_token", "prompt_feat", "embedding"),
     ),
     read=window(1),
     options={CHUNK: (*CHUNKS[CHUNK], (2, 5, 9), (1, 30))},
@@ -66,25 +69,28 @@ _TALKER = replace(PRODUCER.talker, prefill=_prefill, endings={"with-last-row": E
 
 def _mount(site: Site) -> Mounted:
     job, source = site.job, site.job.source
+    find = partial(definition, source, user=site.pipeline.stage)
     with building_a_dit(source), tempfile.TemporaryDirectory() as folder:
         given = vllm_config(job.device, {}, model=folder, model_stage=site.pipeline.role)
         given.scheduler_config = Double(max_num_seqs=site.deploy.decoder.max_num_seqs or 1)
-        with constructed_with(member(source.module(f"{_FOLDER}.glm_tts_dit"), "GLMTTSDiT"), **_SMALL) as made:
+        with constructed_with(find(f"{_FOLDER}.glm_tts_dit", "GLMTTSDiT", *_SMALL), **_SMALL) as made:
             stage = construct(site.pipeline.stage, given).eval()
-    (dit,), decoder, vocoders = made, member(stage, "model"), source.module(f"{_FOLDER}.vocoder")
+        wrapper = find(f"{_FOLDER}.vocoder", "HiFTWrapper", "state_dict", "device")
+    (dit,), decoder = made, member(stage, "model", "n_timesteps")
     with (
-        constructed_with(member(source.module(HIFT), "HiFTGenerator"), base_channels=HIFT_CHANNELS) as made,
-        constructed_with(member(vocoders, "ConvRNNF0Predictor"), cond_channels=16),
+        constructed_with(hift_class(source), base_channels=HIFT_CHANNELS) as made,
+        constructed_with(member(home(wrapper), "ConvRNNF0Predictor", "cond_channels"), cond_channels=16),
         patch.object(torch.nn.Module, "load_state_dict"),
     ):
-        vocoder = member(vocoders, "HiFTWrapper")({}, torch.device("cpu"))
-    member(decoder, "_vocoder")
-    (hift,), decoder._vocoder, vocoder.device = made, vocoder, job.device
+        vocoder = wrapper({}, torch.device("cpu"))
+    install(decoder, _vocoder=vocoder)
+    (hift,), vocoder.device = made, job.device
+    sample = member(decoder, "_do_sample", "speech_tokens", "mel_cond", "spkr_embedding", "last_step_cache")
 
     def whole(codes: torch.Tensor, voice: Voice) -> torch.Tensor:
         """The stage's solver, with no cache and no mask, behind the voice's spectrogram."""
         condition = torch.nn.functional.pad(voice.mel, (0, 0, 0, MELS_A_FRAME * codes.shape[1]))
-        mel, _ = member(decoder, "_do_sample")(
+        mel, _ = sample(
             speech_tokens=torch.cat([voice.tokens, codes], dim=1),
             mel_cond=condition,
             condition=condition,

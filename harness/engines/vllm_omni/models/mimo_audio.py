@@ -19,6 +19,7 @@ from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
 from ....core.truth import Codec
 from ....graphs.capture import capturing_on
+from ....loading.definitions import definition
 from ....loading.layout import MODELS
 from ....loading.source import Source, member, require_signature
 from ....weights.building import Recipe, real_decoder
@@ -102,9 +103,9 @@ PRETRAINED = Pretrained(
 
 
 def _build(source: Source, settings: Mapping[str, Any]) -> Any:
-    module = source.module(f"{FOLDER}.modeling_audio_tokenizer")
-    config = member(module, "MiMoAudioTokenizerConfig")(**{**settings, "encoder_layers": 0})
-    return member(module, "MiMoAudioTokenizer")(config)
+    traits = "config_class", "decode", "streaming_decode"
+    cls = definition(source, f"{FOLDER}.modeling_audio_tokenizer", "MiMoAudioTokenizer", *traits)
+    return cls(member(cls, "config_class")(**{**settings, "encoder_layers": 0}))
 
 
 def _steps(patches: torch.Tensor) -> torch.Tensor:
@@ -143,7 +144,9 @@ def _traced(source: Source, mount: Mount) -> Any:
 
 
 def _wrapper(source: Source, tokenizer: Any, graphs: Graphs, device: torch.device) -> Any:
-    cls = member(source.module(f"{FOLDER}.cuda_graph_decoder_wrapper"), "CUDAGraphMiMoDecoderWrapper")
+    cls = definition(
+        source, f"{FOLDER}.cuda_graph_decoder_wrapper", "CUDAGraphMiMoDecoderWrapper", "code_rows", "warmup"
+    )
     options = {"capture_sizes": [STEPS * bucket for bucket in graphs.bucket_frames], "code_rows": [CHANNELS]}
     require_signature(cls, "tokenizer", **options)
     wrapper = cls(tokenizer, **options)

@@ -11,9 +11,15 @@ import torch
 
 from .....oracles.stream_cases import Settings
 from ....core.instances import constructed_with
-from ....loading.source import member
-from ..codecs.cosyvoice2 import CODEC, TOKEN2WAV, build_flow, build_hift, decode
+from ....errors import SeamproofError
+from ....loading.definitions import definition
+from ....loading.runtime import WORKING
+from ....loading.source import Source, name_in
+from ....loading.traits import only_with, parts
+from ..codecs.cosyvoice2 import CODEC, build_flow, build_hift, core_class, decode, prompt_of
 from ..codecs.flow import MAX_FRAMES, Voice, seeded_flow, voice_of
+from ..fields import require_fields
+from ..runner import runner_of
 from ..seams import Model, Mounted, Site
 from ..stages import construct, install, vllm_config
 from ..streams.common import AUDIO, CHUNK, CHUNKS, LEFT, LEFTS, nothing
@@ -45,6 +51,7 @@ PRODUCER = Producer(
             "after-last-row": Ending((nothing(1),)),
             "session": Ending(reason="session"),
         },
+        unsaid=("meta.llm_output_text_utf8", "request_id"),
     ),
     read=window(1),
     options={**CHUNKS, **LEFTS},
@@ -59,6 +66,7 @@ _LOADER = "model_executor.models.minicpmo_4_5.minicpmo_4_5_token2wav"
 _SILENCE = torch.full((1, 3), _SILENT_CODE)
 # A recording spells its codes out in steps that survive a 16-bit file. The stage pads it with zeros.
 _STEP = 4 / 32768
+_RATE = "ref_audio_sr"
 # A graph would keep the noise that it was captured with.
 _EAGER = {"enable_hift_graph": False, "enable_cfm_graph": False}
 
@@ -66,14 +74,22 @@ _EAGER = {"enable_hift_graph": False, "enable_cfm_graph": False}
 def _recorded(reference: torch.Tensor) -> dict[str, object]:
     """The stage before the talker leaves the recording on the request."""
     recording = {"codes": {"ref": ((reference.flatten() + 1) * _STEP).tolist()}}
-    return {"model_intermediate_buffer": {**recording, "meta": {"ref_audio_sr": CODEC.sample_rate}}}
+    return {runner_of(Source.current).information[0]: {**recording, "meta": {_RATE: CODEC.sample_rate}}}
+
+
+def _require_recordings(site: Site) -> None:
+    """The producer passes both on under the same names, so its payload's types must have them."""
+    require_fields(site.job.source, "ref")
+    if not only_with([_RATE], parts(site.job.source.module(site.pipeline.module))):
+        raise SeamproofError(f"the producer's payloads have no {_RATE}; update seamproof if it was renamed")
 
 
 def _mount(site: Site) -> Mounted:
     job = site.job
-    flow, hift = build_flow(job.dtype), build_hift(job.source)
-    core = member(job.source.module(TOKEN2WAV), "StepAudio2Token2WavCore")
-    loader = member(job.source.module(_LOADER), "MiniCPMO45Token2wav")
+    source, cls = job.source, site.pipeline.stage
+    flow, hift, core = build_flow(job.dtype), build_hift(source, cls), core_class(source, cls)
+    loader = definition(source, _LOADER, "MiniCPMO45Token2wav", "set_stream_cache", "stream", user=cls)
+    _require_recordings(site)
     folder = tempfile.TemporaryDirectory()
     Path(folder.name, "assets", "token2wav").mkdir(parents=True)
     soundfile.write(default := Path(folder.name, "default.wav"), [0.0], CODEC.sample_rate)
@@ -84,8 +100,7 @@ def _mount(site: Site) -> Mounted:
 
     def hear(file: str) -> tuple[object, ...]:
         steps = (torch.from_numpy(soundfile.read(file)[0]) / _STEP).round().long()
-        tokens, mel, speaker = voice_of(steps[steps > 0] - 1, job.device)
-        return tokens, None, speaker, mel, None
+        return prompt_of(voice_of(steps[steps > 0] - 1, job.device))
 
     def load(instance: Any) -> None:
         install(instance, _flow=flow, _hift=hift, _models_loaded=True, _prepare_prompt=hear)
@@ -93,7 +108,12 @@ def _mount(site: Site) -> Mounted:
     def new_stage(settings: Settings) -> Any:
         extra = {**settings, **_EAGER, "prompt_wav": str(default)}
         stage = construct(site.pipeline.stage, vllm_config(job.device, extra, model=folder.name))
-        with patch.object(core, "_ensure_models_loaded", load), constructed_with(loader, device=job.device):
+        with (
+            patch.object(core, name_in(core, "_ensure_models_loaded"), load),
+            constructed_with(loader, device=job.device),
+            # Some releases take the loader from another package, and have one like it for other hardware.
+            patch.dict(WORKING, {"stepaudio2.token2wav.Token2wav": loader}),
+        ):
             stage.load_weights(())
         return stage
 

@@ -1,19 +1,28 @@
 """Nemotron VoiceChat: a producer that sends the whole prefix each time, or only new frames in a session."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from .....oracles.frames import Chunk
 from .....oracles.stream_cases import Settings
-from ....core.truth import Codec
+from ....core.blame import Double
+from ....loading.definitions import definition, home
+from ....loading.layout import MODELS
+from ....loading.source import member
+from ....weights.building import Recipe, real_decoder
+from ....weights.nemotron import CODEC, PRETRAINED, SIZES, SMALL
+from ..runner import runner_of
+from ..seams import Model, Mounted, Site, one_shot
+from ..stages import construct, install, vllm_config
 from ..streams.common import AUDIO, CHUNK, CHUNKS, silent, whole_prefix
 from ..streams.payloads import codes_of, frames_of, left_frames, meta, split
 from ..streams.producer import Producer
 from ..talker import SEGMENT_STEPS, Ending, Moment, Step, Talker, number_in
 
-_NEMOTRON_BOOKS, _PROMPT_ROWS = 31, 4
-CODEC = Codec(codebooks=_NEMOTRON_BOOKS, codebook_size=1024, hop_samples=1764, sample_rate=22_050)
+_NEMOTRON_BOOKS, _PROMPT_ROWS = CODEC.codebooks, 4
 
 
 def _say_nemotron(moment: Moment) -> Step:
@@ -48,4 +57,55 @@ PRODUCER = Producer(
     stateful_sessions=True,
     max_frames=600,
     held_frames=lambda settings: number_in(settings, CHUNK, 13) - 1,
+)
+
+
+_VENDORED = f"{MODELS}.nemotron_voicechat.nemo_vendored.ear_tts_vae_codec"
+
+
+def _mount(site: Site) -> Mounted:
+    """With the codec's cache, as the deploy file has it. A stage that has none decodes the whole prefix again."""
+    job = site.job
+    cls = definition(job.source, _VENDORED, "RVQVAEModel", "ae_decode", "dequantize", user=site.pipeline.stage)
+    cache = member(home(cls), "CausalConv1dCache", "update", "reset")
+
+    def empty_stage(settings: Settings) -> Any:
+        config = vllm_config(job.device, settings, hf_config=Double(use_incremental_codec_cache=True))
+        return construct(site.pipeline.stage, config)
+
+    # It needs the requests' ids only to keep a cache for each.
+    cached = getattr(empty_stage({}), runner_of(job.source).wants_ids, False)
+
+    def build(settings: Mapping[str, Any]) -> Any:
+        codec = cls(Double(**settings))
+        codec.encoder = None
+        return codec
+
+    def run(codec: Any, codes: torch.Tensor) -> Any:
+        """With a cache, even an empty one, the audio comes 8 samples later than without."""
+        return codec.decode(codes.transpose(1, 2), cache=cache() if cached else None)[0]
+
+    decoder = real_decoder(job, Recipe(build=build, run=run, small=SMALL, pretrained=PRETRAINED, **SIZES))
+
+    def new_stage(settings: Settings) -> Any:
+        stage = empty_stage(settings)
+        install(stage, audio_codec=decoder.module)
+        return stage
+
+    return Mounted(new_stage=new_stage, truth=one_shot(decoder, CODEC, job), record=decoder.record)
+
+
+MODEL = Model(
+    pipeline="nemotron_voicechat",
+    # A duplex session never finishes, and every request here does. `stream` plays sessions.
+    producer=replace(
+        PRODUCER,
+        deploys="nemotron_labs_voicechat_streaming",
+        talker=replace(PRODUCER.talker, endings={"with-last-row": Ending()}),
+    ),
+    codec=CODEC,
+    mount=_mount,
+    windowed=True,
+    # The codec keeps a few frames, and every chunk is owed the decode of the whole prefix.
+    max_frames=60,
 )

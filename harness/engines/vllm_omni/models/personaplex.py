@@ -12,6 +12,7 @@ from .....fixtures.small import narrowed
 from ....core.blame import Double, quietly, setting_up
 from ....core.instances import replaced, twin
 from ....core.sweep import Job
+from ....loading.definitions import definition, home
 from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, build_mimi, flat_layout, mimi_truth, mimi_weights
 from ....weights.mimi_conversion import FILE_NAME, checkpoint_folder
 from ..pipelines import Pipeline
@@ -21,6 +22,7 @@ from ..streams.payloads import increment
 from ..streams.producer import Producer
 from ..talker import SEGMENT_STEPS, Ending, Talker, delayed, number_in
 
+_CODEC = "model_executor.models.personaplex.personaplex_mimi"
 _ACOUSTIC_DELAY = Ending(rows=lambda frames, future: delayed(frames, [0] + [1] * 7, before=0, after=future))
 
 PRODUCER = Producer(
@@ -55,7 +57,8 @@ def _load_stage(pipeline: Pipeline, weights: MimiWeights, sessions: int, layout:
         model = Double(model=str(folder), hf_config=Double(mimi_name=FILE_NAME), duplex_max_sessions=sessions)
         stage = pipeline.stage(vllm_config=Double(model_config=model, device_config=Double(device=job.device)))
         if weights.small:
-            codec = job.source.module("model_executor.models.personaplex.personaplex_mimi")
+            traits = "streaming_init", "decode_frame"
+            codec = home(definition(job.source, _CODEC, "PersonaPlexMimiCodec", *traits, user=pipeline.stage))
             sizes = {"dim": "hidden_size", "num_heads": "num_attention_heads", "ffn": "intermediate_size"}
             stack.enter_context(narrowed(codec, **{name: SMALL[size] for name, size in sizes.items()}))
 

@@ -8,7 +8,7 @@ from .....oracles.frames import Chunk
 from .....oracles.stream_cases import Settings
 from ....core.blame import Double
 from ....loading.source import member
-from ..codecs.cosyvoice2 import CODEC, build_flow, build_hift, decode
+from ..codecs.cosyvoice2 import CODEC, build_flow, build_hift, decode, prompt_of
 from ..codecs.flow import MAX_FRAMES, Voice, seeded_flow, voice_of
 from ..seams import Model, Mounted, Site
 from ..stages import construct, install, vllm_config
@@ -47,7 +47,7 @@ _RECORDING = __file__
 
 def _mount(site: Site) -> Mounted:
     job = site.job
-    flow, hift = build_flow(job.dtype), build_hift(job.source)
+    flow, hift = build_flow(job.dtype), build_hift(job.source, site.pipeline.stage)
 
     def whole(codes: torch.Tensor, voice: Voice) -> torch.Tensor:
         return decode(flow, hift, codes, voice, lookahead=voice.tokens[:, : flow.pre_lookahead_len])
@@ -56,9 +56,14 @@ def _mount(site: Site) -> Mounted:
 
     def new_stage(settings: Settings) -> Any:
         stage = construct(site.pipeline.stage, vllm_config(job.device, settings, hf_config=Double(token2wav_path="")))
-        tokens, mel, speaker = voice_of(None, job.device)
-        cache = {_RECORDING: (tokens, None, speaker, mel, None)}
-        install(member(stage, "token2wav"), _flow=flow, _hift=hift, _models_loaded=True, cache=cache)
+        cache = {_RECORDING: prompt_of(voice_of(None, job.device))}
+        install(
+            member(stage, "token2wav", "n_timesteps", "mel_cache_len"),
+            _flow=flow,
+            _hift=hift,
+            _models_loaded=True,
+            cache=cache,
+        )
         install(stage, _default_prompt_wav=_RECORDING)
         return stage
 

@@ -100,7 +100,9 @@ def _build(module: ModuleType, settings: Mapping[str, Any]) -> Any:
         "audio_model_args": {**_CODEBOOKS, "n_acoustic_codebook": CODEBOOKS - 1},
     }
     config = Double(audio_config=audio, text_config=Double(hidden_size=1))
-    return construct(member(module, "VoxtralTTSAudioTokenizer"), vllm_config("cpu", {}, hf_config=config))
+    return construct(
+        member(module, "VoxtralTTSAudioTokenizer", "vllm_config", "decode"), vllm_config("cpu", {}, hf_config=config)
+    )
 
 
 def _run(tokenizer: Any, codes: torch.Tensor) -> Any:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 
 import torch
 
 from .....oracles.stream_cases import Settings, Value
 from ....loading.source import Source
 from ..fields import nests_metadata
+from ..keys import rekeyed
 from ..talker import Moment, Step, number_in
 from .producer import Producer
 
@@ -49,25 +49,8 @@ def token_from(offset: int) -> Callable[[Moment], Step]:
     return lambda moment: Step(token=offset + int(moment.row))
 
 
-def _under(keys: Mapping[str, str], step: Step) -> Step:
-    def renamed(output: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        return {keys.get(key, key): value for key, value in output.items()}
-
-    return replace(step, output=renamed(step.output), beside_audio=step.beside_audio and renamed(step.beside_audio))
-
-
 def with_keys(producer: Producer, keys: Mapping[str, str]) -> Producer:
-    """The producer of a talker that says the same under other keys."""
-    talker, under = producer.talker, partial(_under, keys)
-    prefill = talker.prefill
-    rekeyed = replace(
-        talker,
-        say=lambda moment: under(talker.say(moment)),
-        prefill=(lambda reference: under(prefill(reference))) if prefill else None,
-        pause=talker.pause and under(talker.pause),
-        endings={name: replace(end, steps=tuple(map(under, end.steps))) for name, end in talker.endings.items()},
-    )
-    return replace(producer, talker=rekeyed)
+    return replace(producer, talker=rekeyed(producer.talker, keys))
 
 
 def if_flat(keys: Mapping[str, str]) -> Callable[[Producer, Source], Producer]:

@@ -21,12 +21,13 @@ from ....core.crops.driver import drop_first_sample
 from ....core.crops.trace import TRACER_SETUP
 from ....core.sweep import Job, Sweep
 from ....core.truth import Codec
-from ....errors import SeamproofError, Unsupported
+from ....errors import Unsupported
 from ....loading.source import Source
 from ..deploy import read_deploys
 from ..fields import renamed_fields
+from ..keys import fitted
 from ..pipelines import find_route, producer_of, routes
-from ..sender import Transfers, keys_asked_for
+from ..sender import Transfers
 from ..talker import Script, as_frames, write_script
 from .audio import Place, Player, play_together
 from .payloads import Unreadable
@@ -57,9 +58,9 @@ class StreamRig:
             raise Unsupported("this target has no transfer adapter")
         route = find_route(source, *declared.pipelines)
         module, self.function = producer_of(source, route)
-        self._producer = producer = declared.adapt(declared, source)
+        producer = declared.adapt(declared, source)
         self._stage, self._codec = route.talker, codec
-        self._transfers, self._renamed = Transfers(source, module, self.function), renamed_fields(source)
+        self._transfers = Transfers(source, module, self.function)
         # A stage config that does not stream is a pipeline of its own, without this producer.
         idle = {f"{name}.yaml" for name, each in routes(source).items() if not each.producer}
         deploys = [deploy for deploy in read_deploys(source, producer.deploys) if deploy.name not in idle]
@@ -67,17 +68,9 @@ class StreamRig:
         self.domain = domain_of(producer, deploys, stage_id=self._stage, segments=self._transfers.has_segments)
         self.player = producer.player(source) if producer.player else None
         self.counters: Counter[str] = Counter()
-        # A producer that also feeds another model's stage has not changed its keys: it is in the wrong pipeline.
-        if len({each.architecture for each in routes(source).values() if each.producer == route.producer}) == 1:
-            self._require_keys()
-
-    def _require_keys(self) -> None:
-        """A talker and its producer may rename a key together. Our talker's frames would then all seem to be lost."""
-        case = self._plain_case()
-        step = next(step for step in self._scripts(case)[0].steps if step.has_audio)
-        asked = keys_asked_for(self._transfers, step.output, self.domain.deploys[case.deploy], self._stage)
-        if asked and (unread := step.output.keys() - asked):
-            raise SeamproofError(f"{self.function} does not read the talker's {min(unread)}; update seamproof")
+        plainest = next(iter(self.domain.deploys.values()))
+        talker, renamed = fitted(self._transfers, route, producer.talker, plainest, producer.options)
+        self._producer, self._renamed = replace(producer, talker=talker), renamed | renamed_fields(source)
 
     def _plain_case(self) -> StreamCase:
         return StreamCase((Talk((12,), next(iter(self.domain.endings))),), next(iter(self.domain.deploys)))

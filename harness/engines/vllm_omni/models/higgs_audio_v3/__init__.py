@@ -17,8 +17,8 @@ from .....errors import SeamproofError, describe
 from .....loading.layout import MODELS
 from .....loading.source import Source, member, require_signature
 from ...codecs.higgs import CODEC, mount
-from ...fields import in_own_words
 from ...seams import Model
+from ...stages import stage_keywords
 from ...streams.audio import Player
 from ...streams.common import AUDIO, CHUNKS, INITIALS, LEFTS, configured_left, row_under, silent
 from ...streams.payloads import window
@@ -49,7 +49,7 @@ def _is_incomplete(frame: Frame, later: list[Codes]) -> bool:
 def _player(source: Source) -> Player:
     stage_class = source.registered(f"{MODELS}.higgs_audio_v3.higgs_audio_v3_code2wav", "HiggsAudioV3Code2Wav")
     member(stage_class, "decode_codes")
-    require_signature(stage_class.forward, "self", input_ids=0, runtime_additional_information=0, seq_token_counts=0)
+    require_signature(stage_class.forward, "self", input_ids=0, **stage_keywords(None, []))
     try:
         stage = stage_class(Double(sample_rate=_SAMPLE_RATE, num_codebooks=CODEBOOKS, num_real_codes=REAL_CODES))
     except Exception as error:
@@ -60,8 +60,7 @@ def _player(source: Source) -> Player:
         sizes = [{"left_context_size": len(chunk.left), "right_holdback_size": len(chunk.right)} for chunk in chunks]
         return stage.forward(
             input_ids=torch.cat([codes.flatten() for codes in windows]),
-            runtime_additional_information=[{"meta": in_own_words(source, each)} for each in sizes],
-            seq_token_counts=[codes.numel() for codes in windows],
+            **stage_keywords([{"meta": each} for each in sizes], [codes.numel() for codes in windows]),
         ).multimodal_outputs["model_outputs"]
 
     return Player(_GEOMETRY, _SAMPLE_RATE, play)

@@ -58,14 +58,14 @@ def _frames(flat: Any) -> tuple[Codes, ...]:
     return tuple(tuple(codes[index::frames]) for index in range(frames))
 
 
-def _chunk(payload: Any, context_fields: Sequence[str]) -> Chunk:
+def _chunk(payload: Any, fields: Sequence[str]) -> Chunk:
     codes = _field(payload, "codes", "audio")
     window = () if codes is None else _frames(codes)
-    left, right = (int(_field(payload, "meta", name) or 0) for name in context_fields)
+    left, right, finished = (int(_field(payload, "meta", name) or 0) for name in fields)
     if min(left, right) < 0 or left + right > len(window):
         raise Malformed("wrong-context", f"contexts of {left} and {right} frames in a window of {len(window)}")
     end = len(window) - right
-    return Chunk(window[:left], window[left:end], window[end:], bool(_field(payload, "meta", "finished")))
+    return Chunk(window[:left], window[left:end], window[end:], bool(finished))
 
 
 def _output(rows: Sequence[Codes]) -> dict[str, Any]:
@@ -115,7 +115,9 @@ class Producer:
         if PIPELINE in routes(source):
             place, streaming = producer_of(source, find_route(source, PIPELINE))
         module = source.module(place)
-        self._read = partial(_chunk, context_fields=[field_name(source, name) for name in (LEFT_FIELD, RIGHT_FIELD)])
+        self._read = partial(
+            _chunk, fields=[field_name(source, each) for each in (LEFT_FIELD, RIGHT_FIELD, "finished")]
+        )
         self._prompt = member(module, "talker2code2wav")
         self._chunk = member(module, streaming)
         self._token_only = getattr(module, "talker2code2wav_token_only", None)

@@ -26,7 +26,7 @@ from .....loading.source import member, require_signature
 from .....weights.building import load_module
 from .....weights.decoder import Decoder, cast_parameters, state_hash
 from .....weights.pretrained import HIGGS_AUDIO_V3
-from ...fields import in_own_words
+from ...stages import stage_keywords
 from .calls import FOLDER
 
 SAMPLE_RATE = 24_000
@@ -55,8 +55,7 @@ def build_codec(job: Job) -> Decoder:
     require_signature(stage_class, "config")
     require_signature(member(stage_class, "load_weights"), "self", "weights", device=None)
     require_signature(member(stage_class, "decode_codes"), "self", "codes")
-    keywords = dict.fromkeys(["input_ids", "runtime_additional_information", "seq_token_counts"])
-    require_signature(stage_class.forward, "self", **keywords)
+    require_signature(stage_class.forward, "self", input_ids=None, **stage_keywords(None, []))
     state, record = _state(job)
     named = ((HIGGS_AUDIO_V3.prefix + name, tensor) for name, tensor in state.items())
     try:
@@ -111,11 +110,7 @@ class Listener:
         ids = self._tensor(chunk.window).reshape(-1)
         meta = {"left_context_size": len(chunk.left), "right_holdback_size": len(chunk.right)}
         stage: Any = self._decoder.module
-        output = stage.forward(
-            input_ids=ids,
-            runtime_additional_information=[{"meta": in_own_words(self._job.source, meta)}],
-            seq_token_counts=[len(ids)],
-        )
+        output = stage.forward(input_ids=ids, **stage_keywords([{"meta": meta}], [len(ids)]))
         return torch.as_tensor(output.multimodal_outputs["model_outputs"][0]).reshape(-1).cpu()
 
     @torch.inference_mode()

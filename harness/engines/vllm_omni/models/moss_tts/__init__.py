@@ -20,7 +20,7 @@ from .....weights.building import Recipe, real_decoder
 from .....weights.pretrained import MOSS_TTS
 from ...pipelines import find_route
 from ...seams import Model, Mounted, Site, one_shot
-from ...stages import construct, install, vllm_config
+from ...stages import construct, install_codec, vllm_config
 from ...streams.common import AUDIO, CHUNKS, INITIALS, nothing, row_under, silent
 from ...streams.payloads import increment
 from ...streams.producer import Producer
@@ -58,7 +58,9 @@ _DELAY = Producer(
 
 def _adapt_moss_raw(producer: Producer, source: Source) -> Producer:
     if find_route(source, *producer.pipelines).producer == find_route(source, *_DELAY.pipelines).producer:
-        raise Unsupported("this target has one producer for all MOSS-TTS talkers, which the delay path checks")
+        raise Unsupported(
+            "this target has one producer for all MOSS-TTS talkers, which moss-tts/stream checks on its delay path"
+        )
     return producer
 
 
@@ -115,6 +117,7 @@ def _run(codec: Any, codes: torch.Tensor) -> Any:
 
 def _mount(site: Site) -> Mounted:
     job, slots = site.job, site.deploy.stated(site.deploy.decoder.max_num_seqs, "max_num_seqs")
+    _adapt_moss_raw(_RAW, job.source)
     if job.dtype != torch.float32:
         raise Unsupported("the stage keeps this codec in float32, so it runs only with --dtype float32")
 
@@ -128,14 +131,14 @@ def _mount(site: Site) -> Mounted:
         config = {**settings, "encoder_kwargs": [patches(CODEC.hop_samples)]}
         with tempfile.TemporaryDirectory() as folder, quietly():
             Path(folder, "config.json").write_text(json.dumps(config))
-            return member(empty_stage({}), "_build_codec")(folder)[1]
+            return member(empty_stage({}), "_build_codec", "codec_path")(folder)[1]
 
     decoder = real_decoder(job, Recipe(build=build, run=_run, small=_CONFIG, pretrained=PRETRAINED, **SIZES))
 
     def new_stage(settings: Settings) -> Any:
         stage = empty_stage(settings)
         assert decoder.module
-        install(stage, _codec=twin(decoder.module))
+        install_codec(stage, twin(decoder.module), CODEC.codebooks)
         return stage
 
     return Mounted(new_stage=new_stage, truth=one_shot(decoder, CODEC, job), record=decoder.record, max_requests=slots)

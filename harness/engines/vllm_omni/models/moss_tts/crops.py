@@ -25,7 +25,7 @@ from .....loading.source import Source, member
 from .....weights.decoder import Decoder
 from ...deploy import Deploy
 from ...shipped import shipped_chunks, shipped_windows
-from ...stages import construct, engines, install, stage_class, vllm_config
+from ...stages import construct, engines, install, install_codec, stage_class, vllm_config
 from . import streaming
 from .codecs import CODEBOOK_SIZE, CODEBOOKS, FOLDER, V1, V2, WINDOW_FRAMES, Codec
 
@@ -46,7 +46,7 @@ def _mount(source: Source, cls: Any, mount: Mount, variant: str) -> Callable[[],
         fresh_copy(mount.module or V1.build(source)),
     )
     install(codec, _decode=decode)
-    install(stage, _codec=codec)
+    install_codec(stage, codec, CODEBOOKS)
     older = hasattr(stage, "_maybe_enable_decoder_cudagraph")
     with capturing_on(mount.device) as seen_device:
         member(stage, "_maybe_enable_decoder_cudagraph" if older else "_configure_decoder_cudagraph")(seen_device)

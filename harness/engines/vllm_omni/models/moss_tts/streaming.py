@@ -15,7 +15,8 @@ from .....core.stream import Piece
 from .....errors import SeamproofError
 from .....graphs.capture import across_the_bus, capturing_on
 from .....loading.source import Source, member
-from ...stages import construct, install, run_stage, vllm_config
+from ...runner import runner_of
+from ...stages import construct, install, install_codec, run_stage, vllm_config
 from .codecs import CODEBOOKS, FOLDER, interleaved
 
 WRAPPER = f"{FOLDER}.cuda_graph_streaming_decoder_wrapper"
@@ -59,7 +60,7 @@ class StageStream:
 
     def abort(self, request_id: str) -> None:
         """The runner does the same when a request has finished."""
-        self._stage.on_requests_finished([request_id])
+        runner_of(Source.current).finish(self._stage, request_id)
 
 
 def mount(source: Source, cls: Any, model: Any, device: torch.device, cadence: Cadence) -> Callable[[], StageStream]:
@@ -75,7 +76,7 @@ def mount(source: Source, cls: Any, model: Any, device: torch.device, cadence: C
     if source.imports == "native":
         compiler["_MossStreamingDecodeCompileAdapter"] = lambda *codec, **config: None
     with replaced(source.module(WRAPPER), **compiler), capturing_on(device) as seen_device:
-        install(stage, _codec=_On(codec, seen_device))
+        install_codec(stage, _On(codec, seen_device), CODEBOOKS)
         wrapper = member(member(stage, "_ensure_stream_session")(), "_cudagraph_wrapper")
     if wrapper is None:
         raise SeamproofError("the streaming wrapper captured no graph, so the target would go eager in silence")

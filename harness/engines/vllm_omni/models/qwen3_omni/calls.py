@@ -16,8 +16,10 @@ from .....core.crops.grid import Crop
 from .....core.instances import constructed_with, fresh_copy, without_layers
 from .....errors import SeamproofError, Unsupported
 from .....graphs.capture import capturing_on
+from .....loading.definitions import definition
 from .....loading.source import Source, member, require_signature, unknown_signature
 from ...fields import field_name, nests_metadata
+from ...runner import Runner, runner_of
 from ...streams.payloads import LEFT_FIELD
 
 FOLDER = "model_executor.models.qwen3_omni"
@@ -87,7 +89,7 @@ class Qwen3Omni:
     def wrapper_class(self) -> Any:
         if not self.has_graphs:
             raise Unsupported("this target's Qwen3-Omni has no graph path")
-        return member(self.source.module(WRAPPER), "CUDAGraphDecoderWrapper")
+        return definition(self.source, WRAPPER, "CUDAGraphDecoderWrapper", "decode", "warmup", "capture_sizes")
 
     @property
     def batched_graphs(self) -> bool:
@@ -107,25 +109,38 @@ class Qwen3Omni:
         return wrappers[-1]
 
     @cached_property
+    def _keywords(self) -> tuple[str, str]:
+        """Those for the metadata and the token counts. The runner is slow to import, so it is asked last."""
+        runner = Runner()
+        forward = self.source.registered(PACKER, "Qwen3OmniMoeForConditionalGeneration").forward
+        named = {*inspect.signature(forward).parameters, *inspect.signature(self._crop).parameters}
+        runner = runner if {runner.information[-1], runner.counts} <= named else runner_of(self.source)
+        return runner.information[-1], runner.counts
+
+    @property
+    def _crop(self) -> Any:
+        return member(self.decoder_class, "chunked_decode_streaming")
+
+    @cached_property
     def _context_parameter(self) -> str:
         """What the crop calls its contexts: the one parameter beside the codes and their counts."""
-        _, _, *names = inspect.signature(member(self.decoder_class, "chunked_decode_streaming")).parameters
-        others = [name for name in names if name != "seq_token_counts"]
+        _, _, *names = inspect.signature(self._crop).parameters
+        others = [name for name in names if name != self._keywords[1]]
         return others[0] if len(others) == 1 else field_name(self.source, LEFT_FIELD)
 
     def crop_method(self, *, called_directly: bool) -> Any:
-        crop = member(self.decoder_class, "chunked_decode_streaming")
+        crop = self._crop
         context = inspect.signature(crop).parameters.get(self._context_parameter)
         if context and isinstance(context.default, int):
             raise unknown_signature(crop, "it takes one context for the whole batch; check 0.18.0 or later")
         if called_directly:
-            require_signature(crop, "self", "codes", **{self._context_parameter: None}, seq_token_counts=None)
+            require_signature(crop, "self", "codes", **{self._context_parameter: None, self._keywords[1]: None})
         return crop
 
     @cache  # noqa: B019 - a worker has one instance, for life
     def packer_class(self) -> Any:
         packer = self.source.registered(PACKER, "Qwen3OmniMoeForConditionalGeneration")
-        keywords = dict.fromkeys(["input_ids", "positions", "runtime_additional_information", "seq_token_counts"])
+        keywords = dict.fromkeys(["input_ids", "positions", *self._keywords])
         require_signature(packer.forward, "self", **keywords)
         return packer
 
@@ -140,20 +155,20 @@ class Qwen3Omni:
         return packer
 
     def run_packer(self, packer: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
-        left = field_name(self.source, LEFT_FIELD)
+        left, (information, token_counts) = field_name(self.source, LEFT_FIELD), self._keywords
         metas = [{} if r.context_frames is None else {left: r.context_frames} for r in call.requests]
         if call.metadata == "no-token-counts" and len(windows) > 1:
             # Flat ids cannot be split without their counts, so only a caller of the crop itself gets here.
             contexts = {self._context_parameter: [meta[left] for meta in metas if meta]}
             crop = self.crop_method(called_directly=True)
-            return crop(packer.code2wav, torch.stack(list(windows)), **contexts, seq_token_counts=None)
+            return crop(packer.code2wav, torch.stack(list(windows)), **contexts, **{token_counts: None})
         ids = torch.cat([window.reshape(-1) for window in windows])
         infos = [{"meta": meta} if meta and nests_metadata(self.source) else meta for meta in metas]
-        counts = {} if call.metadata == "no-token-counts" else {"seq_token_counts": [w.numel() for w in windows]}
+        counts = {} if call.metadata == "no-token-counts" else {token_counts: [w.numel() for w in windows]}
         return packer.forward(
             input_ids=ids,
             positions=torch.arange(len(ids), device=ids.device),
-            runtime_additional_information=None if call.metadata == "no-request-info" else infos,
+            **{information: None if call.metadata == "no-request-info" else infos},
             **counts,
         )
 
@@ -190,8 +205,7 @@ class Qwen3Omni:
         return lambda codes, contexts, frames: crop(
             decoder,
             codes,
-            **{self._context_parameter: contexts},
-            seq_token_counts=[count * CODEBOOKS for count in frames],
+            **{self._context_parameter: contexts, self._keywords[1]: [count * CODEBOOKS for count in frames]},
         )
 
 
