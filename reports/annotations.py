@@ -20,11 +20,10 @@ def _command(level: str, title: str, lines: Sequence[str], **place: object) -> s
 
 
 def _place(run: Run, finding: Finding) -> dict[str, object]:
-    """GitHub names files from the top of the repository, and an adapter file's places start at its own folder."""
+    """GitHub names files from the top of the repository."""
     if not finding.where:
         return {}
-    folder = PurePosixPath(run.target.spec).parent if run.target.kind == "adapter" else PurePosixPath()
-    return {"file": folder / finding.where[0].file, "line": finding.where[0].line}
+    return {"file": PurePosixPath(run.target.folder, finding.where[0].file), "line": finding.where[0].line}
 
 
 def workflow_annotations(run: Run) -> Iterator[str]:

@@ -293,13 +293,17 @@ class Result(msgspec.Struct, kw_only=True):
 
 
 class Target(msgspec.Struct, kw_only=True):
-    """What was checked. `spec` names it on a command line; `sha256` covers its source and configuration files."""
+    """What was checked. `spec` names it on a command line; `sha256` covers its source and configuration files.
+
+    `folder` leads from the top of its repository to where the files of its places start.
+    """
 
     label: str
     spec: str
     kind: str
     version: str | None = None
     sha256: str | None = None
+    folder: str = ""
 
 
 class Options(msgspec.Struct, kw_only=True, frozen=True):

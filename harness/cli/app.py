@@ -195,6 +195,7 @@ def mutate(
     sample: Annotated[
         int | None, Option("--sample", metavar="N", min=1, help="Try only this many mutants, drawn by the seed.")
     ] = None,
+    locate: Annotated[bool, Option("--locate", help="Also count how often a finding names the changed line.")] = False,
     reasons: Annotated[
         Path | None, Option("--reasons", metavar="FILE", help='Survivors that change nothing: ID = "reason".')
     ] = None,
@@ -211,7 +212,15 @@ def mutate(
         checks=tuple(check or ()), methods=tuple(method or ()), seed=seed or 0, examples=examples, device="cpu"
     )
     return run_mutate(
-        target, options, reasons=reasons, sample=sample, jobs=jobs, timeout=timeout, out=out, as_json=json
+        target,
+        options,
+        reasons=reasons,
+        sample=sample,
+        locate=locate,
+        jobs=jobs,
+        timeout=timeout,
+        out=out,
+        as_json=json,
     )
 
 

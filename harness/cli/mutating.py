@@ -22,6 +22,7 @@ def run_mutate(
     *,
     reasons: Path | None,
     sample: int | None,
+    locate: bool,
     jobs: int | None,
     timeout: float | None,
     out: Path | None,
@@ -42,7 +43,7 @@ def run_mutate(
             with resources.pool(target, options, tasks=1000) as pool:
                 environment = pool.ready().environment
                 campaign = Campaign(target, checks, options, pool, progress, tempfile.mkdtemp(dir=folder.scratch))
-                results = campaign.run(regions, known, sample)
+                results = campaign.run(regions, known, sample, locate=locate)
         run = Run(
             target=target.record(),
             environment=environment,

@@ -1,11 +1,14 @@
 """Locating in a copy of the worker, so that nothing it does can reach a verdict or a later task."""
 
+import gc
 import multiprocessing
 import os
 import re
 import resource
 import sys
+import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +17,7 @@ import msgspec
 
 Item = TypeVar("Item")
 
-_SILENT_SECONDS = 120
+_SILENT_SECONDS = 20
 _SPARE_BYTES = 2 << 30
 _OUTWARD = re.compile(
     r"(socket|subprocess|shutil)\.|os\.(ch|exec|fork|kill|link|mkdir|posix_spawn|"
@@ -36,28 +39,32 @@ def confine() -> None:
     sys.addaudithook(_refuse_side_effects)
 
 
-def _send_all(items: Iterator[object], pipe: Connection) -> None:
-    for item in items:
+def _serve(work: Callable[[Callable[[], None]], Iterator[object]], pipe: Connection) -> None:
+    # The worker's own objects stay as they are: collecting them would copy their pages, and may call into CUDA.
+    gc.freeze()
+    for item in work(lambda: pipe.send_bytes(b"")):
         pipe.send_bytes(msgspec.json.encode(item))
 
 
-def apart(items: Iterator[Item], kind: Any, alive: Callable[[str], None]) -> Iterator[Item]:
-    """The items, worked out in a forked process. If that dies or hangs, they just end."""
+def apart(work: Callable[[Callable[[], None]], Iterator[Item]], kind: Any, alive: Callable[[str], None]) -> list[Item]:
+    """The items of `work`, which runs in a forked process and is given a way to show that it is getting on.
+
+    If that cannot start, dies or hangs, they just end.
+    """
+    items: list[Item] = []
     reader, writer = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=_send_all, args=(items, writer))
-    child.start()
-    writer.close()
-    silent = 0.0
-    try:
-        while silent < _SILENT_SECONDS:
-            alive("")
-            silent += 0.25
-            if reader.poll(0.25):
-                silent = 0
-                yield msgspec.json.decode(reader.recv_bytes(), type=kind)
-    except EOFError:
-        pass
-    finally:
-        child.kill()
-        child.join()
-        reader.close()
+    child = multiprocessing.get_context("fork").Process(target=_serve, args=(work, writer))
+    with reader, writer, suppress(EOFError, OSError):
+        child.start()
+        writer.close()
+        try:
+            deadline = time.monotonic() + _SILENT_SECONDS
+            while time.monotonic() < deadline:
+                alive("")
+                if reader.poll(0.25):
+                    deadline = time.monotonic() + _SILENT_SECONDS
+                    items += [msgspec.json.decode(data, type=kind)] if (data := reader.recv_bytes()) else []
+        finally:
+            child.kill()
+            child.join()
+    return items

@@ -13,6 +13,7 @@ _CUTS = {"__getitem__", "narrow"}
 _REPLACEMENTS = {"where": -1, "clamp": 0, "clip": 0, "clamp_min": 0, "clamp_max": 0, "masked_fill": 0, "lerp": 0}
 _WRITES = {"__setitem__", "copy_", "zero_", "fill_", "masked_fill_", "clamp_", "index_copy_", "scatter_"}
 _JOINS = {"cat", "concat", "stack"}
+_PRODUCTS = {"linear", "conv1d", "conv2d", "conv_transpose1d"}
 
 
 class Effect(NamedTuple):
@@ -25,6 +26,11 @@ class Effect(NamedTuple):
 
     def __str__(self) -> str:
         return self.action.format(self.what)
+
+
+def _differ(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Reading a value would break the capture of a real graph."""
+    return (one.is_cuda and torch.cuda.is_current_stream_capturing()) or not torch.equal(one, other.to(one.device))
 
 
 def _effects(name: str, arguments: tuple[Any, ...], result: Any) -> Iterator[Effect]:
@@ -44,7 +50,7 @@ def _effects(name: str, arguments: tuple[Any, ...], result: Any) -> Iterator[Eff
         else:
             starts = any(each.start for each in ranges) or name == "narrow"
             yield Effect("cuts {} off the start" if starts else "cuts {} off the end", what, 1.0)
-    elif name in _REPLACEMENTS and result.shape == given.shape and not torch.equal(result, given):
+    elif name in _REPLACEMENTS and result.shape == given.shape and _differ(result, given):
         yield Effect("replaces {} with other values", what, 1.0)
     elif name in _WRITES:
         yield Effect("writes {} in place", what, 0.6)
@@ -55,7 +61,7 @@ def _effects(name: str, arguments: tuple[Any, ...], result: Any) -> Iterator[Eff
 
 
 class Operations(TorchFunctionMode):
-    """Tells `note` of each operation: the frame outside torch that called it, its effects, and its result's size."""
+    """Tells `note` of each operation: the frame outside torch that called it, its effects, and its cost in elements."""
 
     def __init__(self, note: Callable[[FrameType, Iterator[Effect], int], None]) -> None:
         super().__init__()
@@ -67,5 +73,7 @@ class Operations(TorchFunctionMode):
         while caller.f_back and caller.f_globals.get("__name__", "").partition(".")[0] == "torch":
             caller = caller.f_back
         size = result.numel() if isinstance(result, torch.Tensor) and not result._is_view() else 0
-        self._note(caller, _effects(getattr(func, "__name__", ""), args, result), size)
+        if (name := getattr(func, "__name__", "")) in _PRODUCTS and len(args) > 1:
+            size *= 1 + args[1].numel() // len(args[1]) // 16
+        self._note(caller, _effects(name, args, result), size)
         return result

@@ -1,70 +1,47 @@
 """From a sweep's findings to the places to look at."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-import torch
-
 from ...reports.model import NO_EVIDENCE, Place
+from ..checks import DECODING
 from ..core.blame import quietly
 from ..core.sweep import Job, Sweep
-from ..errors import SeamproofError
 from ..loading.standins import StandInUsed
-from .apart import apart
-from .neighbours import neighbours
-from .record import Record, record
+from .apart import apart, confine
+from .inquiry import Failure, Inquiry, Kinds
 from .statements import TargetCode
-from .suspicion import Evidence
 
-Kinds = tuple[str, ...]
+Found = tuple[Kinds, list[Place]]
 
-# The most neighbours that are run for one finding, and the most work that they may take together.
-_NEIGHBOURS, _NEIGHBOUR_WORK = 6, 60_000
-
-
-class _Locator:
-    def __init__(self, sweep: Sweep[Any], code: TargetCode) -> None:
-        self._sweep, self._code = sweep, code
-        self._records: dict[object, Record] = {}
-
-    def _record(self, case: Any) -> Record:
-        if case not in self._records:
-            self._records[case] = record(self._code, partial(self._sweep.judge, case))
-        return self._records[case]
-
-    def _places(self, kinds: Kinds, case: Any) -> list[Place]:
-        own = self._record(case)
-        failing, passing, work = [own], list[Record](), own.work
-        for other in neighbours(self._sweep, case)[:_NEIGHBOURS]:
-            if work > _NEIGHBOUR_WORK:
-                break
-            with suppress(SeamproofError):
-                seen = self._record(other)
-                (failing if any(each.kinds == kinds for each in seen.mismatches) else passing).append(seen)
-                work += seen.work
-        mismatch = next((each for each in own.mismatches if each.kinds == kinds), None)
-        ranked = Evidence(mismatch, failing, passing).ranked() if mismatch else {}
-        places = [statement.place(suspicion.reason) for statement, suspicion in list(ranked.items())[:3]]
-        return places or [max(own.entries, key=own.entries.__getitem__).place(NO_EVIDENCE)]
-
-    def run(self, cases: Mapping[Kinds, Any]) -> Iterator[tuple[Kinds, list[Place]]]:
-        for kinds, case in cases.items():
-            with quietly(), suppress(Exception):
-                yield kinds, self._places(kinds, case)
+# The work that locating may do for one part of a sweep, which takes about a second. A real decoder's sweep is longer.
+_BUDGET, _DECODING_BUDGET = 1_000_000, 1_200_000
 
 
-def locate(cases: Mapping[Kinds, Any], sweep: Sweep[Any], job: Job) -> dict[Kinds, list[Place]]:
+def _observed(inquiry: Inquiry, failures: Sequence[Failure]) -> Iterator[Found]:
+    for failure in failures:
+        with quietly(), suppress(Exception, StandInUsed):
+            yield failure.kinds, inquiry.observe(failure)
+
+
+def locate(failures: Sequence[Failure], sweep: Sweep[Any], job: Job, parts: int) -> dict[Kinds, list[Place]]:
     """The places for each way of failing, from its case. One for which that goes wrong is left out."""
-    places: dict[Kinds, list[Place]] = {}
-    found = _Locator(sweep, TargetCode(job.source.target)).run(cases)
-    # A forked process cannot use a GPU that its parent has used.
-    if not torch.cuda.is_initialized():
-        found = apart(found, tuple[Kinds, list[Place]], job.alive)
-    with suppress(Exception, StandInUsed):
-        places.update(found)
-    return places
+    code = TargetCode(job.source.target)
+    if job.device.type == "cuda":
+        # A fork cannot use its parent's GPU, so the worker itself does what is safe: it runs the failing cases again.
+        return dict(_observed(Inquiry(sweep, code, None, lambda: job.alive("")), failures))
+    # The parts of an exhaustive method are shares of one sweep. Other methods make more parts for more cases.
+    budget = (_DECODING_BUDGET if job.method in DECODING else _BUDGET) / (parts if sweep.exhaust else 1)
+
+    def inquire(alive: Callable[[], None]) -> Iterator[Found]:
+        inquiry = Inquiry(sweep, code, budget, alive)
+        yield from _observed(inquiry, failures)
+        confine()
+        with quietly():
+            yield from inquiry.experiment()
+
+    return dict(apart(inquire, Found, job.alive))
 
 
 def nowhere(job: Job) -> list[Place]:

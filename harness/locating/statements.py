@@ -1,17 +1,19 @@
 """The target's code as statements, with the names that each one reads and writes."""
 
 import ast
-import linecache
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from ...reports.model import Place
 from ..mutation.operators import only_talks, own_nodes
 from ..targets.target import Target
+from .rewriting import plain_function, syntax
 
 _OURS = [Path(__file__).parents[2] / name for name in ("fixtures", "harness", "oracles", "reports", "sweeps")]
 # The methods by which a container is changed. Those of a tensor end in an underscore.
@@ -58,6 +60,10 @@ class Statement:
     def acts(self) -> bool:
         return not (only_talks(self.node) or isinstance(self.node, ast.Pass | ast.Try | ast.FunctionDef))
 
+    @property
+    def leaves(self) -> bool:
+        return any(isinstance(node, ast.Return | ast.Yield | ast.YieldFrom | ast.Await) for node in self.nodes)
+
     def _name(self, node: ast.AST) -> Name | None:
         if isinstance(node, ast.Name):
             return self.function, node.id
@@ -81,6 +87,49 @@ class Function:
     name: str
     node: ast.FunctionDef | ast.AsyncFunctionDef
     scope: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def runnable(self) -> FunctionType | None:
+        """The function itself, under whatever name its module or one of its classes keeps it."""
+        values = list(self.scope.values())
+        owner = self.name.rpartition(".")[0]
+        classes = [each for each in values if issubclass(type(each), type) and each.__qualname__ == owner]
+        for value in [member for each in classes for member in vars(each).values()] if owner else values:
+            if type(function := plain_function(value)) is FunctionType:
+                code = function.__code__
+                if code.co_qualname == self.name and function.__globals__ is self.scope and self.holds(code):
+                    return function
+        return None
+
+    @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: parent for parent in ast.walk(self.node) for child in ast.iter_child_nodes(parent)}
+
+    @cached_property
+    def unused(self) -> list[str]:
+        """The last few variables and parameters that are given a value and never read."""
+        read = {node.id for node in self.parents if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+        given = [*(arg.arg for arg in self.node.args.args), *(n.id for n in self.parents if isinstance(n, ast.Name))]
+        return [name for name in dict.fromkeys(given) if name not in read | {"self", "cls"} and name[0] != "_"][-3:]
+
+    @cached_property
+    def indices(self) -> list[str]:
+        """The variables that most often pick an item."""
+        slices = (node.slice for node in self.parents if isinstance(node, ast.Subscript))
+        firsts = (each.elts[0] if isinstance(each, ast.Tuple) and each.elts else each for each in slices)
+        names = Counter(each.id for each in firsts if isinstance(each, ast.Name))
+        return [*(name for name, _ in names.most_common(3)), *(name for name in self.unused if name not in names)]
+
+    @cached_property
+    def promises_a_value(self) -> bool:
+        """By its annotation. What a `with` block or a function inside it returns is not told apart from its own."""
+        hidden = (ast.With, ast.Try, ast.FunctionDef, ast.Yield, ast.YieldFrom)
+        promised = self.node.returns and not re.fullmatch(r".*(None|Any|Optional.*)", ast.unparse(self.node.returns))
+        return bool(promised) and not isinstance(self.node.body[-1], (*hidden, ast.Return, ast.Raise))
+
+    def holds(self, code: CodeType) -> bool:
+        first = min(each.lineno for each in (self.node, *self.node.decorator_list))
+        return first <= code.co_firstlineno <= (self.node.end_lineno or 0)
 
     @cached_property
     def statements(self) -> dict[int, Statement]:
@@ -125,6 +174,7 @@ class TargetCode:
         self._location = Path(target.location)
         self._is_adapter = target.kind == "adapter"
         self._files: dict[str, list[Function]] = {}
+        self._functions: dict[CodeType, Function | None] = {}
 
     def _holds(self, file: Path) -> bool:
         if not self._is_adapter:
@@ -137,19 +187,19 @@ class TargetCode:
         )
 
     def function_of(self, code: CodeType) -> Function | None:
-        """The source is read as a traceback would read it, so it is that of the code that runs."""
+        if code not in self._functions:
+            # A comprehension or a lambda is a part of the statement that holds it.
+            self._functions[code] = None if code.co_name.startswith("<") else self._find(code)
+        return self._functions[code]
+
+    def _find(self, code: CodeType) -> Function | None:
         if (functions := self._files.get(code.co_filename)) is None:
             file, functions = Path(code.co_filename), []
             if self._holds(file):
-                tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-                functions = list(_functions(tree, file.relative_to(self._location.parent).as_posix()))
+                name = file.relative_to(self._location.parent).as_posix()
+                functions = list(_functions(syntax(code.co_filename), name))
             self._files[code.co_filename] = functions
-        line = code.co_firstlineno
-        for function in functions:
-            node = function.node
-            if min(each.lineno for each in (node, *node.decorator_list)) <= line <= (node.end_lineno or 0):
-                return function
-        return None
+        return next((function for function in functions if function.holds(code)), None)
 
     def top(self, reason: str) -> Place:
         """The place to name when none of the target's functions is known to have run."""

@@ -3,16 +3,19 @@
 import ast
 import heapq
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ...oracles.mismatch import Mismatch
 from .effects import Effect
 from .record import Event, Record
 from .statements import Statement
+from .trials import Mend
 
 # What is left of a suspicion after one step back, to a value that was used or to a condition that was met.
 _THROUGH_DATA, _THROUGH_CONTROL = 0.85, 0.7
+# What is left of it outside the file that the check is about.
+_ASIDE = 0.4
+_DECIDES = "decides on the way to"
 _MOVED = {"shifted", "lost", "repeated", "padding", "foreign", "wrong-context"}
 
 
@@ -26,10 +29,13 @@ def _share(records: Sequence[Record], statement: Statement, event: Event) -> flo
 
 
 class Evidence:
-    """`failing` starts with the finding's own case, in which `mismatch` is what went wrong."""
+    """Of the case that fails in the way `kinds`, and of its neighbours. A fault is likelier in the file `focus`."""
 
-    def __init__(self, mismatch: Mismatch, failing: Sequence[Record], passing: Sequence[Record]) -> None:
-        self._mismatch, self._record, self._failing, self._passing = mismatch, failing[0], failing, passing
+    def __init__(self, kinds: Sequence[str], own: Record, others: Sequence[Record], focus: str | None) -> None:
+        self._kinds, self._record, self._focus = set(kinds), own, focus
+        self._failing = [own, *(other for other in others if other.shows(kinds))]
+        self._passing = [other for other in others if not other.shows(kinds)]
+        self._words = " ".join([mismatch.summary, *mismatch.detail]) if (mismatch := own.shows(kinds)) else ""
 
     def _contrast(self, statement: Statement, event: Event) -> float:
         """1 for what happens in every failing case and in no passing one."""
@@ -39,7 +45,7 @@ class Evidence:
 
     def _traceback(self) -> Iterator[tuple[Statement, Suspicion]]:
         for name, statements in reversed(self._record.errors):
-            if name in self._mismatch.summary:
+            if name in self._words:
                 yield statements[0], Suspicion(6.0, f"raises {name}")
                 for depth, statement in enumerate(statements[1:]):
                     yield statement, Suspicion(2.5 * _THROUGH_CONTROL**depth, f"makes the call that raises {name}")
@@ -47,7 +53,7 @@ class Evidence:
 
     def _holders(self) -> Iterator[tuple[Statement, Suspicion]]:
         """A finding of state that was left behind names the attribute that holds it."""
-        words = set(re.findall(r"\w+_\w+", " ".join([self._mismatch.summary, *self._mismatch.detail])))
+        words = set(re.findall(r"\w+_\w+", self._words))
         for statement in self._record.events:
             for function, name in (*statement.changes, *statement.writes, *statement.reads):
                 if function is None and name in words:
@@ -55,8 +61,16 @@ class Evidence:
                     yield statement, Suspicion(4.0 if stores else 2.0, f"{'stores in' if stores else 'uses'} {name}")
 
     def _seeds(self) -> Iterator[tuple[Statement, Suspicion]]:
-        kinds = set(self._mismatch.kinds)
+        kinds = self._kinds
         yield from self._traceback() if "raised" in kinds else self._holders() if "state-left" in kinds else ()
+        for statement, (score, reason) in self._actions():
+            yield (
+                statement,
+                Suspicion(score * (1 if self._focus in (None, statement.function.file) else _ASIDE), reason),
+            )
+
+    def _actions(self) -> Iterator[tuple[Statement, Suspicion]]:
+        kinds = self._kinds
         for statement, events in self._record.events.items():
             for event in events:
                 contrast = self._contrast(statement, event)
@@ -88,7 +102,8 @@ class Evidence:
             found[statement] = Suspicion(-score, reason)
             for causes, left, how in (
                 (record.sources[statement], _THROUGH_DATA, "computes a value for"),
-                (statement.guards, _THROUGH_CONTROL, "decides on the way to"),
+                (statement.guards[-1:], 0.99 if isinstance(statement.node, ast.Raise) else _THROUGH_CONTROL, _DECIDES),
+                (statement.guards, _THROUGH_CONTROL**2, _DECIDES),
             ):
                 for cause in (each for each in causes if each in order and each not in found):
                     line = _line(statements[origin], cause)
@@ -100,3 +115,24 @@ class Evidence:
 def _line(statement: Statement, seen_from: Statement) -> str:
     file, line = statement.function.file, statement.node.lineno
     return f"line {line}" if file == seen_from.function.file else f"{file.rpartition('/')[2]}:{line}"
+
+
+def with_mends(suspects: Mapping[Statement, Suspicion], mends: Iterable[Mend]) -> dict[Statement, Suspicion]:
+    """The suspects, likeliest first, once edits have been tried."""
+    ranked = dict(suspects)
+    for mend in mends:
+        statement, share = mend.edit.statement, (mend.agreeing + 2) / (mend.agreeing + 5)
+        if mend.perfect:
+            weight, words = (
+                8.0 if mend.edit.bypasses else 10.0,
+                "the failing case and its neighbours pass" if mend.others else "the failing case passes",
+            )
+        elif mend.whole:
+            weight, words = (1.5 if mend.edit.bypasses else 3) * share, "the failing case passes"
+        else:
+            weight, words = (0.3 if mend.edit.bypasses else 2) * share, "the failing case is less wrong"
+        seen = suspects.get(statement, Suspicion(0, ""))
+        score = weight + seen.score * (0.2 if mend.perfect else 1)
+        if score > ranked.get(statement, seen).score:
+            ranked[statement] = Suspicion(score, f"{words} {mend.edit}")
+    return dict(sorted(ranked.items(), key=lambda item: -item[1].score))

@@ -8,13 +8,15 @@ from typing import Literal
 from msgspec.structs import replace
 
 from ...reports.changes import UNDECIDED, has_fallen
-from ...reports.model import Options, Result
+from ...reports.merge import join_parts
+from ...reports.model import Finding, Options, Result
 from ..checks import Check
 from ..running.comparing import question, settle
 from ..running.messages import Done, Mutant, Task
 from ..running.plan import plan
 from ..running.pool import INTERRUPTED, Pool, Progress, Quiet
 from ..targets.target import Target
+from .aim import DROPPED, aim, counted, measured
 from .regions import EXPLAINED, Region
 from .subjects import Caught, Subject, make_subjects, summarise
 
@@ -40,12 +42,15 @@ class _Survey:
         }
 
 
+def _news(result: Result, open_findings: set[str]) -> list[Finding]:
+    return [each for each in result.findings if each.worse or not (each.id in open_findings or each.inherited)]
+
+
 def _caught_as(answer: Done, open_findings: set[str]) -> Caught:
     """A mutant fails where `compare` would exit 1, and is an error where it would exit 2."""
     result = answer.result
-    for finding in result.findings:
-        if finding.worse or not (finding.id in open_findings or finding.inherited):
-            return "fail"
+    if _news(result, open_findings):
+        return "fail"
     if result.common_seams and has_fallen(*result.common_seams):
         return "fail"
     return None if result.decided or (result.reason or "").startswith(UNDECIDED) else "error"
@@ -103,7 +108,7 @@ class Campaign:
                 survey.subjects.append(subject)
         return survey
 
-    def _hold(self, survey: _Survey, task: Task, mutants: Sequence[Mutant | None], label: str) -> list[Caught]:
+    def _answers(self, survey: _Survey, task: Task, mutants: Sequence[Mutant | None], label: str) -> list[Done]:
         """Run one sweep on each mutant, and hold it against the unchanged code's."""
         tasks = [replace(task, mutant=mutant, against=self._ledgers) for mutant in mutants]
         answers = self._run(f"{label}: {task.title}", tasks)
@@ -112,7 +117,21 @@ class Campaign:
         replies = self._pool.run([question(task, answer) for answer in doubted], Quiet())
         for answer, reply in zip(doubted, replies, strict=True):
             settle(answer, reply, "the unchanged code")
-        return [_caught_as(answer, known) for answer in answers]
+        return answers
+
+    def _hold(self, survey: _Survey, task: Task, mutants: Sequence[Mutant | None], label: str) -> list[Caught]:
+        known = survey.open_findings(task.check.id)
+        return [_caught_as(answer, known) for answer in self._answers(survey, task, mutants, label)]
+
+    def _locate(self, survey: _Survey, subjects: Sequence[Subject]) -> None:
+        """Run the whole of the sweep that caught each mutant, and read the first finding that is new or worse."""
+        for task, _ in survey.gate:
+            caught = [subject for subject in subjects if subject.caught_by is task]
+            whole, mutants = replace(task, first_failure=False), [subject.mutant for subject in caught]
+            for subject, answer in zip(caught, self._answers(survey, whole, mutants, "locating"), strict=True):
+                news = _news(join_parts([answer.result])[0], survey.open_findings(task.check.id))
+                places, dropped = news[0].where if news else [], subject.change == DROPPED
+                subject.aim = aim(places, subject.file, subject.lines, subject.right(), dropped=dropped)
 
     def _try(self, survey: _Survey, subjects: Sequence[Subject]) -> None:
         """Run a region's gate on the mutants that it reaches. A finding outranks an error, so only one ends a trial."""
@@ -123,6 +142,7 @@ class Campaign:
             verdicts = self._hold(survey, task, [subject.mutant for subject in alive], f"{len(alive)} mutants")
             for subject, verdict in zip(alive, verdicts, strict=True):
                 subject.caught_as = verdict or subject.caught_as
+                subject.caught_by = task if verdict == "fail" else None
             # A mutant can leave something behind in a cache or a global, which would then convict the next ones.
             if any(verdicts) and any(self._hold(survey, task, [None], "unchanged again")):
                 survey.refuse("error", "the unchanged code failed after its mutants had run, so they cannot be counted")
@@ -141,13 +161,16 @@ class Campaign:
     def _draw(self, subject: Subject) -> bytes:
         return hashlib.sha256(f"{self._options.seed} {subject.mutant.module} {subject.mutant.id}".encode()).digest()
 
-    def run(self, regions: Sequence[Region], reasons: Mapping[str, str], sample: int | None) -> list[Result]:
+    def run(
+        self, regions: Sequence[Region], reasons: Mapping[str, str], sample: int | None, *, locate: bool
+    ) -> list[Result]:
         """With a `sample`, that many mutants are drawn evenly from those of all the regions."""
         surveys = [self._survey(region) for region in regions]
         every = [subject for survey in surveys for subject in survey.subjects]
         drawn = set(map(id, sorted(every, key=self._draw)[:sample]))
         for survey in surveys:
-            self._try(survey, [subject for subject in every if id(subject) in drawn])
+            self._try(survey, tried := [subject for subject in every if id(subject) in drawn])
+            self._locate(survey, tried if locate else [])
         results = []
         for survey in surveys:
             name, tried = survey.region.checks[0], [subject for subject in survey.subjects if id(subject) in drawn]
@@ -165,5 +188,9 @@ class Campaign:
                 name, tried, reasons, not_run=survey.not_run, usual_checks=usual_checks
             )
             counters = {"made": len(survey.subjects), "open_findings": len(survey.open_findings(name))}
-            results.append(replace(result, counters=counters | result.counters))
+            if aims := [subject.aim for subject in tried if subject.aim and not survey.refusal]:
+                missed = (f"{each.where}: {each.change}" for each in tried if each.aim and not each.aim.right)
+                result.measurements += measured(aims)
+                result.setup["not_located"] = "; ".join(missed)
+            results.append(replace(result, counters=counters | result.counters | counted(aims)))
         return results

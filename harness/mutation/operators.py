@@ -49,13 +49,13 @@ class Mutation:
     code: str
 
 
-def _with(node: ast.AST, **fields: object) -> ast.AST:
+def altered(node: ast.AST, **fields: object) -> ast.AST:
     changed = copy.copy(node)
     vars(changed).update(fields)
     return changed
 
 
-def _off_by_one(node: ast.expr) -> Iterator[tuple[str, ast.expr]]:
+def off_by_one(node: ast.expr) -> Iterator[tuple[str, ast.expr]]:
     if not isinstance(node, ast.Constant | ast.UnaryOp):
         yield "+ 1", ast.BinOp(node, ast.Add(), ast.Constant(1))
         yield "- 1", ast.BinOp(node, ast.Sub(), ast.Constant(1))
@@ -64,16 +64,16 @@ def _off_by_one(node: ast.expr) -> Iterator[tuple[str, ast.expr]]:
 def _operator_changes(node: ast.AST) -> Iterator[Change]:
     if isinstance(node, ast.BinOp | ast.BoolOp | ast.AugAssign):
         for swap in _SWAPS.get(type(node.op), []):
-            yield f"{type(node.op).__name__} to {swap.__name__}", _with(node, op=swap())
+            yield f"{type(node.op).__name__} to {swap.__name__}", altered(node, op=swap())
     if isinstance(node, ast.Compare) and len(node.ops) == 1:
         for swap in _SWAPS.get(type(node.ops[0]), []):
-            yield f"{type(node.ops[0]).__name__} to {swap.__name__}", _with(node, ops=[swap()])
+            yield f"{type(node.ops[0]).__name__} to {swap.__name__}", altered(node, ops=[swap()])
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
         yield "term dropped", node.left
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not | ast.USub):
         yield f"{type(node.op).__name__} dropped", node.operand
     if isinstance(node, ast.If | ast.IfExp):
-        yield "condition negated", _with(node, test=ast.UnaryOp(ast.Not(), node.test))
+        yield "condition negated", altered(node, test=ast.UnaryOp(ast.Not(), node.test))
 
 
 def _value_changes(node: ast.AST) -> Iterator[Change]:
@@ -84,15 +84,15 @@ def _value_changes(node: ast.AST) -> Iterator[Change]:
     if isinstance(node, ast.Slice):
         for side in ("lower", "upper"):
             if bound := getattr(node, side):
-                yield f"{side} bound dropped", _with(node, **{side: None})
-                yield from ((f"{side} bound {how}", _with(node, **{side: new})) for how, new in _off_by_one(bound))
+                yield f"{side} bound dropped", altered(node, **{side: None})
+                yield from ((f"{side} bound {how}", altered(node, **{side: new})) for how, new in off_by_one(bound))
     if isinstance(node, ast.Subscript):
         indices = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         if isinstance(first := indices[0], ast.Name):
             for how, index in (("to 0", ast.Constant(0)), ("- 1", ast.BinOp(first, ast.Sub(), ast.Constant(1)))):
                 yield (
                     f"index {how}",
-                    _with(node, slice=ast.Tuple([index, *indices[1:]], ast.Load()) if indices[1:] else index),
+                    altered(node, slice=ast.Tuple([index, *indices[1:]], ast.Load()) if indices[1:] else index),
                 )
 
 
@@ -101,14 +101,14 @@ def _call_changes(node: ast.AST) -> Iterator[Change]:
         return
     if isinstance(node.func, ast.Name) and node.func.id in ("min", "max"):
         other = "max" if node.func.id == "min" else "min"
-        yield f"{node.func.id} to {other}", _with(node, func=ast.Name(other, ast.Load()))
+        yield f"{node.func.id} to {other}", altered(node, func=ast.Name(other, ast.Load()))
         if len(node.args) == 2:
             yield from ((f"{node.func.id} to argument {index}", node.args[index]) for index in (0, 1))
     if isinstance(node.func, ast.Attribute) and node.func.attr in _COPIES and not node.args:
         yield f"{node.func.attr} dropped", node.func.value
 
 
-def _changes(node: ast.AST) -> Iterator[Change]:
+def changes(node: ast.AST) -> Iterator[Change]:
     yield from _operator_changes(node)
     yield from _value_changes(node)
     yield from _call_changes(node)
@@ -143,15 +143,15 @@ def own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
             yield from ast.walk(child)
 
 
-def _lines(statement: ast.stmt) -> range:
+def lines_of(statement: ast.stmt) -> range:
     return range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
 
 
 def ran(statement: ast.stmt, lines: Collection[int]) -> bool:
-    return any(line in lines for line in _lines(statement))
+    return any(line in lines for line in lines_of(statement))
 
 
-def _swapped(node: ast.AST, replacement: ast.AST, parents: Mapping[ast.AST, ast.AST]) -> ast.AST:
+def swapped(node: ast.AST, replacement: ast.AST, parents: Mapping[ast.AST, ast.AST]) -> ast.AST:
     """The whole tree with `replacement` in the place of `node`. Only the nodes above it are copied."""
     if node not in parents:
         return replacement
@@ -160,7 +160,7 @@ def _swapped(node: ast.AST, replacement: ast.AST, parents: Mapping[ast.AST, ast.
         for name, value in ast.iter_fields(parents[node])
         if value is node or isinstance(value, list)
     }
-    return _swapped(parents[node], _with(parents[node], **fields), parents)
+    return swapped(parents[node], altered(parents[node], **fields), parents)
 
 
 def mutations(function: ast.FunctionDef, lines: Collection[int]) -> Iterator[Mutation]:
@@ -170,8 +170,8 @@ def mutations(function: ast.FunctionDef, lines: Collection[int]) -> Iterator[Mut
     parents = {child: parent for parent in ast.walk(function) for child in ast.iter_child_nodes(parent)}
     for statement in statements(function):
         for node in own_nodes(statement) if ran(statement, lines) else ():
-            for change, replacement in _changes(node):
-                if (text := ast.unparse(_swapped(node, replacement, parents))) not in seen:
+            for change, replacement in changes(node):
+                if (text := ast.unparse(swapped(node, replacement, parents))) not in seen:
                     seen.add(text)
                     diff = difflib.unified_diff(original.splitlines(), text.splitlines(), n=0, lineterm="")
                     shown = [f"{line[0]} {line[1:].strip()}" for line in list(diff)[2:] if line[0] in "+-"]
@@ -179,7 +179,7 @@ def mutations(function: ast.FunctionDef, lines: Collection[int]) -> Iterator[Mut
                     essence = f"{original}\n{text}".translate(dict.fromkeys(map(ord, "()'\"")))
                     digest = hashlib.sha256(essence.encode()).hexdigest()[:6]
                     line = getattr(node, "lineno", statement.lineno)
-                    yield Mutation(digest, line, _lines(statement), change, shown, text)
+                    yield Mutation(digest, line, lines_of(statement), change, shown, text)
 
 
 def functions(tree: ast.Module) -> dict[str, ast.FunctionDef]:

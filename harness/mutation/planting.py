@@ -9,50 +9,43 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial, reduce
 from pathlib import Path
-from types import CodeType, FrameType, FunctionType
-from typing import Any
+from types import CodeType, FrameType
 
 from ..loading.source import Source
 from ..locating.following import Listener, following
+from ..locating.rewriting import compiled, plain_function, rewritten, syntax
 from ..running.messages import Mutant
 from .operators import functions
 
 
-def _code_named(code: CodeType, name: str) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from [constant] if constant.co_qualname == name else _code_named(constant, name)
-
-
-def _function(source: Source, mutant: Mutant) -> FunctionType:
-    """The plain function, from under whatever decorates it."""
-    found: Any = reduce(inspect.getattr_static, mutant.function.split("."), source.module(mutant.module))
-    for holder in ("fget", "func", "__func__"):
-        found = getattr(found, holder, found)
-    function: FunctionType = inspect.unwrap(found)
-    return function
+def _blocks(node: ast.AST) -> Iterator[ast.stmt]:
+    """Every statement under `node`, in the order of the text."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield from [child] if isinstance(child, ast.stmt) else []
+            yield from _blocks(child)
 
 
 @contextmanager
 def planted(source: Source, mutant: Mutant | None) -> Iterator[None]:
+    """Locating sees the mutant as if it were the file's text, with each statement on the line that it had."""
     if mutant is None:
         yield
         return
-    file = source.file(mutant.module)
-    tree = ast.parse(file.read_bytes())
+    function = plain_function(reduce(inspect.getattr_static, mutant.function.split("."), source.module(mutant.module)))
+    node = functions(syntax(str(source.file(mutant.module))))[mutant.function]
     (replacement,) = ast.parse(mutant.code).body
     assert isinstance(replacement, ast.FunctionDef)
-    function = _function(source, mutant)
-    # Compiling the whole module gives the function the same closure as the original. Its `__class__` must stay in it
-    # even where the mutant has lost its call of `super()`.
-    keep = [ast.parse(f"if False: {name}").body[0] for name in function.__code__.co_freevars]
-    functions(tree)[mutant.function].body = replacement.body + keep
-    *_, code = _code_named(compile(tree, str(file), "exec", dont_inherit=True), mutant.function)
-    original, function.__code__ = function.__code__, code
+    for old, new in zip(_blocks(node), _blocks(replacement), strict=False):
+        for each in ast.walk(new):
+            vars(each).update(lineno=old.lineno, end_lineno=old.lineno, col_offset=0, end_col_offset=0)
+        ast.copy_location(new, old)
+    original, node.body = node.body, replacement.body
     try:
-        yield
+        with rewritten(function, compiled(node, function.__code__)):
+            yield
     finally:
-        function.__code__ = original
+        node.body = original
 
 
 @cache

@@ -1,8 +1,9 @@
 """The mutants of the code that ran, and what became of them as a result."""
 
 import ast
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -12,8 +13,9 @@ from ...reports.files import read_toml
 from ...reports.model import Finding, Measurement, Result, Survivor
 from ..errors import SeamproofError
 from ..loading.layout import module_file
-from ..running.messages import Mutant
+from ..running.messages import Mutant, Task
 from ..targets.target import Target
+from .aim import DROPPED, Aim, right_lines
 from .operators import functions, mutations, ran, statements
 
 Caught = Literal["fail", "error"] | None
@@ -33,14 +35,21 @@ def read_reasons(extra: Path | None) -> dict[str, str]:
 
 @dataclass
 class Subject:
-    """`lines` are those of the statement that was changed."""
+    """`lines` are those of the statement that was changed, in `file`, and `right` those that a finding should name.
+
+    `caught_by` is the sweep that gave a finding.
+    """
 
     mutant: Mutant
     lines: range
     where: str
     change: str
     diff: list[str]
+    file: str
+    right: Callable[[], set[int]]
     caught_as: Caught = None
+    caught_by: Task | None = None
+    aim: Aim | None = None
     usual_checks: set[str] = field(default_factory=set)
 
     def runs_in(self, covered: Mapping[str, Collection[int]]) -> bool:
@@ -50,6 +59,7 @@ class Subject:
 def make_subjects(target: Target, covered: Mapping[str, set[int]], not_run: list[str]) -> Iterator[Subject]:
     for module, lines in sorted(covered.items()):
         file = module_file(target, module)
+        inside = file.relative_to(Path(target.location).parent).as_posix()
         for name, function in functions(ast.parse(file.read_bytes())).items():
             reached = {statement.lineno: ran(statement, lines) for statement in statements(function)}
             if any(reached.values()):
@@ -57,7 +67,8 @@ def make_subjects(target: Target, covered: Mapping[str, set[int]], not_run: list
                 for each in mutations(function, lines):
                     where = f"{file.name}:{each.line} {function.name}"
                     mutant = Mutant(each.id, module, name, each.code)
-                    yield Subject(mutant, each.statement, where, each.change, each.diff)
+                    right = partial(right_lines, function, each.statement.start, dropped=each.change == DROPPED)
+                    yield Subject(mutant, each.statement, where, each.change, each.diff, inside, right)
 
 
 def summarise(

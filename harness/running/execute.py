@@ -24,6 +24,7 @@ from ..devices import repeatable
 from ..errors import SeamproofError, Unsupported, describe, scrub
 from ..loading import standins
 from ..loading.source import Source
+from ..locating.inquiry import Failure
 from ..locating.locate import locate, nowhere
 from ..mutation.planting import planted, watching
 from ..weights.choice import weights_for_check
@@ -191,11 +192,16 @@ class _Attempt:
         """A finding that got worse is shown by the case that did, so that one is located."""
         if not (self._sweep and self._shown and (simplest := self._tally.simplest())):
             return
-        worse = self.comparison.standing.worse if self.comparison else {}
-        cases: dict[tuple[str, ...], Any] = dict(sorted(simplest.items(), key=lambda way: (way[1].size, way[0])))
-        cases |= {tuple(kinds.split(",")): _read_case(each.case, self._sweep) for kinds, each in worse.items()}
+        failures, comparison = [], self.comparison
+        for kinds, case in simplest.items():
+            worse = comparison.standing.worse.get(",".join(kinds)) if comparison else None
+            case, short = _read_case(worse.case, self._sweep) if worse else case, self._tally.shortest(kinds)
+            urgent = bool(worse) or not (comparison and comparison.was_wrong(case))
+            other = short.position < case.position and not (worse and comparison and comparison.was_wrong(short))
+            failures.append(Failure(kinds, case, short if other else None, urgent))
+        failures.sort(key=lambda each: (not each.urgent, each.case.position[::-1], each.kinds))
         standins.raise_if_used()
-        self._places = locate(cases, self._sweep, self._job)
+        self._places = locate(failures, self._sweep, self._job, self._task.parts)
         standins.forget_uses()
 
     def explain(self, build: Build) -> None:

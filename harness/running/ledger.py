@@ -105,6 +105,10 @@ class Comparison:
         row = self._database and self._database.execute(query, (_key(case),)).fetchone()
         return _read_entry(row[0]) if row else self._unnamed
 
+    def was_wrong(self, case: object) -> bool:
+        before = self._before(case)
+        return bool(before and before.account)
+
     def note(self, case: Any, mismatches: Sequence[Mismatch], seam: Seam | None, *, telling: bool) -> None:
         """A case that is not `telling` was only a step in shrinking, and is not worth asking about."""
         if not (mismatches or seam):

@@ -34,6 +34,7 @@ class _Way(Generic[Case]):
     rank: tuple[int, ...]
     case: Case
     mismatch: Mismatch
+    shortest: Case
     failed: int = 0
     outputs: int = 0
     shipped: bool | None = False
@@ -99,7 +100,9 @@ class Tally(Generic[Case]):
             rank = (*case.size, not shipped)
             self.samples.offer(case, mismatches, shipped=bool(shipped))
             for kinds, mismatch in {mismatch.kinds: mismatch for mismatch in reversed(mismatches)}.items():
-                way = self._ways.setdefault(kinds, _Way(rank, case, mismatch))
+                way = self._ways.setdefault(kinds, _Way(rank, case, mismatch, case))
+                if case.position[::-1] < way.shortest.position[::-1]:
+                    way.shortest = case
                 if rank < way.rank:
                     way.rank, way.case, way.mismatch = rank, case, mismatch
                 telling |= way.case is case
@@ -126,6 +129,10 @@ class Tally(Generic[Case]):
 
     def simplest(self) -> dict[Kinds, Case]:
         return {kinds: way.case for kinds, way in self._ways.items()}
+
+    def shortest(self, kinds: Kinds) -> Case:
+        """The simplest case prefers shipped settings, which may take many more frames to show a fault."""
+        return self._ways[kinds].shortest
 
     def add_detail(self, kinds: Kinds, line: str) -> None:
         way = self._ways[kinds]

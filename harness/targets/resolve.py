@@ -27,7 +27,16 @@ def storable(path: str) -> str:
     return Path(path).name if Path(path).is_absolute() else path
 
 
-def _package_in(root: Path, *, label: str, spec: str, kind: Kind, version: str | None = None) -> Target:
+def _from_top(folder: Path) -> str:
+    """The way to a folder from the top of its git repository, or else from the current folder."""
+    folder = folder.resolve()
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), Path.cwd())
+    return "/".join(folder.relative_to(top).parts) if folder.is_relative_to(top) and top != top.parent else ""
+
+
+def _package_in(
+    root: Path, *, label: str, spec: str, kind: Kind, version: str | None = None, folder: str = ""
+) -> Target:
     for engine, package in PACKAGES.items():
         if (root / package).is_dir():
             location = (root / package).resolve()
@@ -39,6 +48,7 @@ def _package_in(root: Path, *, label: str, spec: str, kind: Kind, version: str |
                 location=str(location),
                 sha256=content_hash(location),
                 version=version,
+                folder=folder,
                 declarations=declared_files(root) if kind in ("tree", "revision") else (),
             )
     raise SeamproofError(
@@ -100,7 +110,13 @@ def _file(path: Path, spec: str) -> Target:
         raise SeamproofError(f"{spec} is neither a wheel nor an adapter file; a target is {FORMS}")
     location, digest = str(path.resolve()), sha256_of(path)
     return Target(
-        label=path.name, spec=storable(spec), kind="adapter", engine="adapter", location=location, sha256=digest
+        label=path.name,
+        spec=storable(spec),
+        kind="adapter",
+        engine="adapter",
+        location=location,
+        sha256=digest,
+        folder=_from_top(path.resolve().parent),
     )
 
 
@@ -116,7 +132,7 @@ def resolve(spec: str) -> Target:
             root = path.resolve()
             if root.name in PACKAGES.values() and not (root / root.name).is_dir() and (root / "__init__.py").is_file():
                 root = root.parent
-            return _package_in(root, label=root.name, spec=storable(spec), kind="tree")
+            return _package_in(root, label=root.name, spec=storable(spec), kind="tree", folder=_from_top(root))
         if path.is_file():
             return _file(path, spec)
         for at in (match.start() for match in re.finditer("@", spec)):
@@ -124,7 +140,13 @@ def resolve(spec: str) -> Target:
             if at and repository.is_dir():
                 root, commit = unpack_revision(repository, revision)
                 label = f"{repository.resolve().name}@{commit[:10]}"
-                return _package_in(root, label=label, spec=f"{storable(spec[:at])}@{commit}", kind="revision")
+                return _package_in(
+                    root,
+                    label=label,
+                    spec=f"{storable(spec[:at])}@{commit}",
+                    kind="revision",
+                    folder=_from_top(repository),
+                )
     except OSError as error:
         raise SeamproofError(f"cannot read {spec}: {error.strerror}") from None
     if "==" in spec:

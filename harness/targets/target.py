@@ -28,9 +28,17 @@ class Target(msgspec.Struct, kw_only=True, frozen=True):
     version: str | None = None
     fault: str | None = None
     declarations: tuple[str, ...] = ()
+    folder: str = ""
 
     def record(self) -> model.Target:
-        return model.Target(label=self.label, spec=self.spec, kind=self.kind, version=self.version, sha256=self.sha256)
+        return model.Target(
+            label=self.label,
+            spec=self.spec,
+            kind=self.kind,
+            version=self.version,
+            sha256=self.sha256,
+            folder=self.folder,
+        )
 
 
 def content_hash(package: Path) -> str:
