@@ -1,7 +1,7 @@
 """Small edits to a statement. One that mends a failing case shows that the statement decides it."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -53,7 +53,7 @@ def _name(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
 
 
-def _additions(node: ast.AST, function: Function) -> Iterator[ast.AST]:
+def _additions(node: ast.AST, function: Function, names: Sequence[str]) -> Iterator[ast.AST]:
     """The mutation operators mostly take away, and a fault may be something that is missing."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.FloorDiv):
         yield altered(node, op=ast.Mult())
@@ -61,7 +61,7 @@ def _additions(node: ast.AST, function: Function) -> Iterator[ast.AST]:
         yield altered(node, op=ast.FloorDiv())
     if isinstance(node, ast.Slice):
         for side, step in (("lower", 1), ("upper", -1)):
-            bounds = [] if getattr(node, side) else [ast.Constant(step), *map(_name, function.unused)]
+            bounds = [] if getattr(node, side) else [ast.Constant(step), *map(_name, names)]
             yield from (altered(node, **{side: bound}) for bound in bounds)
     if isinstance(node, ast.Subscript):
         first, *rest = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
@@ -69,17 +69,17 @@ def _additions(node: ast.AST, function: Function) -> Iterator[ast.AST]:
             yield altered(node, slice=ast.Tuple([index, *rest], ast.Load()) if rest else index)
 
 
-def _other_numbers(value: ast.expr, function: Function) -> Iterator[tuple[ast.AST, ast.AST]]:
+def _other_numbers(value: ast.expr, names: Sequence[str]) -> Iterator[tuple[ast.AST, ast.AST]]:
     inner = value.args if isinstance(value, ast.Call) and getattr(value.func, "id", "") in ("min", "max") else []
     yield from ((value, new) for _, new in off_by_one(value))
     for term in (each for each in inner or [value] if not isinstance(each, ast.Constant)):
-        for name in function.unused:
+        for name in names:
             yield from ((term, ast.BinOp(term, sign, _name(name))) for sign in (ast.Add(), ast.Sub()))
 
 
-def _pairs(statement: Statement, whole_number: bool) -> Iterator[tuple[ast.AST, ast.AST]]:
+def _pairs(statement: Statement, names: Sequence[str], whole_number: bool) -> Iterator[tuple[ast.AST, ast.AST]]:
     for node in statement.nodes:
-        for new in (*(new for _, new in changes(node)), *_additions(node, statement.function)):
+        for new in (*(new for _, new in changes(node)), *_additions(node, statement.function, names)):
             if isinstance(node, ast.If | ast.IfExp) and isinstance(new, ast.If | ast.IfExp):
                 # `not` is taken off a condition that has one, by another edit.
                 yield from [] if isinstance(node.test, ast.UnaryOp) else [(node.test, new.test)]
@@ -89,14 +89,14 @@ def _pairs(statement: Statement, whole_number: bool) -> Iterator[tuple[ast.AST, 
             plain = (each for each in node.values if not isinstance(each, ast.UnaryOp | ast.Compare))
             yield from ((each, ast.UnaryOp(ast.Not(), each)) for each in plain)
     if whole_number and isinstance(value := getattr(statement.node, "value", None), ast.expr):
-        yield from _other_numbers(value, statement.function)
+        yield from _other_numbers(value, names)
 
 
-def edits(statement: Statement, whole_number: bool) -> list[Edit]:
-    """`whole_number` says that the statement was seen to compute an integer."""
+def edits(statement: Statement, names: Sequence[str], *, whole_number: bool) -> list[Edit]:
+    """`names` are variables that it may lack. `whole_number` says that it was seen to compute an integer."""
     if not (statement.acts and statement.function.runnable):
         return []
-    found = [Edit(statement, old, new) for old, new in _pairs(statement, whole_number)]
+    found = [Edit(statement, old, new) for old, new in _pairs(statement, names, whole_number)]
     for edit in found:
         if not hasattr(edit.new, "lineno"):
             ast.copy_location(edit.new, edit.old)

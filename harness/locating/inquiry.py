@@ -27,12 +27,16 @@ _FOLLOWING = 3
 _NEIGHBOURS, _STRANGERS = 5, 4
 # The share of the budget that one failing case may take, and that each of those two groups may take, unfollowed.
 _OWN_SHARE, _GROUP_SHARE = 1 / 8, 1 / 50
+# No more neighbours are followed once only this share is left.
+_FOR_TRIALS = 0.6
 # A search that can afford fewer trials than this is not begun.
 _LEAST_TRIALS = 8
 # A case that takes more work than this is searched through a shorter one, and only the mends are tried on it.
 _COSTLY = 5_000
 # When several statements have a perfect mend, up to this many more cases are run to tell them apart.
 _TIE_BREAKERS = 12
+# When none has, this many of the most suspect are edited again, with this many of the integers above each.
+_WIDE, _WIDE_NAMES = 12, 8
 
 
 class Failure(NamedTuple):
@@ -64,12 +68,19 @@ class _Lead:
 
 
 class Inquiry:
-    """`budget` is in a record's units of work. With none, each failing case is run once, to its end, and no other."""
+    """`budget` is in a record's units of work. With none, only the failing cases are run, once each.
 
-    def __init__(self, sweep: Sweep[Any], code: TargetCode, budget: float | None, alive: Callable[[], None]) -> None:
-        self._sweep, self._code, self._budget, self._alive = sweep, code, budget or 0, alive
+    A failing case is stopped when it has had its share of the budget, unless there is `patience` left.
+    """
+
+    def __init__(
+        self, sweep: Sweep[Any], code: TargetCode, alive: Callable[[], None], *, budget: float, patience: float
+    ) -> None:
+        self._sweep, self._code, self._budget, self._alive = sweep, code, budget, alive
+        self._patience = patience
         self._records: dict[object, Record] = {}
-        self._edits: dict[Statement, list[Edit]] = {}
+        self._edits: dict[tuple[Statement, bool], list[Edit]] = {}
+        self._whole_numbers: set[Statement] = set()
         self._trials = Trials(sweep.judge, self._records)
         self._leads: list[_Lead] = []
 
@@ -85,6 +96,7 @@ class Inquiry:
         if case not in self._records or not (self._records[case].whole or self._records[case].work >= limit):
             self._records[case] = record(self._code, partial(self._sweep.judge, case), limit, self._alive)
             self._trials.spent += _FOLLOWING * self._records[case].cost
+            self._whole_numbers |= self._records[case].whole_numbers
         return self._records[case]
 
     def _affordable(self, cases: list[Any], own: Record) -> Iterator[Any]:
@@ -116,10 +128,10 @@ class Inquiry:
         return self._places(lead)
 
     def _follow(self, failure: Failure, case: Any) -> _Lead:
-        limit = max(self._left, self._budget / 4) * _OWN_SHARE if self._budget else math.inf
+        limit = max(max(self._left, self._budget / 4) * _OWN_SHARE, self._patience - self._trials.spent / _FOLLOWING)
         kinds, own = failure.kinds, self._record(case, limit)
         lead = _Lead(kinds, case, failure.urgent, shown=case is failure.case)
-        if self._left > 0 and own.whole:
+        if self._left > self._budget * _FOR_TRIALS and own.whole:
             around = self._neighbourhood.around(case)
             lead.company, rest = list(self._affordable(around[:_NEIGHBOURS], own)), around[_NEIGHBOURS:]
             lead.strangers = rest[:: -max(1, len(rest) // _STRANGERS)][:_STRANGERS]
@@ -130,11 +142,19 @@ class Inquiry:
             self._leads.append(lead)
         return lead
 
-    def _edits_of(self, statement: Statement) -> list[Edit]:
-        if statement not in self._edits:
-            whole_number = any(statement in seen.whole_numbers for seen in self._records.values())
-            self._edits[statement] = edits(statement, whole_number)
-        return self._edits[statement]
+    def _edits_of(self, statement: Statement, *, widely: bool) -> list[Edit]:
+        """An unused variable may be what a statement lacks. Looking `widely`, so may any integer of its function."""
+        if (statement, widely) not in self._edits:
+            function, names = statement.function, statement.function.unused
+            whole = self._whole_numbers
+            if widely:
+                lines = range(function.node.lineno, statement.node.lineno)
+                before = filter(whole.__contains__, map(function.statements.get, lines))
+                names = list(dict.fromkeys(name for each in before if each for owner, name in each.writes if owner))[
+                    -_WIDE_NAMES:
+                ]
+            self._edits[statement, widely] = edits(statement, names, whole_number=statement in whole)
+        return self._edits[statement, widely]
 
     def _company(self, lead: _Lead) -> Iterator[Any]:
         """An edit that only hides the fault often gets past the neighbours, and breaks a stranger."""
@@ -157,32 +177,41 @@ class Inquiry:
             if not known and self._left + self._budget / 4 > self._records[lead.case].cost:
                 self._try(lead, mend.edit)
 
-    def _search(self, lead: _Lead, reserve: float) -> None:
+    def _search(self, lead: _Lead, reserve: float, *, widely: bool) -> None:
         """Edit the statements that the case ran, the most suspect first, until only `reserve` is left."""
         seen = self._records[lead.case]
-        focus, screen = self._focus(seen), Screen(self._edits_of)
+        if lead.perfect or self._left - reserve < _LEAST_TRIALS * seen.cost:
+            return
+        focus, suspects = self._focus(seen), {**lead.suspects, **dict.fromkeys(reversed(seen.events))}
+        waiting = deque(sorted(suspects, key=lambda each: each.function.file != focus)[: _WIDE if widely else None])
+        chosen = set(waiting)
+        screen = Screen(lambda statement: self._edits_of(statement, widely=widely) if statement in chosen else [])
         record(self._code, partial(self._sweep.judge, lead.case), math.inf, self._alive, screen.look)
         self._trials.spent += screen.work + _FOLLOWING * seen.cost
-        statements = {**lead.suspects, **dict.fromkeys(reversed(seen.events))}
-        ties = reserve + (self._left - reserve) / 4
-        waiting, done = deque(sorted(statements, key=lambda each: each.function.file != focus)), set()
+        for_ties, causes, done = reserve + (self._left - reserve) / 4, set[Statement](), set[Statement]()
         while waiting and self._left - seen.cost > reserve:
             if (statement := waiting.popleft()) in done:
                 continue
-            if lead.perfect and (statement.function.file != (focus or statement.function.file) or self._left < ties):
+            aside = focus not in (None, statement.function.file)
+            if lead.perfect and statement not in causes and (aside or self._left < for_ties):
                 break
             done.add(statement)
-            for alike in screen.groups(statement):
-                for edit in alike:
-                    if self._left - seen.cost <= reserve or not self._try(lead, edit):
-                        break
-                    if (mend := lead.mends[edit]).whole:
-                        # An edit here may only make up for a fault in a value that this statement is given.
-                        waiting.extendleft(reversed(_causes(statement, seen)))
-                    if mend.perfect:
-                        break
-                if statement in lead.perfect:
+            if self._mends(lead, screen.groups(statement), reserve + seen.cost):
+                # An edit here may only make up for a fault in a value that this statement is given.
+                waiting.extendleft(reversed(upstream := _causes(statement, seen)))
+                causes.update(upstream)
+
+    def _mends(self, lead: _Lead, groups: list[list[Edit]], reserve: float) -> bool:
+        """Whether one of a statement's edits mends the case and breaks no other. It stops at a perfect one."""
+        found = False
+        for alike in groups:
+            for edit in alike:
+                if self._left <= reserve or not self._try(lead, edit):
                     break
+                if (mend := lead.mends[edit]).perfect:
+                    return True
+                found |= mend.whole and not mend.breaks
+        return found
 
     def _break_ties(self, lead: _Lead, reserve: float) -> None:
         for case in self._neighbourhood.spread(lead.case, _TIE_BREAKERS):
@@ -202,8 +231,9 @@ class Inquiry:
         for lead in leads:
             self._borrow(lead)
             reserve = 0 if lead is leads[-1] else self._left / 6
-            if not lead.perfect and self._left - reserve > _LEAST_TRIALS * self._records[lead.case].cost:
-                self._search(lead, reserve)
+            if not lead.perfect:
+                self._search(lead, reserve, widely=False)
+                self._search(lead, reserve, widely=True)
                 self._break_ties(lead, reserve)
         for lead in (each for each in leads if each.shown):
             self._borrow(lead)

@@ -1,5 +1,6 @@
 """From a sweep's findings to the places to look at."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,8 +16,10 @@ from .statements import TargetCode
 
 Found = tuple[Kinds, list[Place]]
 
-# The work that locating may do for one part of a sweep, which takes about a second. A real decoder's sweep is longer.
-_BUDGET, _DECODING_BUDGET = 1_000_000, 1_200_000
+# The work that locating may do for one part of a sweep, which takes about a second.
+_BUDGET = 1_000_000
+# A real decoder's cases are slow, so less is tried on them, but the failing ones may take this much between them.
+_DECODING_BUDGET, _DECODING_PATIENCE = 600_000, 1_500_000
 
 
 def _observed(inquiry: Inquiry, failures: Sequence[Failure]) -> Iterator[Found]:
@@ -30,12 +33,14 @@ def locate(failures: Sequence[Failure], sweep: Sweep[Any], job: Job, parts: int)
     code = TargetCode(job.source.target)
     if job.device.type == "cuda":
         # A fork cannot use its parent's GPU, so the worker itself does what is safe: it runs the failing cases again.
-        return dict(_observed(Inquiry(sweep, code, None, lambda: job.alive("")), failures))
+        return dict(_observed(Inquiry(sweep, code, lambda: job.alive(""), budget=0, patience=math.inf), failures))
     # The parts of an exhaustive method are shares of one sweep. Other methods make more parts for more cases.
     budget = (_DECODING_BUDGET if job.method in DECODING else _BUDGET) / (parts if sweep.exhaust else 1)
 
     def inquire(alive: Callable[[], None]) -> Iterator[Found]:
-        inquiry = Inquiry(sweep, code, budget, alive)
+        inquiry = Inquiry(
+            sweep, code, alive, budget=budget, patience=_DECODING_PATIENCE if job.method in DECODING else 0
+        )
         yield from _observed(inquiry, failures)
         confine()
         with quietly():

@@ -16,6 +16,8 @@ _THROUGH_DATA, _THROUGH_CONTROL = 0.85, 0.7
 # What is left of it outside the file that the check is about.
 _ASIDE = 0.4
 _DECIDES = "decides on the way to"
+# An edit elsewhere can steer a case past a variable that is not set, but the line that uses it says more.
+_UNSET = ("NameError", "UnboundLocalError")
 _MOVED = {"shifted", "lost", "repeated", "padding", "foreign", "wrong-context"}
 
 
@@ -46,7 +48,7 @@ class Evidence:
     def _traceback(self) -> Iterator[tuple[Statement, Suspicion]]:
         for name, statements in reversed(self._record.errors):
             if name in self._words:
-                yield statements[0], Suspicion(6.0, f"raises {name}")
+                yield statements[0], Suspicion(12.0 if name in _UNSET else 6.0, f"raises {name}")
                 for depth, statement in enumerate(statements[1:]):
                     yield statement, Suspicion(2.5 * _THROUGH_CONTROL**depth, f"makes the call that raises {name}")
                 return
@@ -77,8 +79,8 @@ class Evidence:
                 only = ", and not in the nearest passing ones" if contrast > 0.5 else ""
                 if isinstance(event, Effect):
                     fits = event.action.startswith(("cuts", "slices")) == bool(kinds & _MOVED)
-                    fits |= event.action.startswith("replaces") and "invalid-frame" in kinds
-                    score = event.weight * (1 if fits else 0.6) * (1 + 2 * contrast)
+                    invents = event.action.startswith("replaces") and "invalid-frame" in kinds
+                    score = event.weight * (2 if invents else 1 if fits else 0.6) * (1 + 2 * contrast)
                     yield statement, Suspicion(score, f"{event} in the failing case{only}")
                 elif contrast > 0.5 and event is None:
                     yield statement, Suspicion(1.2 * contrast, f"runs in the failing case{only}")
@@ -86,6 +88,16 @@ class Evidence:
                     yield statement, Suspicion(1.3 * contrast, f"goes one way in the failing case{only}")
             if any(isinstance(node, ast.Slice) for node in statement.nodes):
                 yield statement, Suspicion(0.7, "takes a slice in the failing case")
+            if isinstance(statement.node, ast.If):
+                yield from ((statement, each) for each in self._turning(statement.node, statement))
+
+    def _turning(self, node: ast.If, statement: Statement) -> Iterator[Suspicion]:
+        """A fault can be in what a condition keeps from happening."""
+        entered = statement.function.statements[node.body[0].lineno] in self._record.events
+        if entered and "lost" in self._kinds and isinstance(node.body[-1], ast.Return | ast.Continue):
+            yield Suspicion(0.65, "leaves early in the failing case")
+        if not entered and any(isinstance(each, ast.Slice) for part in node.body for each in ast.walk(part)):
+            yield Suspicion(0.65 if self._kinds & _MOVED else 0.4, "skips a slice in the failing case")
 
     def ranked(self) -> dict[Statement, Suspicion]:
         """The statements with evidence against them, likeliest first. Of equals, the one that ran last comes first."""
@@ -117,22 +129,29 @@ def _line(statement: Statement, seen_from: Statement) -> str:
     return f"line {line}" if file == seen_from.function.file else f"{file.rpartition('/')[2]}:{line}"
 
 
+def _weight(mend: Mend) -> float:
+    """Many edits mend one case by luck. An edit counts for as many others as it holds on."""
+    if mend.perfect:
+        return 8.0 if mend.edit.bypasses else 10.0
+    held = 0.03 * min(mend.agreeing, 12) ** 2 + (0.2 if mend.breaks else 1.0 if mend.whole else 0.4)
+    return held * (0.5 if mend.edit.bypasses else 1)
+
+
+def _words(mend: Mend) -> str:
+    if mend.perfect:
+        return f"the failing case {'and its neighbours pass' if mend.agreeing else 'passes'} {mend.edit}"
+    if not mend.whole:
+        return f"the failing case is less wrong {mend.edit}"
+    return f"the failing case passes {mend.edit}, though others {'break' if mend.breaks else 'still fail'}"
+
+
 def with_mends(suspects: Mapping[Statement, Suspicion], mends: Iterable[Mend]) -> dict[Statement, Suspicion]:
     """The suspects, likeliest first, once edits have been tried."""
     ranked = dict(suspects)
     for mend in mends:
-        statement, share = mend.edit.statement, (mend.agreeing + 2) / (mend.agreeing + 5)
-        if mend.perfect:
-            weight, words = (
-                8.0 if mend.edit.bypasses else 10.0,
-                "the failing case and its neighbours pass" if mend.others else "the failing case passes",
-            )
-        elif mend.whole:
-            weight, words = (1.5 if mend.edit.bypasses else 3) * share, "the failing case passes"
-        else:
-            weight, words = (0.3 if mend.edit.bypasses else 2) * share, "the failing case is less wrong"
+        statement, weight = mend.edit.statement, _weight(mend)
         seen = suspects.get(statement, Suspicion(0, ""))
         score = weight + seen.score * (0.2 if mend.perfect else 1)
         if score > ranked.get(statement, seen).score:
-            ranked[statement] = Suspicion(score, f"{words} {mend.edit}")
+            ranked[statement] = Suspicion(score, _words(mend) if mend.perfect or weight > seen.score else seen.reason)
     return dict(sorted(ranked.items(), key=lambda item: -item[1].score))

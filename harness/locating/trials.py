@@ -14,6 +14,8 @@ from .record import Record
 _NODE_WORK = 1.5
 # An edit may make a loop endless. A case gets this many times the time that its work should take, and then some.
 _SECONDS_PER_WORK, _SPARE_SECONDS = 1e-5, 0.1
+# An edit that is known not to be perfect is tried on few more cases than this.
+_MOST_UNMENDED = 1
 
 
 class _Overdue(BaseException):
@@ -39,17 +41,21 @@ def _within(seconds: float) -> Iterator[None]:
 
 
 class Mend(NamedTuple):
-    """An edit that takes a way of failing out of a case. With `whole`, it leaves no new one. Of the `others` that
-    it was tried on, it made `agreeing` right, or left them right."""
+    """An edit that takes a way of failing out of a case. With `whole`, it leaves no new one.
+
+    Of the other cases that it was tried on, `agreeing` became right or stayed so, and `unmended` fail as they did.
+    It `breaks` if it made one worse.
+    """
 
     edit: Edit
     whole: bool
     agreeing: int
-    others: int
+    unmended: int
+    breaks: bool
 
     @property
     def perfect(self) -> bool:
-        return self.whole and self.agreeing == self.others
+        return self.whole and not (self.unmended or self.breaks)
 
 
 class Trials:
@@ -88,10 +94,11 @@ class Trials:
         ((before, after),) = self._outcomes(edit, [case])
         if after is None or kinds in after or not is_worse(before, after):
             return None
-        whole, agreeing, wrong = after.keys() <= before.keys(), 0, 0
+        whole, agreeing, unmended = after.keys() <= before.keys(), 0, 0
         for old, new in self._outcomes(edit, others):
-            agrees = new is not None and not is_worse(new, old) and kinds not in new
-            agreeing, wrong = agreeing + agrees, wrong + (not agrees)
-            if wrong or (not whole and agreeing > 1):
+            if new is None or is_worse(new, old):
+                return Mend(edit, whole, agreeing, unmended, breaks=True)
+            agreeing, unmended = agreeing + (kinds not in new), unmended + (kinds in new)
+            if unmended > _MOST_UNMENDED or (not whole and agreeing > _MOST_UNMENDED):
                 break
-        return Mend(edit, whole, agreeing, agreeing + wrong)
+        return Mend(edit, whole, agreeing, unmended, breaks=False)
