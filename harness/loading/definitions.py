@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import SeamproofError
 from .source import Source, member
 from .standins import StandInUsed, forget_uses, raise_if_used
-from .traits import only_with, parts
+from .traits import only_with, parts, renamed_in
 
 
 def _imported(source: Source, files: Iterable[Path]) -> Iterator[ModuleType]:
@@ -39,14 +39,14 @@ def definition(source: Source, module: str, name: str, *traits: str, user: objec
     usual = [source.module(module)] if source.has(module) else []
     if usual and hasattr(usual[0], name):
         return getattr(usual[0], name)
-    if usual and (renamed := only_with(traits, parts(usual[0]))):
+    if usual and (renamed := renamed_in(usual[0], traits)):
         return renamed[1]
-    seen: list[tuple[str, object]] = []
-    for group in _places(source, source.file(module), inspect.getmodule(user) if user else None):
-        seen += (part for each in group for part in parts(each))
-        if len(named := {value for called, value in seen if called == name}) == 1:
+    groups = []
+    for modules in _places(source, source.file(module), inspect.getmodule(user) if user else None):
+        groups.append([part for each in modules for part in parts(each)])
+        if len(named := {value for called, value in groups[-1] if called == name}) == 1:
             return named.pop()
-    if renamed := only_with(traits, seen):
+    if renamed := next(filter(None, (only_with(traits, group) for group in groups)), None):
         return renamed[1]
     # This raises, and says what is missing.
     return member(source.module(module), name)

@@ -16,7 +16,7 @@ from ..errors import SeamproofError, Unsupported, describe
 from ..targets.target import Target
 from .isolated import Finder
 from .layout import ARCHITECTURES, MODEL_REGISTRY, REFERENCE_MODULES, module_file, own_name, runtime_of
-from .traits import only_with, parts
+from .traits import renamed_in
 
 _REFERENCE_PACKAGE = "seamproof_reference"
 
@@ -121,7 +121,7 @@ def name_in(owner: object, name: str, *traits: str) -> str:
     """What `owner` calls a member that a check cannot do without. A renamed one is known by its `traits`."""
     if hasattr(owner, name):
         return name
-    if renamed := only_with(traits, parts(owner)):
+    if renamed := renamed_in(owner, traits):
         return renamed[0]
     where = getattr(owner, "__name__", type(owner).__name__).rpartition(".")[2]
     raise SeamproofError(f"{where} has no {name}; restore it, or update seamproof if it was renamed")
@@ -137,6 +137,20 @@ def require_signature(function: Callable[..., object], *arguments: str, **keywor
         inspect.signature(function).bind(*arguments, **keywords)
     except TypeError as error:
         raise unknown_signature(function, str(error)) from None
+
+
+def double(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, in the place of the target's `name`. A call that it cannot take is the adapter's failing."""
+    signature = inspect.signature(function)
+
+    def call(*arguments: object, **options: object) -> Any:
+        try:
+            signature.bind(*arguments, **options)
+        except TypeError as error:
+            raise SeamproofError(f"the target calls {name} in a way that seamproof does not know: {error}") from None
+        return function(*arguments, **options)
+
+    return call
 
 
 def unknown_signature(function: Callable[..., object], why: str) -> SeamproofError:

@@ -43,3 +43,10 @@ def only_with(traits: Collection[str], candidates: Iterable[tuple[str, object]])
     fitting = {id(value): (name, value) for name, value in candidates if traits and _traits(value).issuperset(traits)}
     derived = {key for key, (_, value) in fitting.items() for base in _bases(value) if id(base) in fitting}
     return fitting[plain.pop()] if len(plain := fitting.keys() - derived) == 1 else None
+
+
+def renamed_in(owner: object, traits: Collection[str]) -> tuple[str, object] | None:
+    """What a module defines itself comes before what it imports."""
+    found = list(parts(owner))
+    own = (part for part in found if isinstance(owner, ModuleType) and part[1].__module__ == owner.__name__)
+    return only_with(traits, own) or only_with(traits, found)

@@ -12,6 +12,7 @@ import torch
 
 from ....oracles.stream_cases import Settings, Talk
 from ...core.blame import quietly
+from ...core.lookups import Noting
 from ...errors import SeamproofError
 from ...loading.source import Source
 from .fields import declared_fields, require_fields
@@ -20,26 +21,6 @@ from .sender import Sender, Transfers
 from .talker import REFERENCE_FRAMES, Step, Talker, write_script
 
 _CONTEXTS = ("codec_left_context_frames", "codec_right_holdback_frames")
-
-
-class _Noting(dict[str, Any]):
-    """It notes the full name of each key that is looked up in it, or in a section of it."""
-
-    def __init__(self, values: Mapping[str, Any], asked: set[str], section: str = "") -> None:
-        super().__init__(values)
-        self._asked, self._section = asked, section
-        self.update({k: _Noting(v, asked, f"{section}{k}.") for k, v in values.items() if isinstance(v, Mapping)})
-
-    def __getitem__(self, key: str) -> Any:
-        self._asked.add(f"{self._section}{key}")
-        return super().__getitem__(key)
-
-    def __contains__(self, key: object) -> bool:
-        self._asked.add(f"{self._section}{key}")
-        return super().__contains__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401 - this is `get`
 
 
 @dataclass
@@ -57,7 +38,7 @@ def _lookups(transfers: Transfers, talker: Talker, settings: Settings, stage: in
 
     def noting(produce: Callable[..., Any]) -> Callable[..., Any]:
         def call(**given: Any) -> Any:
-            return produce(**{name: _Noting(v, seen.keys) if isinstance(v, dict) else v for name, v in given.items()})
+            return produce(**{name: Noting(v, seen.keys) if isinstance(v, dict) else v for name, v in given.items()})
 
         return functools.wraps(produce)(call)
 
@@ -65,7 +46,7 @@ def _lookups(transfers: Transfers, talker: Talker, settings: Settings, stage: in
         sender = Sender(
             transfers, settings=settings, stage=stage, max_running=1, put=lambda *_: None, fail=lambda *_: None
         )
-        sender.intercept(noting, lambda config: _Noting(config, seen.settings))
+        sender.intercept(noting, lambda config: Noting(config, seen.settings))
         session, talk = ending.reason == "session", Talk((3,), name, options=((REFERENCE_FRAMES, 2),))
         request, steps = sender.admit("trial", "trial", {}, resumable=session), write_script(talker, talk, 0, 0).steps
         with quietly():

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...core.blame import Double, setting_up
+from ...core.lookups import Noted, require_read
 from ...core.stream import Misbehaviour
 from ...loading.definitions import definition, home
-from ...loading.source import Source, member, name_in
+from ...loading.source import Source, double, member, name_in
 from .loops import Loop, loop_of
 from .sender import Transfers
 
@@ -27,10 +28,11 @@ class Receiver:
         self._mailbox: dict[str, bytes] = {}
         self._requests: dict[str, Double] = {}
         self._errors: list[Exception] = []
-        connector = Double(stage_id=stage, config={}, get=self._get, reap_consumed=lambda: None)
-        model = Double(recording_connector=connector, stage_id=stage, worker_type="generation", async_chunk=True)
+        connector = Double(stage_id=stage, config={}, get=double("get", self._get), reap_consumed=lambda: None)
+        model = Noted(recording_connector=connector, stage_id=stage, worker_type="generation", async_chunk=True)
         with setting_up("the transfer adapter could not be set up"):
             adapter = transfers.idle(Double(model_config=model, scheduler_config=Double(max_num_seqs=max_running)))
+        require_read(model, "worker_type", "the transfer adapter")
         _, serve = loop_of(adapter, transfers.real.recv_loop, Loop("_pending_load_reqs", "_poll_single_request"))
         self._adapter, poll = adapter, member(adapter, serve)
         for name in ("load_async", "cleanup_receiver"):

@@ -14,7 +14,7 @@ from ...core.blame import Double
 from ...errors import SeamproofError, describe
 from ...loading.definitions import definition, home
 from ...loading.requests import ConstantList
-from ...loading.source import Source, member, require_signature
+from ...loading.source import Source, double, member, require_signature
 from .loops import Loop, loop_of
 from .scheduler import flags_last_stop, scheduler_class
 
@@ -101,7 +101,9 @@ class Sender:
 
         extra = {name: list(value) if isinstance(value, tuple) else value for name, value in settings.items()}
         model = Double(
-            recording_connector=Double(stage_id=stage, config=extra, put=record, reap_consumed=lambda: None),
+            recording_connector=Double(
+                stage_id=stage, config=extra, put=double("put", record), reap_consumed=lambda: None
+            ),
             custom_process_next_stage_input_func=transfers.function,
             stage_id=stage,
             worker_type="ar",

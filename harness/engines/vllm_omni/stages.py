@@ -17,7 +17,7 @@ from ...core.instances import fresh_copy
 from ...errors import SeamproofError
 from ...loading.layout import MODELS
 from ...loading.runtime import WORKING
-from ...loading.source import Source, member, name_in, require_signature
+from ...loading.source import Source, double, member, name_in, require_signature
 from ...loading.standins import StandIn
 from .fields import in_own_words, nests_metadata
 from .runner import runner_of
@@ -82,20 +82,6 @@ def assemble(cls: Any, **attributes: object) -> Any:
     return instance
 
 
-def double(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, in the place of the target's `name`. A call that it cannot take is the adapter's failing."""
-    signature = inspect.signature(function)
-
-    def call(*arguments: object, **options: object) -> Any:
-        try:
-            signature.bind(*arguments, **options)
-        except TypeError as error:
-            raise SeamproofError(f"the target calls {name} in a way that seamproof does not know: {error}") from None
-        return function(*arguments, **options)
-
-    return call
-
-
 def install(stage: object, **attributes: object) -> None:
     """Put things where the stage's loader would. If it has no such place, it would not use them."""
     for name, value in attributes.items():
@@ -124,7 +110,7 @@ def _codec_place(stage: Any, codebooks: int) -> str:
         vars(trial).update({name: _Placeholder(name) for name, value in vars(stage).items() if value is None})
         try:
             with suppress(Exception), quietly():
-                run_stage(trial, [torch.ones(codebooks, 2, dtype=torch.long)], None)
+                run_stage(trial, [torch.ones(codebooks, 2, dtype=torch.long)], [{}])
         except _Used as used:
             return str(used)
     return name_in(stage, _CODEC)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ....core.blame import Double
+from ....core.lookups import Noting
 from ....core.truth import Truth
 from ....loading.source import member
 from ....weights.building import Recipe, real_decoder
@@ -42,7 +43,9 @@ def _mount(site: Site) -> Mounted:
 
     def talker(asked: Asked) -> Talker:
         def push(row: torch.Tensor) -> None:
-            asked.send(stream(asked.id, Double(talker_model_inputs={"stream_chunk": row[None]}), None))
+            inputs = Noting({"stream_chunk": row[None]})
+            asked.send(stream(asked.id, Double(talker_model_inputs=inputs), None))
+            inputs.require_read("stream_chunk")
 
         return Talker(push=push, result=lambda rows: state(codes=rows).to_dict())
 

@@ -8,6 +8,7 @@ import torch
 
 from .....fixtures.small import narrowed
 from ....core.blame import Double
+from ....core.lookups import Noting
 from ....errors import Unsupported
 from ....loading.definitions import home
 from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
@@ -54,8 +55,9 @@ def _mount(site: Site) -> Mounted:
 
     def talker(asked: Asked) -> Talker:
         def push(row: torch.Tensor) -> None:
-            data = Double(stage_payload=asked.payload, talker_model_inputs={"pending_frames": [row], "num_samples": 0})
-            asked.send(stream(asked.id, data, None))
+            inputs = Noting({"pending_frames": [row], "num_samples": 0})
+            asked.send(stream(asked.id, Double(stage_payload=asked.payload, talker_model_inputs=inputs), None))
+            inputs.require_read("pending_frames")
 
         return Talker(push=push, result=lambda rows: state(codes=rows).to_dict())
 

@@ -66,7 +66,7 @@ def _build(source: Source, cls: Any, settings: Mapping[str, Any]) -> Any:
     find = partial(definition, source, f"{MODELS}.higgs_audio_v2.higgs_audio_decoder", user=cls)
     stage = _construct(cls)
     dac = {"downsampling_ratios": _STRIDES[::-1], **settings.get("acoustic_model_config", _FULL), **_UNUSED_ENCODER}
-    build_decoder = find("build_higgs_audio_acoustic_decoder", "tokenizer_cfg", "device")
+    build_decoder = find("build_higgs_audio_acoustic_decoder", "tokenizer_config", "device")
     for name in ("acoustic_decoder", "quantizer", "fc2"):
         member(stage, name)
     stage.acoustic_decoder = build_decoder({"acoustic_model_config": dac}, torch.device("cpu"))

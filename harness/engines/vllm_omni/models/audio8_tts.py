@@ -17,13 +17,12 @@ from ....core.sweep import Job, Sweep
 from ....core.truth import Codec
 from ....loading.definitions import definition, home
 from ....loading.layout import MODELS
-from ....loading.source import Source
+from ....loading.source import Source, double
 from ....weights.building import seeded_decoder
 from ..seams import Model, Mounted, Site, one_shot
 from ..shipped import shipped_windows
 from ..stages import (
     construct,
-    double,
     engines,
     install,
     install_codec,

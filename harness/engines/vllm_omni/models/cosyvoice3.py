@@ -134,7 +134,7 @@ def _mount(site: Site) -> Mounted:
         length, prompt, mels = (torch.tensor([each.shape[1]], device=codes.device) for each in (codes, tokens, mel))
         given = codes, length, tokens, prompt, mel, mels, speaker
         spectrogram = flow.inference(*given, streaming=False, finalize=True)[0]
-        audio: torch.Tensor = hift.inference(speech_feat=spectrogram, finalize=True)[0]
+        audio: torch.Tensor = hift.inference(spectrogram, finalize=True)[0]
         return audio
 
     truth, record = seeded_flow(job, CODEC, flow, hift, whole)

@@ -18,13 +18,12 @@ from ....core.truth import Codec
 from ....errors import Unsupported
 from ....loading.definitions import definition
 from ....loading.layout import MODELS
-from ....loading.source import Source
+from ....loading.source import Source, double
 from ....weights.building import seeded_decoder
 from ..seams import Model, Mounted, Site, one_shot
 from ..shipped import shipped_windows
 from ..stages import (
     construct,
-    double,
     engines,
     install,
     install_codec,

@@ -85,7 +85,7 @@ def _mount(site: Site) -> Mounted:
         vocoder = wrapper({}, torch.device("cpu"))
     install(decoder, _vocoder=vocoder)
     (hift,), vocoder.device = made, job.device
-    sample = member(decoder, "_do_sample", "speech_tokens", "mel_cond", "spkr_embedding", "last_step_cache")
+    sample = member(decoder, "_do_sample", "speech_tokens", "mel_cond", "n_timesteps", "block_pattern")
 
     def whole(codes: torch.Tensor, voice: Voice) -> torch.Tensor:
         """The stage's solver, with no cache and no mask, behind the voice's spectrogram."""

@@ -67,7 +67,7 @@ def _mount(site: Site) -> Mounted:
     """With the codec's cache, as the deploy file has it. A stage that has none decodes the whole prefix again."""
     job = site.job
     cls = definition(job.source, _VENDORED, "RVQVAEModel", "ae_decode", "dequantize", user=site.pipeline.stage)
-    cache = member(home(cls), "CausalConv1dCache", "update", "reset")
+    cache = member(home(cls), "CausalConv1dCache", "update", "__getitem__")
 
     def empty_stage(settings: Settings) -> Any:
         config = vllm_config(job.device, settings, hf_config=Double(use_incremental_codec_cache=True))

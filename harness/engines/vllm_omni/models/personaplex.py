@@ -11,6 +11,7 @@ import torch
 from .....fixtures.small import narrowed
 from ....core.blame import Double, quietly, setting_up
 from ....core.instances import replaced, twin
+from ....core.lookups import Noted, require_read
 from ....core.sweep import Job
 from ....loading.definitions import definition, home
 from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, build_mimi, flat_layout, mimi_truth, mimi_weights
@@ -54,7 +55,7 @@ def _load_stage(pipeline: Pipeline, weights: MimiWeights, sessions: int, layout:
     transformers = sys.modules["transformers"]
     with ExitStack() as stack:
         folder = stack.enter_context(checkpoint_folder(weights))
-        model = Double(model=str(folder), hf_config=Double(mimi_name=FILE_NAME), duplex_max_sessions=sessions)
+        model = Noted(model=str(folder), hf_config=Double(mimi_name=FILE_NAME), duplex_max_sessions=sessions)
         stage = pipeline.stage(vllm_config=Double(model_config=model, device_config=Double(device=job.device)))
         if weights.small:
             traits = "streaming_init", "decode_frame"
@@ -72,6 +73,7 @@ def _load_stage(pipeline: Pipeline, weights: MimiWeights, sessions: int, layout:
         torch.set_default_dtype(job.dtype)
         stack.enter_context(quietly())
         stage.load_weights(iter(()))
+    require_read(model, "duplex_max_sessions", "the stage")
     return stage.eval()
 
 
