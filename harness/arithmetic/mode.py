@@ -123,6 +123,6 @@ def shape_free() -> Iterator[None]:
 
 @contextmanager
 def natively() -> Iterator[None]:
-    """For a float64 reference, which is a measure and whose bits are never compared."""
+    """For what gives no bits that are compared: a float64 reference, or the warm-up and capture of a graph."""
     with _switched(False):
         yield

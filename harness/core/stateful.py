@@ -105,7 +105,7 @@ class _Judge:
         assert stage.decoder.in_float64
         self._in_float64, self._hop = natively()(stage.decoder.in_float64()), stage.decoder.geometry.hop_samples
         self.counters: Counter[str] = Counter()
-        self._mounted = lru_cache(maxsize=4)(stage.mount)
+        self._mounted = lru_cache(maxsize=4)(natively()(stage.mount))
         self._one_shot = lru_cache(maxsize=16)(self._decode_at_once)
 
     def _codes(self, voice: int, frames: int) -> torch.Tensor:
