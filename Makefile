@@ -45,9 +45,10 @@ bench: install
 	.venv/bin/python benchmarks/grid.py
 	.venv/bin/python benchmarks/seams.py
 	.venv/bin/python benchmarks/reuse.py
+	.venv/bin/python benchmarks/locating.py
 
 evidence: install
-	.venv/bin/python scripts/evidence.py founding-faults releases mimi mutants
+	.venv/bin/python scripts/evidence.py founding-faults releases mimi mutants locating
 	.venv/bin/python scripts/founding_figures.py
 
 gpu-evidence: install

@@ -24,7 +24,8 @@ class Edit:
     @property
     def bypasses(self) -> bool:
         """Whether it only turns code off or on. That can hide a fault which lies elsewhere."""
-        return isinstance(self.new, ast.Pass) or isinstance(self.statement.node, ast.If)
+        drops_a_limit = isinstance(self.old, ast.Call) and self.new in self.old.args
+        return drops_a_limit or isinstance(self.new, ast.Pass) or isinstance(self.statement.node, ast.If)
 
     @cached_property
     def _code(self) -> CodeType:

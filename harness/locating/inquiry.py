@@ -35,6 +35,8 @@ _LEAST_TRIALS = 8
 _COSTLY = 5_000
 # When several statements have a perfect mend, up to this many more cases are run to tell them apart.
 _TIE_BREAKERS = 12
+# An edit diverts a case if it no longer calls functions in which it ran this many statements.
+_DIVERTED = 8
 # When none has, this many of the most suspect are edited again, with this many of the integers above each.
 _WIDE, _WIDE_NAMES = 12, 8
 
@@ -105,7 +107,7 @@ class Inquiry:
         for case in cases:
             with suppress(SeamproofError):
                 if allowance > own.cost / 2:
-                    seen = self._record(case, 1.5 * allowance)
+                    seen = self._record(case, 2 * allowance)
                     allowance -= seen.cost
                     yield from [case] if seen.whole else []
 
@@ -134,7 +136,8 @@ class Inquiry:
         if self._left > self._budget * _FOR_TRIALS and own.whole:
             around = self._neighbourhood.around(case)
             lead.company, rest = list(self._affordable(around[:_NEIGHBOURS], own)), around[_NEIGHBOURS:]
-            lead.strangers = rest[:: -max(1, len(rest) // _STRANGERS)][:_STRANGERS]
+            spread = rest[:: -max(1, len(rest) // _STRANGERS)][:_STRANGERS]
+            lead.strangers = [*self._neighbourhood.doubled(case), *spread]
         if own.shows(kinds) or not own.whole:
             others = [self._records[each] for each in lead.company]
             lead.suspects = Evidence(kinds, own, others, self._focus(own)).ranked()
@@ -163,10 +166,22 @@ class Inquiry:
         lead.company += strangers
         yield from strangers
 
+    def _diverts(self, lead: _Lead, edit: Edit) -> bool:
+        """A switch to another implementation mends every fault of this one, and shows none of them."""
+        passing = (case for case in lead.company if not self._records[case].mismatches)
+        if (case := next((case for case in passing if edit.statement in self._records[case].events), None)) is None:
+            return False
+        before = self._records[case]
+        with edit.applied():
+            after = record(self._code, partial(self._sweep.judge, case), 4 * before.cost, self._alive)
+        self._trials.spent += _FOLLOWING * after.cost
+        still = {statement.function for statement in after.events}
+        return sum(statement.function not in still for statement in before.events) >= _DIVERTED
+
     def _try(self, lead: _Lead, edit: Edit) -> bool:
         self._alive()
         if edit not in lead.mends and (mend := self._trials.mend(edit, lead.kinds, lead.case, self._company(lead))):
-            lead.mends[edit] = mend
+            lead.mends[edit] = mend._replace(diverts=mend.perfect and edit.bypasses and self._diverts(lead, edit))
         return edit in lead.mends
 
     def _borrow(self, lead: _Lead) -> None:
@@ -210,7 +225,7 @@ class Inquiry:
                     break
                 if (mend := lead.mends[edit]).perfect:
                     return True
-                found |= mend.whole and not mend.breaks
+                found |= mend.whole and not (mend.breaks or mend.diverts)
         return found
 
     def _break_ties(self, lead: _Lead, reserve: float) -> None:

@@ -1,6 +1,6 @@
 """The cases that are most like a failing one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import chain, islice
@@ -29,15 +29,19 @@ def _gap(one: Any, other: Any) -> float:
     return float(one != other)
 
 
-def _nudged(value: Any) -> Iterator[Any]:
+def _nudged(value: Any, others: Callable[[int], Iterable[int]]) -> Iterator[Any]:
     """With one count changed."""
     if type(value) is int and value > 0:
-        yield from (other for other in (value - 1, value + 1, value // 2, value + 5) if other)
+        yield from filter(None, others(value))
     elif isinstance(value, dict):
-        yield from ({**value, key: other} for key, item in value.items() for other in _nudged(item))
+        yield from ({**value, key: other} for key, item in value.items() for other in _nudged(item, others))
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
-            yield from ([*value[:index], other, *value[index + 1 :]] for other in _nudged(item))
+            yield from ([*value[:index], other, *value[index + 1 :]] for other in _nudged(item, others))
+
+
+def _nearby(count: int) -> Iterable[int]:
+    return count - 1, count + 1, count // 2, count + 5
 
 
 class Neighbourhood:
@@ -48,10 +52,15 @@ class Neighbourhood:
         self._fixed = list(islice(chain(sweep.named.values(), sweep.pinned()), _MOST_FIXED))
         self._leaves = cache(lambda case: dict(_leaves(msgspec.to_builtins(case))))
 
-    def _nudged(self, case: Any) -> Iterator[Any]:
-        for document in _nudged(msgspec.to_builtins(case)):
+    def _nudged(self, case: Any, others: Callable[[int], Iterable[int]] = _nearby) -> Iterator[Any]:
+        for document in _nudged(msgspec.to_builtins(case), others):
             with suppress(msgspec.ValidationError):
                 yield msgspec.convert(document, self._case_type)
+
+    def doubled(self, case: Any) -> list[Any]:
+        """The case at twice its length. An edit that only moves a threshold past the case does not mend that one."""
+        longer = self._nudged(case, lambda count: [2 * count + 1])
+        return [each for each in longer if each.position[1] > case.position[1]][:1]
 
     def spread(self, case: Any, count: int) -> list[Any]:
         """Fixed cases from all over the sweep, but for its longest. The shortest come first."""

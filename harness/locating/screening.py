@@ -34,6 +34,13 @@ def _harmless(node: ast.AST) -> bool:
     return True
 
 
+def _binds_names(node: ast.AST, parents: Mapping[ast.AST, ast.AST]) -> bool:
+    """Whether it lies in a comprehension or a lambda, whose variables the frame does not have."""
+    while not isinstance(node, ast.stmt | ast.Lambda) and not hasattr(node, "generators"):
+        node = parents[node]
+    return not isinstance(node, ast.stmt)
+
+
 def _mark(value: Any) -> Hashable:
     """Equal for two values that are sure to be the same."""
     if type(value) in (int, float, bool, str, range, type(None)):
@@ -100,7 +107,7 @@ class Screen:
                     root, depth = each, len(chain)
                 chain[each] = parents[each]
                 each = parents[each]
-            if root is not None:
+            if root is not None and not _binds_names(root, parents):
                 condition = root is getattr(node, "test", None)
                 if root not in before:
                     before[root] = _Part(root, condition=condition)

@@ -61,6 +61,13 @@ class Statement:
         return not (only_talks(self.node) or isinstance(self.node, ast.Pass | ast.Try | ast.FunctionDef))
 
     @property
+    def only_passes_on(self) -> bool:
+        """Whether it has nothing to get wrong, as `rows = []` or a plain loop."""
+        workings = (ast.BinOp, ast.Compare, ast.Subscript, ast.Constant, ast.UnaryOp, ast.IfExp, ast.If, ast.AugAssign)
+        calls = () if isinstance(self.node, ast.For) else (ast.Call,)
+        return not any(isinstance(node, (*workings, *calls)) for node in self.nodes)
+
+    @property
     def leaves(self) -> bool:
         return any(isinstance(node, ast.Return | ast.Yield | ast.YieldFrom | ast.Await) for node in self.nodes)
 

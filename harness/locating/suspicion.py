@@ -15,9 +15,12 @@ from .trials import Mend
 _THROUGH_DATA, _THROUGH_CONTROL = 0.85, 0.7
 # What is left of it outside the file that the check is about.
 _ASIDE = 0.4
-_DECIDES = "decides on the way to"
+_COMPUTES, _DECIDES = "computes a value for", "decides on the way to"
 # An edit elsewhere can steer a case past a variable that is not set, but the line that uses it says more.
 _UNSET = ("NameError", "UnboundLocalError")
+_ONLY = ", and not in the nearest passing ones"
+# An operation that fits the symptom, and that only failing cases do, says more than an edit which steers round it.
+_TELLING, _ABOVE_A_BYPASS = 2.5, 9.0
 _MOVED = {"shifted", "lost", "repeated", "padding", "foreign", "wrong-context"}
 
 
@@ -76,7 +79,7 @@ class Evidence:
         for statement, events in self._record.events.items():
             for event in events:
                 contrast = self._contrast(statement, event)
-                only = ", and not in the nearest passing ones" if contrast > 0.5 else ""
+                only = _ONLY if contrast > 0.5 else ""
                 if isinstance(event, Effect):
                     fits = event.action.startswith(("cuts", "slices")) == bool(kinds & _MOVED)
                     invents = event.action.startswith("replaces") and "invalid-frame" in kinds
@@ -113,7 +116,7 @@ class Evidence:
                 continue
             found[statement] = Suspicion(-score, reason)
             for causes, left, how in (
-                (record.sources[statement], _THROUGH_DATA, "computes a value for"),
+                (record.sources[statement], _THROUGH_DATA, _COMPUTES),
                 (statement.guards[-1:], 0.99 if isinstance(statement.node, ast.Raise) else _THROUGH_CONTROL, _DECIDES),
                 (statement.guards, _THROUGH_CONTROL**2, _DECIDES),
             ):
@@ -121,7 +124,10 @@ class Evidence:
                     line = _line(statements[origin], cause)
                     words = f"{how} {line}, which {found[statements[origin]].reason}"
                     heapq.heappush(waiting, (score * left, order[cause], words, origin))
-        return {statement: suspicion for statement, suspicion in found.items() if statement.acts}
+        for statement, (score, reason) in found.items():
+            if statement.only_passes_on and reason.startswith(_COMPUTES):
+                found[statement] = Suspicion(score * _THROUGH_CONTROL, reason)
+        return {each: found[each] for each in sorted(found, key=lambda each: -found[each].score) if each.acts}
 
 
 def _line(statement: Statement, seen_from: Statement) -> str:
@@ -133,6 +139,8 @@ def _weight(mend: Mend) -> float:
     """Many edits mend one case by luck. An edit counts for as many others as it holds on."""
     if mend.perfect:
         return 8.0 if mend.edit.bypasses else 10.0
+    if mend.diverts:
+        return 0.1
     held = 0.03 * min(mend.agreeing, 12) ** 2 + (0.2 if mend.breaks else 1.0 if mend.whole else 0.4)
     return held * (0.5 if mend.edit.bypasses else 1)
 
@@ -140,6 +148,8 @@ def _weight(mend: Mend) -> float:
 def _words(mend: Mend) -> str:
     if mend.perfect:
         return f"the failing case {'and its neighbours pass' if mend.agreeing else 'passes'} {mend.edit}"
+    if mend.diverts:
+        return f"the failing case passes {mend.edit}, by running other code"
     if not mend.whole:
         return f"the failing case is less wrong {mend.edit}"
     return f"the failing case passes {mend.edit}, though others {'break' if mend.breaks else 'still fail'}"
@@ -148,6 +158,9 @@ def _words(mend: Mend) -> str:
 def with_mends(suspects: Mapping[Statement, Suspicion], mends: Iterable[Mend]) -> dict[Statement, Suspicion]:
     """The suspects, likeliest first, once edits have been tried."""
     ranked = dict(suspects)
+    for statement, (score, reason) in list(suspects.items())[:1]:
+        if score >= _TELLING and reason.endswith(_ONLY):
+            ranked[statement] = Suspicion(_ABOVE_A_BYPASS, reason)
     for mend in mends:
         statement, weight = mend.edit.statement, _weight(mend)
         seen = suspects.get(statement, Suspicion(0, ""))

@@ -44,7 +44,7 @@ class Mend(NamedTuple):
     """An edit that takes a way of failing out of a case. With `whole`, it leaves no new one.
 
     Of the other cases that it was tried on, `agreeing` became right or stayed so, and `unmended` fail as they did.
-    It `breaks` if it made one worse.
+    It `breaks` if it made one worse, and `diverts` if it sends cases that were right through other code.
     """
 
     edit: Edit
@@ -52,10 +52,11 @@ class Mend(NamedTuple):
     agreeing: int
     unmended: int
     breaks: bool
+    diverts: bool = False
 
     @property
     def perfect(self) -> bool:
-        return self.whole and not (self.unmended or self.breaks)
+        return self.whole and not (self.unmended or self.breaks or self.diverts)
 
 
 class Trials:
