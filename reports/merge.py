@@ -13,6 +13,7 @@ from .verdicts import demand_named
 
 def _simplest(findings: Sequence[Finding]) -> Finding:
     best = min(findings, key=lambda finding: (finding.rank, msgspec.json.encode(finding.case, order="sorted")))
+    worse = min((f.worse for f in findings if f.worse), key=lambda worse: worse.preference, default=None)
     return replace(
         best,
         failed=sum(finding.failed for finding in findings),
@@ -21,7 +22,8 @@ def _simplest(findings: Sequence[Finding]) -> Finding:
         worst_shipped=gravest(finding.worst_shipped for finding in findings),
         named=min((f.named for f in findings if f.named), key=lambda named: named.rank, default=None),
         outputs=add_hashes(finding.outputs for finding in findings),
-        worse=min((f.worse for f in findings if f.worse), key=lambda worse: worse.preference, default=None),
+        worse=worse,
+        where=next(finding.where for finding in (best, *findings) if finding.worse is worse),
         inherited=all(finding.inherited for finding in findings),
     )
 

@@ -7,6 +7,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from itertools import chain
 from pathlib import Path
 
@@ -19,6 +20,7 @@ RED, GREEN = "vllm-omni==0.28.0", "vllm-omni==0.30.0"
 SGLANG, MOSHI = "sglang-omni==0.1.9", "moshi==0.2.13"
 RELEASES = [f"vllm-omni==0.{minor}.0" for minor in range(16, 31, 2)]
 CROP, GRAPH, TAIL = (("-c", check) for check in ("qwen3-omni/crop", "qwen3-omni/graph", "higgs-audio-v3/tail"))
+EXACT_CHECKS = [word for each in ("stream", "crop", "graph", "tail", "offline") for word in ("-c", f"*/{each}")]
 BOTH_DTYPES = ("--dtype", "float32", "--dtype", "bfloat16")
 
 
@@ -108,8 +110,7 @@ def mimi(options):
 
 
 def sampled_mutants():
-    exact = [word for subject in ("stream", "crop", "graph", "tail", "offline") for word in ("-c", f"*/{subject}")]
-    done = run("mutate", GREEN, *exact, "--sample", "300", "--timeout", "30")
+    done = run("mutate", GREEN, *EXACT_CHECKS, "--sample", "300", "--timeout", "30")
     columns = ("made", "exit_1", "exit_2")
     rows = {
         result.check: [*(result.counters.get(name, 0) for name in columns), result.failed + len(result.survivors)]
@@ -160,11 +161,44 @@ def mutants(options):
     return [*lines, *sampled_mutants()]
 
 
+def locating(options):
+    sample = ("-m", "trace", "--examples", "10", "--sample", "150", "--locate", "--timeout", "20")
+    done = run("mutate", GREEN, *EXACT_CHECKS, *sample)
+    drawn = sum(result.cases for result in done.results)
+    counts = sum((Counter(result.counters) for result in done.results), Counter())
+
+    def row(name, *groups):
+        total, *hits = (sum(counts[f"{g}_{n}"] for g in groups) for n in ("located", "first", "among_three", "near"))
+        return [name, total, *(f"{each} ({each / max(1, total):.0%})" for each in hits)]
+
+    heads = ["Mutants", "With a finding", "Right line first", "Among the three", "One of the three within 3 lines"]
+    rows = [row("A statement changed", "changed"), row("A statement dropped", "dropped")]
+    missed = [[r.check, each] for r in done.results for each in r.setup.get("not_located", "").split("; ") if each]
+    return section(
+        f"A seeded sample of the producers and stages of {done.target.label}",
+        done,
+        f"Of {drawn} mutants drawn from {counts['made']:,}, every one that gives a finding is counted.",
+        "The sweep that caught it is run in full, and the places are those of its first finding that is new or worse.",
+        "Locating is not told what was changed, and does not see the unchanged code.",
+        "",
+        "The right line is the first line of the very statement that was changed. A dropped statement has no line",
+        "left, so right for it are the statement on each side of the gap, and those that use a variable which it set.",
+        "Many of these raise `NameError`, which is easy. The last column goes by distance alone, for both kinds.",
+        "",
+        "A mutant is one small edit, and [locating](../../docs/locating.md) tries small edits, many of them by the",
+        "same operators. So these figures are an upper estimate for the faults that people write.",
+        "",
+        *markdown.table(heads, [*rows, row("All", "changed", "dropped")]),
+        *markdown.table(["Check", "Mutant whose line was not among the three"], missed),
+    )
+
+
 PAGES = {
     "founding-faults": ("Red and green: the two founding faults", founding_faults, "make evidence"),
     "releases": ("Every release", releases, "make evidence"),
     "mimi": ("Three engines, with pretrained Mimi", mimi, "make evidence"),
     "mutants": ("What the gate catches", mutants, "make evidence"),
+    "locating": ("How often a finding names the right line", locating, "make evidence"),
 }
 
 

@@ -23,9 +23,9 @@ class Edit:
 
     @property
     def bypasses(self) -> bool:
-        """Whether it only turns code off or on. That can hide a fault which lies elsewhere."""
-        drops_a_limit = isinstance(self.old, ast.Call) and self.new in self.old.args
-        return drops_a_limit or isinstance(self.new, ast.Pass) or isinstance(self.statement.node, ast.If)
+        """Whether it only turns code, or a limit, off or on. That can hide a fault which lies elsewhere."""
+        drops_a_limit = isinstance(self.old, ast.Call) and (self.new in self.old.args or isinstance(self.new, ast.Call))
+        return drops_a_limit or isinstance(self.new, ast.Pass) or isinstance(self.statement.node, ast.If | ast.While)
 
     @cached_property
     def _code(self) -> CodeType:

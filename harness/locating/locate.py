@@ -9,7 +9,6 @@ from ...reports.model import NO_EVIDENCE, Place
 from ..checks import DECODING
 from ..core.blame import quietly
 from ..core.sweep import Job, Sweep
-from ..loading.standins import StandInUsed
 from .apart import apart, confine
 from .inquiry import Failure, Inquiry, Kinds
 from .statements import TargetCode
@@ -24,12 +23,14 @@ _DECODING_BUDGET, _DECODING_PATIENCE = 600_000, 1_500_000
 
 def _observed(inquiry: Inquiry, failures: Sequence[Failure]) -> Iterator[Found]:
     for failure in failures:
-        with quietly(), suppress(Exception, StandInUsed):
-            yield failure.kinds, inquiry.observe(failure)
+        places = []
+        with quietly(), suppress(BaseException):
+            places = inquiry.observe(failure)
+        yield failure.kinds, places
 
 
 def locate(failures: Sequence[Failure], sweep: Sweep[Any], job: Job, parts: int) -> dict[Kinds, list[Place]]:
-    """The places for each way of failing, from its case. One for which that goes wrong is left out."""
+    """The places for each way of failing, from its case. One for which that goes wrong has none."""
     code = TargetCode(job.source.target)
     if job.device.type == "cuda":
         # A fork cannot use its parent's GPU, so the worker itself does what is safe: it runs the failing cases again.

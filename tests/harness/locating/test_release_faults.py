@@ -29,7 +29,7 @@ def worker(spec, scratch):
 
         def places(check, case, method="trace", **fields):
             task = Task(check=checks[check], method=method, goal="replay", case=to_builtins(case), **fields)
-            (finding,) = pool.run([task], Quiet())[0].result.findings
+            finding, *_ = pool.run([task], Quiet())[0].result.findings
             return [(place.file.removeprefix("vllm_omni/"), place.line) for place in finding.where]
 
         yield places
@@ -62,7 +62,7 @@ def test_a_planted_fault_is_named_far_from_the_slice_that_it_spoils(places):
     tree = ast.parse(Path(resolve("vllm-omni==0.30.0").location, file).read_bytes())
     name, node = next(pair for pair in functions(tree).items() if pair[0].endswith(function))
     planted = next(each for each in mutations(node, [131]) if (each.line, each.change) == (131, "0 to 1"))
-    case = CropCase(Geometry(2048, 0), (Call((Request(1), Request(1))),), variant="id-codes")
+    case = to_builtins(CropCase(Geometry(2048, 0), (Call((Request(1), Request(1))),))) | {"variant": "id-codes"}
     assert places("audio8-tts/crop", case, mutant=Mutant("planted", module, name, planted.code))[0] == (file, 131)
 
 
