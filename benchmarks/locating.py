@@ -4,7 +4,6 @@ Each row is one worker's life, in a process of its own: it imports torch and the
 Times are processor seconds, with those of the forks that locate, since they do not depend on what else is running.
 """
 
-import argparse
 import gc
 import os
 import tempfile
@@ -34,6 +33,8 @@ def processor_seconds():
 def measure(spec, check, methods):
     """The findings, the seconds in all, and the seconds of locating."""
     gc.set_threshold(100_000)
+    # A worker's log is not shown either.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     import torch
 
     from seamproof.harness.graphs import capture
@@ -66,13 +67,10 @@ def measure(spec, check, methods):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--whole", action="store_true", help="measure all of 0.30.0 instead")
-    rows = [(GREEN, "*", ())] if parser.parse_args().whole else ROWS
     os.environ["OMP_NUM_THREADS"] = "1"
     print("| Run | Findings | Without locating | Locating | Adds | Goal |\n|---|---|---|---|---|---|")
     missed = False
-    for spec, check, methods in rows:
+    for spec, check, methods in ROWS:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             findings, whole, locating = process.submit(measure, spec, check, methods).result()
         share, goal = locating / (whole - locating), GOAL if findings else 0
