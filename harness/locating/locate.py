@@ -11,6 +11,7 @@ from ..core.blame import quietly
 from ..core.sweep import Job, Sweep
 from .apart import apart, confine
 from .inquiry import Failure, Inquiry, Kinds
+from .search import Search
 from .statements import TargetCode
 
 Found = tuple[Kinds, list[Place]]
@@ -45,7 +46,7 @@ def locate(failures: Sequence[Failure], sweep: Sweep[Any], job: Job, parts: int)
         yield from _observed(inquiry, failures)
         confine()
         with quietly():
-            yield from inquiry.experiment()
+            yield from Search(inquiry).run()
 
     return dict(apart(inquire, Found, job.alive))
 
