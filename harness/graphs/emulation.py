@@ -5,6 +5,7 @@ at capture, and overwrites the captured outputs. Unlike on a GPU, graphs do not 
 """
 
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
 
@@ -26,9 +27,18 @@ class _Slot:
 @dataclass(frozen=True, slots=True)
 class _Step:
     operation: Callable[..., Any]
-    arguments: list[Any]
-    structure: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
     results: list[int | None]
+
+
+def _each(value: Any, change: Callable[[Any], Any]) -> Any:
+    """An operation's argument is a value or a list of them. pytree takes longer over that than most operations run."""
+    return [change(item) for item in value] if type(value) in (list, tuple) else change(value)
+
+
+def _made(result: Any) -> list[Any]:
+    return [result] if isinstance(result, torch.Tensor) else tree_leaves(result)
 
 
 _DEEP_COPY = torch.Tensor.__deepcopy__
@@ -67,29 +77,42 @@ class Recording(TorchDispatchMode):
         if func is torch.ops.aten._local_scalar_dense.default:
             raise RuntimeError("a tensor's value cannot be read while a graph is being captured")
         result = func(*args, **(kwargs or {}))
-        leaves, structure = tree_flatten((args, kwargs or {}))
-        arguments = [self._slots.get(leaf, leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
-        results = [self._new_slot(leaf) if isinstance(leaf, torch.Tensor) else None for leaf in tree_leaves(result)]
-        used = [argument.index for argument in arguments if isinstance(argument, _Slot)]
-        self._last_use.update({index: len(self._steps) for index in (*used, *results) if index is not None})
-        self._steps.append(_Step(func, arguments, structure, results))
+        arguments = tuple(_each(value, self._argument) for value in args)
+        keywords = {name: _each(value, self._argument) for name, value in (kwargs or {}).items()}
+        results = [self._new_slot(leaf) if isinstance(leaf, torch.Tensor) else None for leaf in _made(result)]
+        self._steps.append(_Step(func, arguments, keywords, results))
         return result
 
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor) and (slot := self._slots.get(value)):
+            self._last_use[slot.index] = len(self._steps)
+            return slot
+        return value
+
     def _new_slot(self, tensor: torch.Tensor) -> int:
-        self._slots[tensor] = _Slot(len(self._tensors))
+        self._slots[tensor], self._last_use[len(self._tensors)] = _Slot(len(self._tensors)), len(self._steps)
         self._tensors.append(weakref.ref(tensor))
         return len(self._tensors) - 1
 
     def replay(self) -> None:
         held = {index: tensor for index, reference in enumerate(self._tensors) if (tensor := reference()) is not None}
         values: dict[int, torch.Tensor] = {}
+        spent: defaultdict[int, list[int]] = defaultdict(list)
+        for index, number in self._last_use.items():
+            if index not in held:
+                spent[number].append(index)
+
+        def now(argument: Any) -> Any:
+            return values[argument.index] if isinstance(argument, _Slot) else argument
+
         with torch.inference_mode():
             for number, step in enumerate(self._steps):
-                leaves = [values[leaf.index] if isinstance(leaf, _Slot) else leaf for leaf in step.arguments]
-                args, kwargs = tree_unflatten(leaves, step.structure)
-                made = zip(step.results, tree_leaves(step.operation(*args, **kwargs)), strict=True)
+                kwargs = {name: _each(value, now) for name, value in step.kwargs.items()}
+                result = step.operation(*(_each(value, now) for value in step.args), **kwargs)
+                made = zip(step.results, _made(result), strict=True)
                 values.update({index: value for index, value in made if index is not None})
-                values = {i: value for i, value in values.items() if i in held or self._last_use[i] > number}
+                for index in spent.get(number, ()):
+                    del values[index]
             for index, tensor in held.items():
                 is_expanded = any(
                     size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
