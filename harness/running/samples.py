@@ -61,7 +61,10 @@ class Samples:
         if kinds not in self._best:
             return
         decoder, seeds = sweep.decoder, dict.fromkeys([self._best[kinds].case, case])
-        second = math.ceil(decoder.sample_rate / decoder.geometry.hop_samples) if decoder else _USUAL_FRAME_RATE
+        second = _USUAL_FRAME_RATE
+        # A one-shot decode may begin with silence or pad its ending, and then has no hop to measure.
+        with suppress(SeamproofError):
+            second = math.ceil(decoder.sample_rate / decoder.geometry.hop_samples) if decoder else second
         candidates = (each for more in range(_TRIES) for seed in seeds for each in lengthened(seed, second + more))
         # A case at the limit of its type's size has no longer relative.
         with suppress(ValueError):
