@@ -13,7 +13,7 @@ import torch
 from ..fixtures import named
 from ..fixtures.codes import utterance
 from ..fixtures.tracer import Tracer, voices
-from ..oracles.crop_cases import Call, CropCase, Domain, Graphs, Request
+from ..oracles.crop_cases import Call, CropCase, CropDomain, Graphs, Request
 from ..oracles.frames import Chunk
 from ..oracles.geometry import Geometry
 from ..oracles.pushes import Chunking
@@ -21,7 +21,7 @@ from ..oracles.schedule import MAX_FRAMES, MAX_SLOTS
 from ..reports.model import MAX_SNR_DB
 from .checks import Check, Method
 from .core.crops.bitwise import bitwise_sweep
-from .core.crops.driver import Mount, Subject
+from .core.crops.driver import CropSubject, Mount
 from .core.crops.grid import BareCrop, Crop, grid_sweep
 from .core.crops.tap import Decode
 from .core.crops.trace import trace_sweep
@@ -105,14 +105,14 @@ def _crop_sweep(
         return call
 
     bare = BareCrop(bind, has_graphs=False)
-    subject = Subject(
+    subject = CropSubject(
         codebooks=codec.codebooks,
         codebook_size=codec.codebook_size,
         geometry=codec._geometry,
         sample_rate=codec.sample_rate,
         mount=bare.mount,
         named=_named_cases,
-        domain=Domain(missing_metadata=False),
+        domain=CropDomain(missing_metadata=False),
         other_geometries=False,
     )
     known = voices(codec.codebooks, codec.codebook_size)

@@ -13,7 +13,7 @@ Metadata = Literal["complete", "no-token-counts", "no-request-info"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Domain:
+class CropDomain:
     """Which calls a piece of code is meant to take."""
 
     contexts: bool = True

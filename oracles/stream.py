@@ -23,7 +23,7 @@ class Parcel:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Owed:
+class OwedFrames:
     """What one segment of a request is owed.
 
     `due_frames` of the `real` ones must have arrived: all of them, unless the request was cut short. `prelude` comes
@@ -50,7 +50,7 @@ def by_segment(parcels: Sequence[Parcel], segments: int) -> list[list[Chunk]]:
     return groups
 
 
-def _delivery_faults(chunks: Sequence[Chunk], owed: Owed, lines: tuple[str, ...]) -> Iterator[Mismatch]:
+def _delivery_faults(chunks: Sequence[Chunk], owed: OwedFrames, lines: tuple[str, ...]) -> Iterator[Mismatch]:
     sent = [frame for chunk in chunks for frame in chunk.new]
     if padding := [place for place, frame in enumerate(sent) if owed.is_padding(frame)]:
         summary = f"{count(len(padding), 'frame')} of batch padding delivered as audio, at {ranges(padding)}"
@@ -69,7 +69,7 @@ def _delivery_faults(chunks: Sequence[Chunk], owed: Owed, lines: tuple[str, ...]
             )
 
 
-def _context_faults(chunks: Sequence[Chunk], owed: Owed, lines: tuple[str, ...]) -> Iterator[Mismatch]:
+def _context_faults(chunks: Sequence[Chunk], owed: OwedFrames, lines: tuple[str, ...]) -> Iterator[Mismatch]:
     # Context is held against the chunk's own place, so that one lost frame is not reported again by every chunk.
     places = {frame: index for index, frame in enumerate(owed.real)}
     for index, chunk in enumerate(chunks):
@@ -98,7 +98,7 @@ def _context_faults(chunks: Sequence[Chunk], owed: Owed, lines: tuple[str, ...])
                 return
 
 
-def judge_frames(chunks: Sequence[Chunk], owed: Owed, lines: tuple[str, ...]) -> list[Mismatch]:
+def judge_frames(chunks: Sequence[Chunk], owed: OwedFrames, lines: tuple[str, ...]) -> list[Mismatch]:
     """Each real frame once and in order, nothing else, and true context."""
     return [*_delivery_faults(chunks, owed, lines), *_context_faults(chunks, owed, lines)]
 

@@ -134,7 +134,7 @@ class StreamCase:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Domain:
+class StreamDomain:
     """What one model's talker and scheduler can produce, on one target.
 
     `deploys` and `max_running` go by deploy file. `endings` gives the fewest frames that each ending needs.

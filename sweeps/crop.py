@@ -5,7 +5,7 @@ from functools import partial
 
 from hypothesis import strategies as st
 
-from ..oracles.crop_cases import Call, CropCase, Domain, Graphs, Metadata, Request
+from ..oracles.crop_cases import Call, CropCase, CropDomain, Graphs, Metadata, Request
 from ..oracles.geometry import Geometry
 from .draws import pick, several
 
@@ -27,7 +27,7 @@ def _width(draw: st.DrawFn, max_frames: int, landmarks: Sequence[int]) -> int:
     return pick(draw, near) if limit is None else draw(st.integers(1, min(limit, max_frames)))
 
 
-def _call(draw: st.DrawFn, width: Callable[[], int], max_batch: int, domain: Domain) -> Call:
+def _call(draw: st.DrawFn, width: Callable[[], int], max_batch: int, domain: CropDomain) -> Call:
     """A batch in any order, with every context from none to the whole window."""
     gap = pick(draw, ["none"] * 9 + ["context", "counts", "info"]) if domain.missing_metadata else "none"
     shared = width() if gap == "counts" or not domain.mixed_widths else None
@@ -51,7 +51,7 @@ def crop_cases(
     max_batch: int = 8,
     max_calls: int = 3,
     graphs: st.SearchStrategy[Graphs] | None = None,
-    domain: Domain | None = None,
+    domain: CropDomain | None = None,
 ) -> CropCase:
     """Schedules of calls on one instance, eager or through captured graphs."""
     if min(max_frames, max_batch, max_calls) < 1:
@@ -63,7 +63,9 @@ def crop_cases(
     if plan:
         limit, max_batch = min(max_frames, max(plan.bucket_frames) + 3), min(max_batch, max(plan.batch_sizes) + 1)
     width = partial(_width, draw, limit, plan.bucket_frames if plan else (128, 256, 512, 1024))
-    return CropCase(shape, several(draw, partial(_call, draw, width, max_batch, domain or Domain()), max_calls), plan)
+    return CropCase(
+        shape, several(draw, partial(_call, draw, width, max_batch, domain or CropDomain()), max_calls), plan
+    )
 
 
 def graph_plans() -> st.SearchStrategy[Graphs]:
@@ -75,7 +77,7 @@ def graph_plans() -> st.SearchStrategy[Graphs]:
     )
 
 
-def pinned_cases(shipped: Geometry, domain: Domain, graphs: Graphs | None = None) -> Iterator[CropCase]:
+def pinned_cases(shipped: Geometry, domain: CropDomain, graphs: Graphs | None = None) -> Iterator[CropCase]:
     """A small fixed grid that no seed changes. Baselines digest the wrong outputs on it, so it must never change."""
     hop = shipped.hop_samples
     for geometry in dict.fromkeys([shipped, Geometry(hop, 0), Geometry(hop, hop - 1), Geometry(hop, 2 * hop + 1)]):

@@ -1,4 +1,4 @@
-"""Request schedules for the `stream` checks. Nothing here knows a model: a `Domain` says what is possible."""
+"""Request schedules for the `stream` checks. Nothing here knows a model: a `StreamDomain` says what is possible."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -7,7 +7,7 @@ from itertools import product
 
 from hypothesis import strategies as st
 
-from ..oracles.stream_cases import MAX_REQUESTS, Domain, Pairs, Settings, StreamCase, Talk, Value
+from ..oracles.stream_cases import MAX_REQUESTS, Pairs, Settings, StreamCase, StreamDomain, Talk, Value
 
 _LONGEST_FRAMES = 130
 _CROWD_FRAMES = 60
@@ -45,7 +45,7 @@ def _choices(draw: st.DrawFn, options: Mapping[str, tuple[Value, ...]]) -> Pairs
 
 
 @st.composite
-def _talks(draw: st.DrawFn, domain: Domain, settings: Settings, *, most_frames: int, may_reuse: bool) -> Talk:
+def _talks(draw: st.DrawFn, domain: StreamDomain, settings: Settings, *, most_frames: int, may_reuse: bool) -> Talk:
     def rarely(odds: int = 4) -> bool:
         return draw(_one_in(odds))
 
@@ -69,7 +69,7 @@ def _talks(draw: st.DrawFn, domain: Domain, settings: Settings, *, most_frames: 
 
 
 @st.composite
-def _crowds(draw: st.DrawFn, domain: Domain, deploy: str | None, settings: Settings) -> list[Talk]:
+def _crowds(draw: st.DrawFn, domain: StreamDomain, deploy: str | None, settings: Settings) -> list[Talk]:
     """Enough requests to fill the scheduler, or any other number, that stay until its load has built up."""
     others = draw(st.lists(_talks(domain, settings, most_frames=_CROWD_FRAMES, may_reuse=True), max_size=2))
     room = MAX_REQUESTS - len(others)
@@ -79,7 +79,7 @@ def _crowds(draw: st.DrawFn, domain: Domain, deploy: str | None, settings: Setti
 
 
 @st.composite
-def stream_cases(draw: st.DrawFn, domain: Domain) -> StreamCase:
+def stream_cases(draw: st.DrawFn, domain: StreamDomain) -> StreamCase:
     """A few requests that join and leave, or now and then a crowd."""
     deploy = draw(st.sampled_from(list(domain.deploys)))
     crowded = draw(_one_in(10))
@@ -102,7 +102,7 @@ def stream_cases(draw: st.DrawFn, domain: Domain) -> StreamCase:
     )
 
 
-def pinned_cases(domain: Domain) -> Iterator[StreamCase]:
+def pinned_cases(domain: StreamDomain) -> Iterator[StreamCase]:
     """Each thing that a schedule can do, one at a time, at fixed sizes. Baselines digest what these give."""
     first = next(iter(domain.deploys))
     for deploy, (ending, least) in product(domain.deploys, domain.endings.items()):
@@ -142,7 +142,7 @@ def pinned_cases(domain: Domain) -> Iterator[StreamCase]:
         yield StreamCase((replace(talk, options=((name, values[-1]),)),), first)
 
 
-def parked_cases(domain: Domain) -> Iterator[StreamCase]:
+def parked_cases(domain: StreamDomain) -> Iterator[StreamCase]:
     """Requests that are closed while they wait for more input, with the sender level or behind."""
     first = next(iter(domain.deploys))
     for ending in domain.endings if domain.segments else ():
@@ -150,7 +150,7 @@ def parked_cases(domain: Domain) -> Iterator[StreamCase]:
             yield StreamCase((Talk(segments, ending, parked=True),), first, lag_steps=lag)
 
 
-def long_cases(domain: Domain, *, thorough: bool) -> Iterator[StreamCase]:
+def long_cases(domain: StreamDomain, *, thorough: bool) -> Iterator[StreamCase]:
     """The longest request that a deploy file allows; if `thorough`, one for each ending and each set of chunk sizes."""
     longest_first = sorted(domain.longest.items(), key=lambda item: -item[1])
     cases: dict[object, StreamCase] = {}

@@ -1,4 +1,4 @@
-"""`demo`: both founding faults in real releases, a pretrained decoder's stream, and correct code passing them all."""
+"""`demo`: two faults in real releases, a pretrained decoder's stream, and correct code passing them all."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

@@ -16,7 +16,7 @@ from ...oracles.geometry import Geometry
 from ...oracles.mismatch import Mismatch
 from ...sweeps.grids import GRID_GRAPHS
 from ..core.blame import raised
-from ..core.crops.driver import AXES, Mount, Subject
+from ..core.crops.driver import AXES, CropSubject, Mount
 from ..core.crops.grid import BareCrop, unpacked
 from ..core.crops.trace import TRACER_SETUP, TracedCrop
 from ..core.sweep import Job, Recorder, Sweep
@@ -59,7 +59,7 @@ class _CopiesAsViews(TorchFunctionMode):
 
 
 class Proof:
-    def __init__(self, subject: Subject, run: Run, job: Job, *, whole_rows: bool = False) -> None:
+    def __init__(self, subject: CropSubject, run: Run, job: Job, *, whole_rows: bool = False) -> None:
         require_crosshair()
         self._subject, self._run, self._job, self._whole_rows = subject, run, job, whole_rows
         self._traced = TracedCrop(subject)
@@ -166,7 +166,7 @@ class Proof:
         )
 
 
-def crop_proof(subject: Subject, bare: BareCrop, job: Job) -> Sweep[CropCase]:
+def crop_proof(subject: CropSubject, bare: BareCrop, job: Job) -> Sweep[CropCase]:
     def run(decode: Callable[[Any], Any], codes: Any, sizes: Sizes, graphs: Graphs | None) -> Any:
         from crosshair.tracers import NoTracing
 
@@ -180,7 +180,7 @@ def crop_proof(subject: Subject, bare: BareCrop, job: Job) -> Sweep[CropCase]:
     return Proof(unpacked(subject, bare), run, job).sweep(ways, domain, _ASSUMED)
 
 
-def wrapper_proof(subject: Subject, capture: Callable[[Mount], Any], job: Job) -> Sweep[CropCase]:
+def wrapper_proof(subject: CropSubject, capture: Callable[[Mount], Any], job: Job) -> Sweep[CropCase]:
     """`capture` returns the target's wrapper, whose `decode` is run."""
     graphs = _WRAPPER_GRAPHS if subject.batched_graphs else replace(_WRAPPER_GRAPHS, batch_sizes=(1,))
     eager: list[Callable[[Any], Any]] = []

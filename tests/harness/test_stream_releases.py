@@ -33,17 +33,17 @@ WITHOUT_NAMED_CASES = """
 import json, sys
 from seamproof.harness.loading.source import Source
 from seamproof.harness.engines.vllm_omni.streams.models import producers_in
-from seamproof.harness.engines.vllm_omni.streams.sweep import StreamRig
+from seamproof.harness.engines.vllm_omni.streams.sweep import StreamJudge
 from seamproof.harness.targets.resolve import resolve
 from seamproof.sweeps.stream import pinned_cases
 
 source, report = Source(resolve("vllm-omni==" + sys.argv[1]), native=False), {}
 for model in sys.argv[2:]:
     for producer in producers_in(model.replace("-", "_")).values():
-        rig = StreamRig(producer, source)
-        cases = [case for case in pinned_cases(rig.domain) if case.as_deployed and not case.lag_steps]
-        found = {mismatch.kinds for case in cases for mismatch in rig.judge(case)}
-        report[model] = {"found": sorted(found), "control": [mismatch.summary for mismatch in rig.control()]}
+        judge = StreamJudge(producer, source)
+        cases = [case for case in pinned_cases(judge.domain) if case.as_deployed and not case.lag_steps]
+        found = {mismatch.kinds for case in cases for mismatch in judge.judge(case)}
+        report[model] = {"found": sorted(found), "control": [mismatch.summary for mismatch in judge.control()]}
 print(json.dumps(report))
 """
 

@@ -4,8 +4,8 @@ from seamproof.oracles.crop import Span
 from seamproof.oracles.frames import Chunk
 from seamproof.oracles.geometry import Interval
 from seamproof.oracles.mismatch import Mismatch
-from seamproof.oracles.stream import Owed, Parcel, by_segment, inherited, judge_audio, judge_frames, judge_marks
-from seamproof.oracles.stream_cases import Domain, StreamCase, Talk
+from seamproof.oracles.stream import OwedFrames, Parcel, by_segment, inherited, judge_audio, judge_frames, judge_marks
+from seamproof.oracles.stream_cases import StreamCase, StreamDomain, Talk
 
 REAL = tuple("abcdef")
 
@@ -16,7 +16,7 @@ def chunk(text):
 
 
 def faults(*chunks, due=6, **rules):
-    found = judge_frames([*map(chunk, chunks)], Owed(real=REAL, due_frames=due, **rules), ())
+    found = judge_frames([*map(chunk, chunks)], OwedFrames(real=REAL, due_frames=due, **rules), ())
     return sorted(kind for mismatch in found for kind in mismatch.kinds)
 
 
@@ -137,6 +137,6 @@ def test_an_impossible_case_is_refused(make, message):
     ],
 )
 def test_a_domain_objects_to_what_its_talker_cannot_do(talk):
-    domain = Domain(deploys={None: {}}, max_running={None: 1}, endings={"stop": 1})
+    domain = StreamDomain(deploys={None: {}}, max_running={None: 1}, endings={"stop": 1})
     assert domain.objection(StreamCase((Talk((1,), "stop"),))) is None
     assert domain.objection(StreamCase((talk,)))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import find, given
 from hypothesis import strategies as st
 
-from seamproof.oracles.crop_cases import Domain, Request
+from seamproof.oracles.crop_cases import CropDomain, Request
 from seamproof.oracles.geometry import Geometry
 from seamproof.oracles.tail_cases import EOC
 from seamproof.sweeps.crop import crop_cases, geometries
@@ -70,7 +70,9 @@ def test_a_crop_fault_shrinks_to_the_smallest_batch(seed):
     assert descend(best, simpler_crops, fails, budget=400).size == (1, 2, 3, 1, False)
 
 
-@given(crop_cases(geometry=geometries(QWEN), domain=Domain(contexts=False, mixed_widths=False, missing_metadata=False)))
+@given(
+    crop_cases(geometry=geometries(QWEN), domain=CropDomain(contexts=False, mixed_widths=False, missing_metadata=False))
+)
 def test_simpler_cases_are_smaller_and_stay_in_their_domain(case):
     for simpler in simpler_crops(case):
         assert simpler.size < case.size

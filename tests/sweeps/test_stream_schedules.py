@@ -3,11 +3,11 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from seamproof.oracles.stream_cases import Domain, StreamCase
+from seamproof.oracles.stream_cases import StreamCase, StreamDomain
 from seamproof.sweeps.search import search
 from seamproof.sweeps.stream import pinned_cases, stream_cases
 
-PLAIN = Domain(
+PLAIN = StreamDomain(
     deploys={"a.yaml": {"chunk": 30}, "b.yaml": {"ramp": (2, 9)}},
     max_running={"a.yaml": 4, "b.yaml": 256},
     endings={"stop": 0, "limit": 1},

@@ -22,7 +22,7 @@ from ...errors import SeamproofError, describe
 from ...graphs.capture import as_if_capturing, graph_kind
 from ...weights.decoder import Decoder
 from ..sweep import Job, Sweep
-from .driver import AXES, Answer, Driver, Subject, drop_first_sample
+from .driver import AXES, Answer, CropSubject, Driver, drop_first_sample
 from .tap import Decode, Decoded
 
 # Voices that no request speaks: the oracle's companions, and the poison.
@@ -38,7 +38,7 @@ def _cut(decode: Decode, extra_samples: int) -> Decode:
 
 
 class BitwiseCrop:
-    def __init__(self, subject: Subject, decoder: Decoder) -> None:
+    def __init__(self, subject: CropSubject, decoder: Decoder) -> None:
         self._subject, self._decoder = subject, decoder
         self.driver = Driver(
             subject,
@@ -215,11 +215,11 @@ class BitwiseCrop:
 
     def _without_kernel_rounding(self, case: CropCase) -> Measurement:
         name, answers = "differs from a singleton decode, the engine's output if shape-free", list[Answer]()
-        rig, owed = BitwiseCrop(self._subject, self._decoder), case.owed(case.calls[0], 0)
+        crop, owed = BitwiseCrop(self._subject, self._decoder), case.owed(case.calls[0], 0)
         try:
             with nothing_unseen(self._decoder.device), shape_free():
-                rig.driver.run(case, answers.append)
-                alone = rig._independent(0, 1, 0, case.calls[0].requests[0].frames, False)[:, owed.start : owed.stop]
+                crop.driver.run(case, answers.append)
+                alone = crop._independent(0, 1, 0, case.calls[0].requests[0].frames, False)[:, owed.start : owed.stop]
         except SeamproofError as error:
             return Measurement(name, None, f"({describe(error).partition(';')[0]})")
         if not answers or (answers[0].audio.shape, answers[0].audio.dtype) != (alone.shape, alone.dtype):
@@ -250,7 +250,7 @@ class BitwiseCrop:
             yield self._without_kernel_rounding(case)
 
 
-def bitwise_sweep(subject: Subject, decoder: Decoder, job: Job) -> Sweep[CropCase]:
+def bitwise_sweep(subject: CropSubject, decoder: Decoder, job: Job) -> Sweep[CropCase]:
     setup = decoder.vet()
     own, quick = decoder.geometry, job.profile == "quick"
     # A decoder that looks ahead says nothing until its window is wider than the look.
@@ -265,13 +265,13 @@ def bitwise_sweep(subject: Subject, decoder: Decoder, job: Job) -> Sweep[CropCas
     trims = [own.trim_samples] * 2 + (
         [] if (quick and graphs) or not subject.other_geometries else [whole_frames - 1, whole_frames]
     )
-    rig = BitwiseCrop(subject, decoder)
+    crop = BitwiseCrop(subject, decoder)
     small = CropCase(own, (Call((Request(silent_frames + 2),)),), graphs)
     first = next(iter(named.values()), small)
     return Sweep(
         case_type=CropCase,
-        judge=rig.judge,
-        control=partial(rig.control, small),
+        judge=crop.judge,
+        control=partial(crop.control, small),
         axes=AXES,
         named=named,
         strategy=crop_cases(
@@ -286,7 +286,7 @@ def bitwise_sweep(subject: Subject, decoder: Decoder, job: Job) -> Sweep[CropCas
         simpler=simpler_crops,
         shipped=subject.shipped,
         decoder=decoder,
-        measure=tuple if graphs else partial(rig.singleton_measurements, first),
+        measure=tuple if graphs else partial(crop.singleton_measurements, first),
         setup={**setup, "graphs": graph_kind(job.device) if graphs else "none"},
-        counters=rig.driver.counters,
+        counters=crop.driver.counters,
     )

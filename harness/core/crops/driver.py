@@ -10,7 +10,7 @@ import torch
 
 from ....oracles.bits import bits
 from ....oracles.crop import heading, setting
-from ....oracles.crop_cases import Call, CropCase, Domain, Graphs
+from ....oracles.crop_cases import Call, CropCase, CropDomain, Graphs
 from ....oracles.geometry import Geometry
 from ....oracles.impact import UNMEASURED, Impact, in_samples
 from ....oracles.mismatch import Kind, Mismatch, count
@@ -40,7 +40,7 @@ class Mount:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class CropSubject:
     """A piece of code that crops, described once for every method.
 
     `mount` prepares it around a decoder, capturing graphs if asked, and returns a maker of fresh instances. `named`
@@ -56,7 +56,7 @@ class Subject:
     mount: Callable[[Mount], Callable[[], Engine]]
     named: Callable[[Geometry, Graphs | None], Mapping[str, CropCase]]
     shipped: Callable[[CropCase], bool | None] | None = None
-    domain: Domain = field(default_factory=Domain)
+    domain: CropDomain = field(default_factory=CropDomain)
     anchored: bool = True
     batched_graphs: bool = True
     counts_replays: bool = True
@@ -92,7 +92,7 @@ class Driver:
 
     def __init__(
         self,
-        subject: Subject,
+        subject: CropSubject,
         *,
         decoder: Callable[[Geometry], Decode],
         codes: Callable[[int], torch.Tensor],

@@ -18,7 +18,7 @@ from ....oracles.crop_cases import Call, CropCase
 from ....oracles.mismatch import Mismatch
 from ....sweeps.grids import Block, Sheet, crop_grid
 from ..sweep import Recorder, Sweep
-from .driver import AXES, Engine, Mount, Subject, drop_first_sample
+from .driver import AXES, CropSubject, Engine, Mount, drop_first_sample
 from .trace import TRACER_SETUP, TracedCrop
 
 Crop = Callable[[torch.Tensor, list[int], list[int]], Any]
@@ -79,7 +79,7 @@ Failures = dict[Block, dict[int, Sequence[Mismatch]]]
 
 
 class Grid:
-    def __init__(self, subject: Subject, bare: BareCrop) -> None:
+    def __init__(self, subject: CropSubject, bare: BareCrop) -> None:
         self._subject, self._bare = subject, bare
         self.by_values = TracedCrop(subject)
         self._bound: dict[object, tuple[_Replayer, Crop]] = {}
@@ -188,11 +188,11 @@ class Grid:
         return caught[0] if all(caught) else ()
 
 
-def unpacked(subject: Subject, bare: BareCrop) -> Subject:
+def unpacked(subject: CropSubject, bare: BareCrop) -> CropSubject:
     return replace(subject, mount=bare.mount, counts_replays=False)
 
 
-def grid_sweep(subject: Subject, bare: BareCrop) -> Sweep[CropCase]:
+def grid_sweep(subject: CropSubject, bare: BareCrop) -> Sweep[CropCase]:
     grid = Grid(unpacked(subject, bare), bare)
     return Sweep(
         case_type=CropCase,

@@ -14,7 +14,7 @@ from ....oracles.impact import in_samples
 from ....oracles.mismatch import Audio, Kind, Mismatch
 from ...arithmetic.mode import is_shape_free
 from ...weights.decoder import Decoder
-from .driver import Answer, Driver, Subject, drop_first_sample
+from .driver import Answer, CropSubject, Driver, drop_first_sample
 
 
 class SingletonCrop:
@@ -24,7 +24,7 @@ class SingletonCrop:
     within the decoder's rounding.
     """
 
-    def __init__(self, subject: Subject, decoder: Decoder) -> None:
+    def __init__(self, subject: CropSubject, decoder: Decoder) -> None:
         assert decoder.in_float64
         self._decoder, self._in_float64 = decoder, cache(decoder.in_float64)
         self.driver = Driver(

@@ -19,7 +19,7 @@ from ...graphs.capture import expecting_replay, graph_kind
 from ...weights.decoder import Decoder
 from ..sweep import Job, Recorder, Sweep
 from .bitwise import BitwiseCrop
-from .driver import AXES, Engine, Mount, Subject
+from .driver import AXES, CropSubject, Engine, Mount
 from .singleton import SingletonCrop
 from .tap import Tap
 from .trace import TRACER_SETUP, TracedCrop
@@ -33,7 +33,7 @@ MAX_DECODED_FRAMES = 256
 class Stage:
     """A model's decoder stage.
 
-    `mount` is a `Subject`'s, for one of `variants`. `decoder` builds the real decoder, and is called only by the
+    `mount` is a `CropSubject`'s, for one of `variants`. `decoder` builds the real decoder, and is called only by the
     method that needs it. It is `tapped` if the stage calls it on `[batch, codebooks, frames]`. `graphs` are the shapes
     to capture, for a `graph` check. Cases are `batched` unless a batch never reaches the code that is checked.
     `named` gives each regression case's calls.
@@ -94,7 +94,7 @@ class _Judges:
 
     def _new_rig(self, variant: str) -> TracedCrop | BitwiseCrop | SingletonCrop:
         stage = self._stage
-        subject = Subject(
+        subject = CropSubject(
             codebooks=stage.codebooks,
             codebook_size=stage.codebook_size,
             geometry=self._space.geometry,

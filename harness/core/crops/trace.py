@@ -12,7 +12,7 @@ from ....reports.model import Scalar
 from ....sweeps.simplify import simpler_crops
 from ...errors import SeamproofError
 from ..sweep import Job, Sweep
-from .driver import AXES, Answer, Driver, Subject, drop_first_sample
+from .driver import AXES, Answer, CropSubject, Driver, drop_first_sample
 from .usual_checks import fails_against_singleton, fails_on_length
 
 TRACER_SETUP: dict[str, Scalar] = {"weights": "none (tracer)", "device": "cpu", "dtype": "float32"}
@@ -22,7 +22,7 @@ NAMED_GRAPHS = Graphs((2, 8, 32, 64), (1, 2))
 class TracedCrop:
     """A subject with the tracer as its decoder."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: CropSubject) -> None:
         self._subject = subject
         self.voices = voices(subject.codebooks, subject.codebook_size)
         self.driver = Driver(
@@ -51,7 +51,7 @@ class TracedCrop:
         return self.driver.run(case, self._judge_answer, plant=drop_first_sample)
 
 
-def trace_sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
+def trace_sweep(subject: CropSubject, job: Job) -> Sweep[CropCase]:
     from hypothesis import strategies as st
 
     from ....sweeps.crop import crop_cases, geometries, graph_plans, pinned_cases

@@ -77,15 +77,15 @@ def _renamed_keys(source: Source, talker: Talker, seen: _Lookups, function: str)
     renamed: dict[str, str] = {}
     for key in sorted(seen.said - seen.keys):
         opened = _section(key) in seen.keys
-        rivals = {each for each in unknown if not opened or _section(each) == _section(key)}
-        if not rivals or (opened and _leaf(key) in declared):
+        others = {each for each in unknown if not opened or _section(each) == _section(key)}
+        if not others or (opened and _leaf(key) in declared):
             continue
-        if not opened or len(rivals) > 1 or _leaf(min(rivals)) not in declared or rivals & set(renamed.values()):
+        if not opened or len(others) > 1 or _leaf(min(others)) not in declared or others & set(renamed.values()):
             raise SeamproofError(
-                f"{function} does not read the talker's {key}, and looks for {min(rivals)}; "
+                f"{function} does not read the talker's {key}, and looks for {min(others)}; "
                 "update seamproof if the talker has changed too"
             )
-        renamed[key] = min(rivals)
+        renamed[key] = min(others)
     return renamed
 
 

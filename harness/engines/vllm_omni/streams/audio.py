@@ -17,7 +17,7 @@ Place = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Player:
+class TracedStage:
     """`play` decodes one batch: each chunk, and its window as `[codebooks, frames]`, give that request's samples."""
 
     geometry: Geometry
@@ -26,7 +26,7 @@ class Player:
 
 
 @torch.inference_mode()
-def play_together(player: Player, streams: Mapping[Place, Sequence[Chunk]]) -> dict[Place, torch.Tensor]:
+def play_together(player: TracedStage, streams: Mapping[Place, Sequence[Chunk]]) -> dict[Place, torch.Tensor]:
     """Each segment's joined samples. A batch takes the next chunk of every request that has one."""
     pieces = {place: [torch.zeros(0)] for place in streams}
     queues: defaultdict[int, list[tuple[Place, Chunk]]] = defaultdict(list)

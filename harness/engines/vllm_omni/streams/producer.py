@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .....oracles.frames import Frame
-from .....oracles.stream_cases import MAX_REQUEST_FRAMES, MAX_REQUESTS, Domain, Settings, Value
+from .....oracles.stream_cases import MAX_REQUEST_FRAMES, MAX_REQUESTS, Settings, StreamDomain, Value
 from ....loading.source import Source
 from ..deploy import Deploy, StageSettings
 from ..talker import Codes, Talker
-from .audio import Player
+from .audio import TracedStage
 from .payloads import Reader
 
 # How far a request goes where no deploy file limits it.
@@ -43,16 +43,16 @@ class Producer:
     resumable: bool = False
     max_frames: int = MAX_REQUEST_FRAMES
     adapt: Callable[["Producer", Source], "Producer"] = lambda producer, source: producer
-    player: Callable[[Source], Player] | None = None
+    player: Callable[[Source], TracedStage] | None = None
 
 
-def domain_of(producer: Producer, deploys: Sequence[Deploy], *, stage_id: int, segments: bool) -> Domain:
+def domain_of(producer: Producer, deploys: Sequence[Deploy], *, stage_id: int, segments: bool) -> StreamDomain:
     """With no deploy file, the producer's own defaults apply. Where none limits the scheduler, every request runs."""
     settings: dict[str | None, Settings] = {deploy.name: deploy.settings for deploy in deploys} or {None: {}}
     stages: dict[str | None, StageSettings] = {deploy.name: deploy.stage(stage_id) for deploy in deploys}
     stages = stages or {None: StageSettings()}
     talker = producer.talker
-    return Domain(
+    return StreamDomain(
         deploys=settings,
         max_running={name: stage.max_num_seqs or MAX_REQUESTS for name, stage in stages.items()},
         endings={name: talker.least_frames(name) for name in talker.endings},

@@ -14,7 +14,7 @@ from .....oracles.frames import Chunk, Frame
 from .....oracles.geometry import Interval
 from .....oracles.impact import FAILS, SILENT, UNMEASURED
 from .....oracles.mismatch import Mismatch
-from .....oracles.stream import Owed, by_segment, inherited, judge_audio, judge_frames, judge_marks
+from .....oracles.stream import OwedFrames, by_segment, inherited, judge_audio, judge_frames, judge_marks
 from .....oracles.stream_cases import Settings, StreamCase, Talk
 from ....core.blame import raised
 from ....core.crops.driver import drop_first_sample
@@ -29,10 +29,10 @@ from ..keys import fitted
 from ..pipelines import find_route, producer_of, routes
 from ..sender import Transfers
 from ..talker import Script, as_frames, write_script
-from .audio import Place, Player, play_together
+from .audio import Place, TracedStage, play_together
 from .payloads import Unreadable
 from .producer import Producer, domain_of
-from .schedule import Outcome, Schedule
+from .serving import Outcome, Serving
 
 AXES = ("requests", "longest request, frames")
 
@@ -50,7 +50,7 @@ def _is_blank(frame: Frame) -> bool:
     return isinstance(frame, tuple) and len(frame) > 1 and not any(frame)
 
 
-class StreamRig:
+class StreamJudge:
     """One producer of one target, ready to judge cases. With no `codec`, a frame's length is not known."""
 
     def __init__(self, declared: Producer, source: Source, codec: Codec | None = None) -> None:
@@ -86,7 +86,7 @@ class StreamRig:
             return False
         return None if case.deploy is None else case.deploy in self._streaming
 
-    def _owed(self, outcome: Outcome, voice: int, segment: int, settings: Settings, everyone: set[Frame]) -> Owed:
+    def _owed(self, outcome: Outcome, voice: int, segment: int, settings: Settings, everyone: set[Frame]) -> OwedFrames:
         producer, script = self._producer, outcome.script
         real, talker = script.segments[segment], producer.talker
         session = script.reason == "session"
@@ -99,7 +99,7 @@ class StreamRig:
         def least_context(delivered: int) -> tuple[int, int]:
             return (0, 0) if session and producer.stateful_sessions else producer.least_context(settings, delivered)
 
-        return Owed(
+        return OwedFrames(
             real=real,
             due_frames=max(0, len(real) - held) if outcome.whole else 0,
             prelude=producer.prelude(settings) + script.reference,
@@ -109,9 +109,11 @@ class StreamRig:
             least_context=least_context,
         )
 
-    def _run(self, case: StreamCase, scripts: Sequence[Script], player: Player | None, *, fresh_ids: bool) -> Found:
+    def _run(
+        self, case: StreamCase, scripts: Sequence[Script], player: TracedStage | None, *, fresh_ids: bool
+    ) -> Found:
         settings = {**self.domain.deploys[case.deploy], **dict(case.overrides)}
-        schedule = Schedule(
+        serving = Serving(
             self._producer,
             self._transfers,
             case,
@@ -123,7 +125,7 @@ class StreamRig:
             fresh_ids=fresh_ids,
         )
         try:
-            outcomes = schedule.run()
+            outcomes = serving.run()
         except Exception as error:
             return [((0, 0), raised(error, case.heading(0)))]
         everyone: set[Frame] = {frame for script in scripts for frame in chain(*script.segments)}
@@ -159,7 +161,7 @@ class StreamRig:
         return [*found, *self._listen(case, player, playable)] if player else found
 
     def _listen(
-        self, case: StreamCase, player: Player, streams: Mapping[Place, Sequence[Chunk]]
+        self, case: StreamCase, player: TracedStage, streams: Mapping[Place, Sequence[Chunk]]
     ) -> Iterator[tuple[Place, Mismatch]]:
         try:
             heard = play_together(player, streams)
@@ -197,7 +199,7 @@ class StreamRig:
         case = self._plain_case()
         (script,) = self._scripts(case)
         (other,) = self._scripts(StreamCase((Talk((5,), case.talks[0].ending), *case.talks)))[1:]
-        plants: list[tuple[Script, Player | None]] = [(replace(script, steps=other.steps), None)]
+        plants: list[tuple[Script, TracedStage | None]] = [(replace(script, steps=other.steps), None)]
         if player := self.player:
             plants.append((script, replace(player, play=partial(_a_sample_late, player.play))))
         healthy = [mismatch for _, mismatch in self._run(case, [script], self.player, fresh_ids=False)]
@@ -217,19 +219,19 @@ def stream_sweep(
 ) -> Sweep[StreamCase]:
     from .....sweeps.stream import long_cases, parked_cases, pinned_cases, stream_cases
 
-    rig = StreamRig(producer, job.source, codec)
-    possible = {name: case for name, case in named.items() if not rig.domain.objection(case)}
+    judge = StreamJudge(producer, job.source, codec)
+    possible = {name: case for name, case in named.items() if not judge.domain.objection(case)}
     return Sweep(
         case_type=StreamCase,
-        judge=rig.judge,
-        control=rig.control,
+        judge=judge.judge,
+        control=judge.control,
         axes=AXES,
         named=possible,
-        pinned=lambda: chain(pinned_cases(rig.domain), possible.values()),
-        also=lambda: chain(parked_cases(rig.domain), long_cases(rig.domain, thorough=job.profile != "quick")),
-        strategy=stream_cases(rig.domain),
+        pinned=lambda: chain(pinned_cases(judge.domain), possible.values()),
+        also=lambda: chain(parked_cases(judge.domain), long_cases(judge.domain, thorough=job.profile != "quick")),
+        strategy=stream_cases(judge.domain),
         shrink_budget=20 if job.profile == "quick" else 150,
-        shipped=rig.shipped,
-        setup={**TRACER_SETUP, "graphs": "none", "producer": rig.function, "decoded": rig.player is not None},
-        counters=rig.counters,
+        shipped=judge.shipped,
+        setup={**TRACER_SETUP, "graphs": "none", "producer": judge.function, "decoded": judge.player is not None},
+        counters=judge.counters,
     )

@@ -19,7 +19,7 @@ from .....loading.source import Source, member, require_signature
 from ...codecs.higgs import CODEC, mount
 from ...seams import Model
 from ...stages import stage_keywords
-from ...streams.audio import Player
+from ...streams.audio import TracedStage
 from ...streams.common import AUDIO, CHUNKS, INITIALS, LEFTS, configured_left, row_under, silent
 from ...streams.payloads import window
 from ...streams.producer import Producer
@@ -46,7 +46,7 @@ def _is_incomplete(frame: Frame, later: list[Codes]) -> bool:
     return isinstance(frame, tuple) and (frame[1:] == later[0][1:] or set(frame) <= {0, REAL_CODES - 1, EOC, PAD})
 
 
-def _player(source: Source) -> Player:
+def _player(source: Source) -> TracedStage:
     stage_class = source.registered(f"{MODELS}.higgs_audio_v3.higgs_audio_v3_code2wav", "HiggsAudioV3Code2Wav")
     member(stage_class, "decode_codes")
     require_signature(stage_class.forward, "self", input_ids=0, **stage_keywords(None, []))
@@ -63,7 +63,7 @@ def _player(source: Source) -> Player:
             **stage_keywords([{"meta": each} for each in sizes], [codes.numel() for codes in windows]),
         ).multimodal_outputs["model_outputs"]
 
-    return Player(_GEOMETRY, _SAMPLE_RATE, play)
+    return TracedStage(_GEOMETRY, _SAMPLE_RATE, play)
 
 
 def _both_contexts(settings: Settings, delivered: int) -> tuple[int, int]:

@@ -24,7 +24,7 @@ from .....weights.piper import is_piper
 from ...codecs.qwen import NARROW, make_gentle
 from ...seams import Model, Mounted, Site, one_shot
 from ...stages import construct, vllm_config
-from ...streams.audio import Player
+from ...streams.audio import TracedStage
 from ...streams.common import AUDIO, CHUNKS, INITIAL, INITIALS, LEFT, LEFTS, if_flat, row_under, zeros_under
 from ...streams.payloads import FLAT_CODES, window
 from ...streams.producer import Producer
@@ -35,14 +35,14 @@ from .decoders import recipe
 _ZEROS = zeros_under(AUDIO, CODEBOOKS)
 
 
-def _omni_player(source: Source) -> Player:
+def _omni_player(source: Source) -> TracedStage:
     tracer = Tracer(voices(CODEBOOKS, CODEBOOK_SIZE), GEOMETRY, anchored=False)
     new_engine = load(source).mount_packer(Mount(tracer, GEOMETRY, None, torch.device("cpu")))
 
     def play(chunks: Sequence[Chunk], windows: Sequence[torch.Tensor]) -> Any:
         return new_engine()(windows, Call(tuple(Request(len(chunk.window), len(chunk.left)) for chunk in chunks)))
 
-    return Player(GEOMETRY, SAMPLE_RATE, play)
+    return TracedStage(GEOMETRY, SAMPLE_RATE, play)
 
 
 def _omni_context(settings: Settings, delivered: int) -> tuple[int, int]:

@@ -6,9 +6,9 @@ from functools import partial
 from itertools import islice
 
 from ......fixtures import named
-from ......oracles.crop_cases import CropCase, Domain, Graphs
+from ......oracles.crop_cases import CropCase, CropDomain, Graphs
 from ......oracles.geometry import Geometry
-from .....core.crops.driver import Engine, Mount, Subject
+from .....core.crops.driver import CropSubject, Engine, Mount
 from .....core.crops.grid import BareCrop, grid_sweep
 from .....core.crops.trace import trace_sweep
 from .....core.sweep import Job, Sweep
@@ -18,7 +18,7 @@ from ...deploy import Deploy, shipped_by
 from .calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, load, transformers_mount
 
 qwen_subject = partial(
-    Subject, codebooks=CODEBOOKS, codebook_size=CODEBOOK_SIZE, geometry=GEOMETRY, sample_rate=SAMPLE_RATE
+    CropSubject, codebooks=CODEBOOKS, codebook_size=CODEBOOK_SIZE, geometry=GEOMETRY, sample_rate=SAMPLE_RATE
 )
 DEPLOYS = "qwen3_omni_(moe|duplex)(?!_thinking).*"
 
@@ -68,7 +68,7 @@ def _graph_cases(job: Job, geometry: Geometry, graphs: Graphs | None) -> Mapping
     return {**cases, **named.graph_corners(geometry)} if job.method == "trace" else cases
 
 
-def _sweep(subject: Subject, job: Job) -> Sweep[CropCase]:
+def _sweep(subject: CropSubject, job: Job) -> Sweep[CropCase]:
     if job.path == "graph":
         subject = replace(subject, batched_graphs=load(job.source).batched_graphs)
     if job.method == "trace":
@@ -106,14 +106,16 @@ def offline(job: Job) -> Sweep[CropCase]:
     return _sweep(_offline_subject(job, partial(qwen.mount_packer, streaming=False), batches_mix_widths=True), job)
 
 
-def _offline_subject(job: Job, mount: Callable[[Mount], Callable[[], Engine]], *, batches_mix_widths: bool) -> Subject:
+def _offline_subject(
+    job: Job, mount: Callable[[Mount], Callable[[], Engine]], *, batches_mix_widths: bool
+) -> CropSubject:
     # Past one window, what a real decoder gives depends on where the windows are cut, so only the tracer goes there.
     cases = partial(named.whole_utterances, long=job.method == "trace", mixed=batches_mix_widths)
     return qwen_subject(
         mount=mount,
         named=cases,
         shipped=shipped_by(job.source, DEPLOYS, _decodes_whole),
-        domain=Domain(contexts=False, mixed_widths=batches_mix_widths, missing_metadata=False),
+        domain=CropDomain(contexts=False, mixed_widths=batches_mix_widths, missing_metadata=False),
         anchored=False,
     )
 
@@ -123,6 +125,6 @@ def graph(job: Job) -> Sweep[CropCase]:
         mount=load(job.source).mount_wrapper,
         named=partial(_graph_cases, job),
         shipped=shipped_by(job.source, DEPLOYS, _runs),
-        domain=Domain(contexts=False, mixed_widths=False, missing_metadata=False),
+        domain=CropDomain(contexts=False, mixed_widths=False, missing_metadata=False),
     )
     return _sweep(subject, job)

@@ -38,7 +38,7 @@ class Outcome:
         return self.gone and not self.whole
 
 
-class Schedule:
+class Serving:
     """With `fresh_ids`, no request or segment takes the id of an earlier one, and all else stays the same."""
 
     def __init__(
