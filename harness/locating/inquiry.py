@@ -123,6 +123,9 @@ class Inquiry:
     def _follow(self, failure: Failure, case: Any) -> Lead:
         limit = max(max(self.left, self.budget / 4) * _OWN_SHARE, self._patience - self.trials.spent / FOLLOWING)
         kinds, own = failure.kinds, self.record(case, limit)
+        while not (own.whole or own.entries):
+            # Making a large case's input can use up its share before any of the target has run.
+            own = self.record(case, 3 * own.work)
         lead = Lead(kinds, case, failure.urgent, shown=case is failure.case)
         if self.left > self.budget * _FOR_TRIALS and own.whole:
             around = self.neighbourhood.around(case)

@@ -88,6 +88,11 @@ def test_a_finding_says_which_frames_arrived(latest, model, of_kinds, got, shipp
     assert finding["shipped"] is shipped
 
 
+def test_a_case_of_many_requests_is_followed_into_the_target(latest):
+    findings = latest.result(check="fish-speech/stream")["findings"]
+    assert [each["where"][0]["function"] for each in findings] == ["slow_ar_to_dac_decoder_async_chunk"] * 2
+
+
 def test_a_finding_keeps_the_worst_of_its_cases(latest):
     run = msgspec.convert(latest.document, Run)
     worst = {(c.check, *c.finding.kinds): describe(c.finding.worst_shipped) for c in standing(run)}
