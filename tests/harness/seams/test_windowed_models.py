@@ -90,6 +90,13 @@ def test_a_windows_seam_is_a_finding_only_below_min_snr(tmp_path, bar, found):
     assert verdicts("vllm-omni==0.30.0", ["audio8_tts"], tmp_path, min_snr_db=bar) == {"audio8_tts": found}
 
 
+def test_a_narrow_decoder_still_takes_a_long_request(tmp_path):
+    """Fish's table of positions is among the sizes that are made smaller."""
+    long = {"fish-speech/seams": [Schedule((Request((1100,)),))]}
+    (result,) = play("vllm-omni==0.30.0", long, tmp_path).values()
+    assert (result.verdict, result.cases) == ("pass", 1)
+
+
 def test_an_older_release_gets_its_own_talker(tmp_path):
     short = [Schedule((Request((3,)),))]
     results = play("vllm-omni==0.22.0", dict.fromkeys(["voxtral-tts/seams", "cosyvoice3/seams"], short), tmp_path)

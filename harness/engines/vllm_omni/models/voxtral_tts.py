@@ -179,5 +179,7 @@ MODEL = Model(
     codec=CODEC,
     mount=_mount,
     windowed=True,
+    # The one-shot decode's attention grows with the square of the length, and takes 7 GB at the 2,047 that are allowed.
+    max_frames=800,
     try_talker=lambda source: _adapt_voxtral(PRODUCER, source).talker,
 )
