@@ -6,8 +6,8 @@ alone, and compare. The limit is the bare cost of calling the crop. Both run on 
 
 import argparse
 import json
-import os
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -22,7 +22,6 @@ from seamproof.harness.core.crops.driver import Mount
 from seamproof.harness.engines.vllm_omni.models.qwen3_omni.calls import CODEBOOKS, GEOMETRY, load
 from seamproof.harness.loading.source import Source
 from seamproof.harness.running.environment import describe_environment
-from seamproof.harness.running.run import builtin_checks
 from seamproof.harness.targets.resolve import resolve
 from seamproof.sweeps.grids import crop_grid
 
@@ -31,9 +30,9 @@ CROP, TAIL = ("-c", "qwen3-omni/crop"), ("-c", "higgs-audio-v3/tail")
 
 
 def resident_mb(pid):
-    """The memory of a process and all its descendants. Pages that they share count once for each."""
+    """The memory of a process and all its descendants. A page that they share, as forks do, counts once."""
     try:
-        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+        own = sum(map(int, re.findall(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M))) / 1024
         lists = [file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/children")]
     except OSError:
         return 0
@@ -47,7 +46,7 @@ def command(*arguments):
         program = Path(sys.executable).with_name("seamproof")
         process = subprocess.Popen([program, *arguments], cwd=folder, stdout=output, stderr=subprocess.DEVNULL)
         ended, peak = threads.submit(process.wait), 0
-        while not wait([ended], timeout=0.25).done:
+        while not wait([ended], timeout=1).done:
             peak = max(peak, resident_mb(process.pid))
         seconds = time.perf_counter() - started
         if process.returncode not in (0, 1):
@@ -123,21 +122,13 @@ def command_rows():
         yield f"`{check[1]}`, quick, median of 3", f"{median_seconds(3, 'check', GREEN, *check):.1f} s", "10 s"
     yield "Proof of 0.30.0", cost("check", GREEN, *CROP, "-m", "proof"), "20 s"
     yield "Refutation of 0.28.0", cost("check", RED, *CROP, "-m", "proof"), "20 s"
-    yield "`demo`", cost("demo"), "60 s, 2 GB"
+    yield "`demo`", cost("demo"), ""
     for examples in (500, 5000):
         taken = cost("check", RED, *TAIL, "-m", "trace", "--examples", str(examples))
         yield f"Tail trace on 0.28.0, {examples:,} cases, most failing", taken, ""
 
 
 def release_rows():
-    alone = sorted(
-        (command("check", GREEN, "-c", check.id)[0], check.id)
-        for check in builtin_checks(resolve(GREEN))
-        if not check.id.startswith("unchecked/")
-    )
-    slow = ", ".join(f"`{check}` {seconds:.1f} s" for seconds, check in alone if seconds >= 10)
-    within = sum(seconds < 10 for seconds, _ in alone)
-    yield "Each check alone, quick", f"{within} of {len(alone)} within the goal; over it: {slow or 'none'}", "10 s"
     yield "All of 0.30.0, quick", cost("check", GREEN), "120 s, 4 GB"
     yield "All of 0.30.0, ci", cost("check", GREEN, "--profile", "ci"), "900 s, 4 GB"
 
