@@ -27,7 +27,9 @@ endif
 demo: install
 	.venv/bin/seamproof demo
 
+# The tests start hundreds of processes, and where Python is told to write no bytecode, each would compile the source.
 test: install
+	.venv/bin/python -m compileall -q $(FOLDERS)
 	.venv/bin/pytest -n 2 --dist loadfile
 
 test-fast: install

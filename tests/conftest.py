@@ -10,6 +10,11 @@ from support import Checkout, seamproof
 # Tests run side by side, and threads that spin while they wait for a core are many times slower than one.
 os.environ["OMP_NUM_THREADS"] = "1"
 
+# A command starts a worker for each core that it may use, and each imports torch. So tests side by side share them out.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    cores, sharers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % sharers :: sharers] or cores)
+
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
