@@ -56,9 +56,9 @@ def test_a_baseline_accepts_the_known_fault_and_no_new_one(run, checkout, tmp_pa
 
 
 def test_jobs_and_shards_do_not_change_what_a_seed_finds(run):
-    # 260 examples make two parts, so the merge has findings to join. With the grid's part, one shard has none.
-    sweeps = ("-c", TAIL, "-m", "trace", "-m", "grid", "--examples", 260, "--seed", 5)
-    common = ("check", "reference:specials-as-zero", *sweeps, "--json")
+    # 260 examples make two parts, so the merge has findings to join. With the proof's part, one shard has none.
+    sweeps = ("-c", GRAPH, "-m", "trace", "-m", "proof", "--examples", 260, "--seed", 5)
+    common = ("check", "reference:static-output", *sweeps, "--json")
 
     def found(done):
         return [{**result, "seconds": 0} for result in done.results()]
