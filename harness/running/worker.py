@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from ..checks import DECODING
 from ..errors import SeamproofError
 from ..loading.layout import runtime_fits
 from ..reuse.needs import Needs
@@ -107,6 +108,9 @@ def main() -> None:
             send(Refused("the target cannot be imported twice", replace(hello, apart=False), needs()))
             return
         send(replace(done, needs=needs()))
+        if task.method in DECODING and options.profile != "quick":
+            # Cycles hold a sweep's decodes of long requests, which would add up from check to check.
+            gc.collect()
 
 
 if __name__ == "__main__":

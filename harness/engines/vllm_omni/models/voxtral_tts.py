@@ -180,6 +180,6 @@ MODEL = Model(
     mount=_mount,
     windowed=True,
     # The one-shot decode's attention grows with the square of the length, and takes 7 GB at the 2,047 that are allowed.
-    max_frames=800,
+    max_frames=500,
     try_talker=lambda source: _adapt_voxtral(PRODUCER, source).talker,
 )
