@@ -101,3 +101,8 @@ def test_an_older_release_gets_its_own_talker(tmp_path):
     short = [Schedule((Request((3,)),))]
     results = play("vllm-omni==0.22.0", dict.fromkeys(["voxtral-tts/seams", "cosyvoice3/seams"], short), tmp_path)
     assert [result.verdict for result in results.values()] == ["pass", "pass"]
+
+
+def test_a_stage_that_builds_its_stereo_class_is_given_a_mono_codec(tmp_path):
+    (result,) = play("vllm-omni==0.26.0", {"moss-tts/seams": [Schedule((Request((40,)),))]}, tmp_path).values()
+    assert (result.verdict, result.cases) == ("pass", 1)

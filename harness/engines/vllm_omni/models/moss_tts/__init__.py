@@ -89,6 +89,8 @@ CODEC = Codec(**SIZES, hop_samples=1920)
 _CONFIG = {
     "sampling_rate": CODEC.sample_rate,
     "downsample_rate": CODEC.hop_samples,
+    # The newer class, which some stages build for every checkpoint, is stereo unless it is told.
+    "number_channels": 1,
     "causal_transformer_context_duration": 10.0,
     "decoder_kwargs": [*[transformer(2 * WIDTH), patches(2)] * 3, transformer(240), patches(240)],
     "quantizer_kwargs": {
