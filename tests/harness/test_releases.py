@@ -35,7 +35,8 @@ def test_demo(run, tmp_path):
         r"higgs-audio-v3/tail +grid +fail 192/300 +fail 192/300 +pass 612",
         r"got +\[7680:55680\]  48,000 samples\n  expected  \[7125:55125\]  48,000 samples",
         r"got +145 frames.*\n  expected  144 frames",
-        r"from 7 samples after seam 25 .*\n  pretrained weights on cpu",
+        # The error grows from nothing, so the sample at which it outgrows rounding depends on the CPU's kernels.
+        r"from (\d\d? samples? after )?seam 25 .*\n  pretrained weights on cpu",
         r"the same speech: pretrained weights on cpu, worst seam [\d.]+ dB \(rounding\)",
         "red was red and green was green",
     ):

@@ -36,7 +36,8 @@ LAYOUTS = {
         "qwen3-tts": {**TOKENIZER, "subfolder": "speech_tokenizer"},
         "higgs-audio-v2": {"names": {r"codebook\.weight": "codebook.embed"}, "other": "acoustic_encoder.weight"},
         "mimo-audio": {"other": "encoder.layers.0.weight"},
-        "moss-tts": {"names": MOSS_NAMES, "other": "encoder.1.weight"},
+        # sglang-omni knows this codec's tensor names by its config's silence about channels.
+        "moss-tts": {"names": MOSS_NAMES, "other": "encoder.1.weight", "unstated": ["number_channels"]},
         "qwen3-omni": {"prefix": "code2wav.", "section": ["code2wav_config"], "other": "talker.weight"},
         "voxtral-tts": {
             "prefix": "audio_tokenizer.",
@@ -82,6 +83,7 @@ def write(
     section=(),
     names=(),
     other=None,
+    unstated=(),
     files=("config.json", "model.safetensors"),
 ):
     (folder := folder / subfolder).mkdir(parents=True)
@@ -89,6 +91,7 @@ def write(
         state = {re.sub(pattern, names[pattern], name): tensor for name, tensor in state.items()}
     tensors = {prefix + name: tensor.clone().contiguous() for name, tensor in state.items()}
     save_file(tensors | ({other: torch.ones(3)} if other else {}), folder / files[1])
+    settings = {key: value for key, value in settings.items() if key not in unstated}
     (folder / files[0]).write_text(json.dumps(reduce(lambda inner, key: {key: inner}, reversed(section), settings)))
 
 
