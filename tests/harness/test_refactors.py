@@ -1,4 +1,6 @@
-"""Changes that keep a release's behaviour change no verdict. One copy holds them all."""
+"""Changes that keep a release's behaviour change no verdict."""
+
+import pytest
 
 from support import CROP, GRAPH, TAIL, Checkout, kinds
 
@@ -37,16 +39,32 @@ def refactored(root):
     )
 
 
-def test_moves_and_renames_change_nothing(run, tmp_path):
-    checks = (CROP, GRAPH, TAIL, "audio8-tts", "higgs-audio-v3", "[qu]*/stream")
+def assert_same_outcomes(run, version, copy, checks):
     chosen = [word for check in checks for word in ("-c", check)]
-    done = run("compare", "vllm-omni==0.30.0", refactored(tmp_path / "copy").root, *chosen, *FIXED_CASES)
+    done = run("compare", f"vllm-omni=={version}", copy.root, *chosen, *FIXED_CASES)
 
     def outcomes(results):
         return [(r["check"], r["verdict"], r["cases"], r["failed"], kinds(r), r["reason"]) for r in results]
 
     assert outcomes(done.results()) == outcomes(done.document["earlier"][0]["results"])
     assert (done.status, done.results(verdict="error")) == (0, [])
+
+
+def test_moves_and_renames_change_nothing(run, tmp_path):
+    checks = (CROP, GRAPH, TAIL, "audio8-tts", "higgs-audio-v3", "[qu]*/stream")
+    assert_same_outcomes(run, "0.30.0", refactored(tmp_path / "copy"), checks)
+
+
+@pytest.mark.parametrize("version", ["0.20.0", "0.24.0", "0.30.0"])
+def test_a_wrapper_that_hides_the_adapters_signature_changes_nothing(run, tmp_path, version):
+    copy = Checkout(tmp_path / "copy", version).append(
+        "distributed/omni_connectors/transfer_adapter/chunk_transfer_adapter.py",
+        """
+        _unwrapped = OmniChunkTransferAdapter.save_async
+        OmniChunkTransferAdapter.save_async = lambda self, *args, **kwargs: _unwrapped(self, *args, **kwargs)
+        """,
+    )
+    assert_same_outcomes(run, version, copy, ["qwen3-omni/stream"])
 
 
 def test_a_change_to_one_side_only_is_a_finding(checkout, run):

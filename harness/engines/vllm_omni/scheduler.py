@@ -3,7 +3,7 @@
 import sys
 from contextlib import ExitStack
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...core.blame import quietly, setting_up
 from ...core.instances import Off, Sparse, replaced
@@ -17,12 +17,19 @@ _SCHEDULER = "core.sched.omni_ar_scheduler"
 _UNKNOWN = "seamproof cannot tell when this scheduler flags a segment's end"
 
 
+class Handover(NamedTuple):
+    """How the adapter was called. `ends_segment` is None where the scheduler knows of no segments."""
+
+    ends_segment: bool | None
+    options: frozenset[str]
+
+
 class _HandedOver(BaseException):
     """Ends the step once the adapter has been called. Not an Exception, so that no handler swallows it."""
 
 
-def _save_async(output: object, request: object, is_segment_finished: bool = False, **options: object) -> None:
-    raise _HandedOver(is_segment_finished)
+def _save_async(output: object, request: object, is_segment_finished: bool | None = None, **options: object) -> None:
+    raise _HandedOver(is_segment_finished, frozenset(options))
 
 
 def scheduler_class(source: Source) -> Any:
@@ -30,8 +37,8 @@ def scheduler_class(source: Source) -> Any:
 
 
 @cache
-def flags_last_stop(source: Source) -> bool:
-    """Whether the step that finishes a request is also handed to the adapter as the end of a segment."""
+def handover(source: Source, *, finishes: bool) -> Handover:
+    """Of a step that stops a request: for good if it `finishes`, and otherwise until there is more input."""
     real = scheduler_class(source)
     running = member(home(real), "RequestStatus").RUNNING
     scheduler: Any = object.__new__(type(real.__name__, (real, Sparse), {}))
@@ -39,7 +46,7 @@ def flags_last_stop(source: Source) -> bool:
         requests={"request": Sparse(request_id="request", status=running, sampling_params=None)},
         chunk_transfer_adapter=Sparse(save_async=_save_async),
         _update_request_with_output=lambda request, tokens: (tokens, True),
-        _handle_stopped_request=lambda request: True,
+        _handle_stopped_request=lambda request: finishes,
         _free_request=lambda request: (None, None),
     )
     scheduled = Sparse(num_scheduled_tokens={"request": 1})
@@ -51,5 +58,5 @@ def flags_last_stop(source: Source) -> bool:
         try:
             scheduler.update_from_output(scheduled, sampled)
         except _HandedOver as handed:
-            return bool(handed.args[0])
+            return Handover(*handed.args)
     raise SeamproofError(f"{_UNKNOWN}: it hands a request's last step to no adapter")

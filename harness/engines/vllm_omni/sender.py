@@ -16,7 +16,7 @@ from ...loading.definitions import definition, home
 from ...loading.requests import ConstantList
 from ...loading.source import Source, double, member, require_signature
 from .loops import Loop, loop_of
-from .scheduler import flags_last_stop, scheduler_class
+from .scheduler import handover, scheduler_class
 
 _ADAPTER = "distributed.omni_connectors.transfer_adapter.chunk_transfer_adapter"
 
@@ -37,6 +37,15 @@ def adapter_class(source: Source) -> Any:
     return definition(source, _ADAPTER, "OmniChunkTransferAdapter", "save_async", "load_async", "save_loop")
 
 
+def _takes(save_async: Callable[..., object], source: Source) -> tuple[bool, Collection[str]]:
+    """Whether it is told of a segment's end, and its options. Behind `*args` or `**kwargs`, its caller shows them."""
+    parameters = inspect.signature(save_async).parameters
+    if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters.values()):
+        last, pause = (handover(source, finishes=finishes) for finishes in (True, False))
+        return pause.ends_segment is not None, last.options | pause.options
+    return len(parameters) > 3, parameters
+
+
 class Transfers:
     """Makes transfers that call one producer. What differs between releases is learnt from the target."""
 
@@ -48,13 +57,12 @@ class Transfers:
         for name, arguments in (("save_async", 2), ("save_loop", 0)):
             require_signature(member(self.real, name), "self", *["argument"] * arguments)
         # An adapter that cannot be told of a segment's end, or of an abort, is not told.
-        self.has_segments = len(inspect.signature(self.real.save_async).parameters) > 3
-        self.flags_last_stop = self.has_segments and flags_last_stop(source)
+        self.has_segments, self.save_options = _takes(self.real.save_async, source)
+        self.flags_last_stop = self.has_segments and bool(handover(source, finishes=True).ends_segment)
         self.hears_aborts = self.has_segments or hasattr(self.real, "finish_requests")
         if self.hears_aborts:
             require_signature(member(self.real, "finish_requests"), "self", *["argument"] * 3)
         member(self.real, "create_connector")
-        self.save_options = set(inspect.signature(self.real.save_async).parameters)
 
         def idle(adapter: object) -> None:
             pass
