@@ -28,6 +28,10 @@ class Effect(NamedTuple):
         return self.action.format(self.what)
 
 
+def on_samples(event: object) -> bool:
+    return isinstance(event, Effect) and event.what == "samples"
+
+
 def _differ(one: torch.Tensor, other: torch.Tensor) -> bool:
     """Reading a value would break the capture of a real graph."""
     return (one.is_cuda and torch.cuda.is_current_stream_capturing()) or not torch.equal(one, other.to(one.device))

@@ -10,6 +10,7 @@ from ...reports.model import NO_EVIDENCE, Place
 from ..core.sweep import Sweep
 from ..errors import SeamproofError
 from .edits import Edit
+from .effects import on_samples
 from .neighbours import Neighbourhood
 from .record import Look, Record, record
 from .statements import Statement, TargetCode
@@ -65,10 +66,17 @@ class Inquiry:
     """
 
     def __init__(
-        self, sweep: Sweep[Any], code: TargetCode, alive: Callable[[], None], *, budget: float, patience: float
+        self,
+        sweep: Sweep[Any],
+        code: TargetCode,
+        alive: Callable[[], None],
+        *,
+        budget: float,
+        patience: float,
+        decodes: bool,
     ) -> None:
         self._sweep, self._code, self.budget, self.alive = sweep, code, budget, alive
-        self._patience = patience
+        self._patience, self._decodes = patience, decodes
         self.records: dict[object, Record] = {}
         self.whole_numbers: set[Statement] = set()
         self.trials = Trials(sweep.judge, self.records)
@@ -102,10 +110,16 @@ class Inquiry:
                     allowance -= seen.cost
                     yield from [case] if seen.whole else []
 
-    def focus(self, seen: Record) -> str | None:
-        """The file of the producer that a check is about. The code around it is shared by every model."""
+    def aside(self, seen: Record) -> set[str]:
+        """The files that only carry a producer's payloads, and are shared by every model.
+
+        Where a decoder is behind the producer, the files that handle its samples are the model's own too.
+        """
         producer = self._sweep.setup.get("producer")
-        return next((each.function.file for each in seen.events if each.function.name == producer), None)
+        own = {each.function.file for each in seen.events if each.function.name == producer}
+        if own and self._decodes:
+            own |= {each.function.file for each, events in seen.events.items() if any(map(on_samples, events))}
+        return {each.function.file for each in seen.events} - own if own else set()
 
     def places(self, lead: Lead) -> list[Place]:
         ranked = with_mends(lead.suspects, lead.mends.values())
@@ -134,7 +148,7 @@ class Inquiry:
             lead.strangers = [*self.neighbourhood.doubled(case), *spread]
         if own.shows(kinds) or not own.whole:
             others = [self.records[each] for each in lead.company]
-            lead.suspects = Evidence(kinds, own, others, self.focus(own)).ranked()
+            lead.suspects = Evidence(kinds, own, others, self.aside(own)).ranked()
         if own.shows(kinds):
             self.leads.append(lead)
         return lead

@@ -32,17 +32,17 @@ def _observed(inquiry: Inquiry, failures: Sequence[Failure]) -> Iterator[Found]:
 
 def locate(failures: Sequence[Failure], sweep: Sweep[Any], job: Job, parts: int) -> dict[Kinds, list[Place]]:
     """The places for each way of failing, from its case. One for which that goes wrong has none."""
-    code = TargetCode(job.source.target)
+    code, decodes = TargetCode(job.source.target), job.method in DECODING
     if job.device.type == "cuda":
         # A fork cannot use its parent's GPU, so the worker itself does what is safe: it runs the failing cases again.
-        return dict(_observed(Inquiry(sweep, code, lambda: job.alive(""), budget=0, patience=math.inf), failures))
+        own = Inquiry(sweep, code, lambda: job.alive(""), budget=0, patience=math.inf, decodes=decodes)
+        return dict(_observed(own, failures))
     # The parts of an exhaustive method are shares of one sweep. Other methods make more parts for more cases.
-    budget = (_DECODING_BUDGET if job.method in DECODING else _BUDGET) / (parts if sweep.exhaust else 1)
+    budget = (_DECODING_BUDGET if decodes else _BUDGET) / (parts if sweep.exhaust else 1)
 
     def inquire(alive: Callable[[], None]) -> Iterator[Found]:
-        inquiry = Inquiry(
-            sweep, code, alive, budget=budget, patience=_DECODING_PATIENCE if job.method in DECODING else 0
-        )
+        patience = _DECODING_PATIENCE if decodes else 0
+        inquiry = Inquiry(sweep, code, alive, budget=budget, patience=patience, decodes=decodes)
         yield from _observed(inquiry, failures)
         confine()
         with quietly():

@@ -78,8 +78,8 @@ class Search:
         seen = self._records[lead.case]
         if lead.perfect or self._left - reserve < _LEAST_TRIALS * seen.cost:
             return
-        focus, suspects = self._inquiry.focus(seen), {**lead.suspects, **dict.fromkeys(reversed(seen.events))}
-        waiting = deque(sorted(suspects, key=lambda each: each.function.file != focus)[: _WIDE if widely else None])
+        aside, suspects = self._inquiry.aside(seen), {**lead.suspects, **dict.fromkeys(reversed(seen.events))}
+        waiting = deque(sorted(suspects, key=lambda each: each.function.file in aside)[: _WIDE if widely else None])
         chosen = set(waiting)
         screen = Screen(lambda statement: self._edits_of(statement, widely=widely) if statement in chosen else [])
         self._inquiry.follow_once(lead.case, math.inf, screen.look)
@@ -88,8 +88,7 @@ class Search:
         while waiting and self._left - seen.cost > reserve:
             if (statement := waiting.popleft()) in done:
                 continue
-            aside = focus not in (None, statement.function.file)
-            if lead.perfect and statement not in causes and (aside or self._left < for_ties):
+            if lead.perfect and statement not in causes and (statement.function.file in aside or self._left < for_ties):
                 break
             done.add(statement)
             if self._mends(lead, screen.groups(statement), reserve + seen.cost):

@@ -13,7 +13,7 @@ from .trials import Mend
 
 # What is left of a suspicion after one step back, to a value that was used or to a condition that was met.
 _THROUGH_DATA, _THROUGH_CONTROL = 0.85, 0.7
-# What is left of it outside the file that the check is about.
+# What is left of it outside the files that the check is about.
 _ASIDE = 0.4
 _COMPUTES, _DECIDES = "computes a value for", "decides on the way to"
 # An edit elsewhere can steer a case past a variable that is not set, but the line that uses it says more.
@@ -34,10 +34,10 @@ def _share(records: Sequence[Record], statement: Statement, event: Event) -> flo
 
 
 class Evidence:
-    """Of the case that fails in the way `kinds`, and of its neighbours. A fault is likelier in the file `focus`."""
+    """Of the case that fails in the way `kinds`, and of its neighbours. A fault is less likely in the files `aside`."""
 
-    def __init__(self, kinds: Sequence[str], own: Record, others: Sequence[Record], focus: str | None) -> None:
-        self._kinds, self._record, self._focus = set(kinds), own, focus
+    def __init__(self, kinds: Sequence[str], own: Record, others: Sequence[Record], aside: set[str]) -> None:
+        self._kinds, self._record, self._aside = set(kinds), own, aside
         self._failing = [own, *(other for other in others if other.shows(kinds))]
         self._passing = [other for other in others if not other.shows(kinds)]
         self._words = " ".join([mismatch.summary, *mismatch.detail]) if (mismatch := own.shows(kinds)) else ""
@@ -69,10 +69,7 @@ class Evidence:
         kinds = self._kinds
         yield from self._traceback() if "raised" in kinds else self._holders() if "state-left" in kinds else ()
         for statement, (score, reason) in self._actions():
-            yield (
-                statement,
-                Suspicion(score * (1 if self._focus in (None, statement.function.file) else _ASIDE), reason),
-            )
+            yield statement, Suspicion(score * (_ASIDE if statement.function.file in self._aside else 1), reason)
 
     def _actions(self) -> Iterator[tuple[Statement, Suspicion]]:
         kinds = self._kinds
