@@ -1,6 +1,7 @@
 """Unpacking an engine's package from a wheel or a git revision, into the cache and nowhere else."""
 
 import io
+import re
 import subprocess
 import tarfile
 import zipfile
@@ -18,6 +19,10 @@ from .declarations import PROJECT_FILE, declared_names
 from .target import content_hash
 
 MAX_UNPACKED_BYTES = 1 << 30
+
+_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
+# What a repository says of the packages that it needs.
+_REQUIREMENTS = ("requirements", "docker")
 
 _Member = tuple[str, int, Callable[[], bytes]]
 
@@ -52,11 +57,13 @@ def _unpack(members: Iterable[_Member], into: Path, source: str) -> None:
         (into / name).write_bytes(read())
 
 
-def unpack_wheel(wheel: Path, into: Path, packages: Collection[str] = ()) -> None:
+def unpack_wheel(wheel: Path, into: Path, packages: Collection[str] = (), *, suffix: str = "") -> None:
+    """The files of `packages` whose names end in `suffix`, and the metadata that says what they require."""
     try:
         with zipfile.ZipFile(wheel) as archive:
-            files = (info for info in archive.infolist() if not info.is_dir())
-            files = (info for info in files if info.filename.partition("/")[0] in (packages or PACKAGES.values()))
+            files = [info for info in archive.infolist() if not info.is_dir() and info.filename.endswith(suffix)]
+            files = [info for info in files if info.filename.partition("/")[0] in (packages or PACKAGES.values())]
+            files += [info for info in archive.infolist() if files and _METADATA.fullmatch(info.filename)]
             _unpack(((info.filename, info.file_size, partial(archive.read, info)) for info in files), into, wheel.name)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise SeamproofError(f"{wheel.name} is not a readable wheel ({error}); download it again") from None
@@ -89,8 +96,8 @@ def unpack_revision(repository: Path, revision: str) -> tuple[Path, str]:
     def fill(into: Path) -> None:
         if not (packages := present(*PACKAGES.values())):
             _unpack([], into, f"revision {revision}")
-        extract([*packages, *present(PROJECT_FILE)], into)
+        extract([*packages, *present(PROJECT_FILE, *_REQUIREMENTS)], into)
         if (declared := declared_names(into)) and (found := present(*declared)):
             extract(found, into)
 
-    return cached("commits", tree, fill), commit
+    return cached("revisions", tree, fill), commit

@@ -18,7 +18,7 @@ class NoIndex(SeamproofError):
     """No package index answered, or none has the engine at all."""
 
 
-def _pip() -> list[str]:
+def pip_command() -> list[str]:
     if importlib.util.find_spec("pip"):
         return [sys.executable, "-m", "pip"]
     if program := shutil.which("pip") or shutil.which("pip3"):
@@ -30,7 +30,7 @@ def _download(requirement: str, into: Path) -> Path:
     options = (
         "--no-deps --only-binary=:all: --ignore-requires-python --no-input --disable-pip-version-check --retries 1"
     )
-    command = [*_pip(), "download", *options.split(), "--dest", str(into), requirement]
+    command = [*pip_command(), "download", *options.split(), "--dest", str(into), requirement]
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=_TIME_LIMIT_SECONDS, check=False
@@ -49,11 +49,14 @@ def _download(requirement: str, into: Path) -> Path:
     raise NoIndex(f"pip could not fetch {requirement} ({cause}); check pip's settings, or pass a wheel")
 
 
-def fetch_release(engine: str, version: str, *packages: str) -> Path:
-    """The cached folder that holds the engine's package, or `packages`. Nothing is installed, and no script runs."""
+def fetch_release(engine: str, version: str, *packages: str, suffix: str = "") -> Path:
+    """The cached folder that holds the engine's package, or `packages`. Nothing is installed, and no script runs.
+
+    `version` may be a series, as in `0.30.*`. With `suffix`, only the files whose names end so are kept.
+    """
 
     def fill(into: Path) -> None:
         with tempfile.TemporaryDirectory() as downloads:
-            unpack_wheel(_download(f"{engine}=={version}", Path(downloads)), into, packages)
+            unpack_wheel(_download(f"{engine}=={version}", Path(downloads)), into, packages, suffix=suffix)
 
-    return cached("releases", "-".join([engine, version, *packages]), fill)
+    return cached("release-files", "-".join([engine, version.replace("*", "x"), *packages]), fill)

@@ -73,7 +73,7 @@ def _wheel(path: Path, spec: str) -> Target:
         version: str | None = str(parse_wheel_filename(path.name)[1])
     except (InvalidWheelFilename, InvalidVersion):
         version = None
-    root = cached("wheels", sha256_of(path)[:32], lambda into: unpack_wheel(path, into))
+    root = cached("wheel-files", sha256_of(path)[:32], lambda into: unpack_wheel(path, into))
     return _package_in(root, label=path.name, spec=storable(spec), kind="wheel", version=version)
 
 

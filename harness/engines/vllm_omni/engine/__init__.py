@@ -1,0 +1,1 @@
+"""vllm-omni itself, whole, in a process that seamproof steps."""
