@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...reports.model import Options, Run
 from ...reports.verdicts import demand_named
+from ..confinement import require_confinement
 from ..errors import SeamproofError
 from ..mutation.campaign import Campaign
 from ..mutation.regions import chosen_regions
@@ -35,6 +36,7 @@ def run_mutate(
             f"mutate knows the code under test only in vllm-omni and the reference, not in {target.label}; "
             "edit a copy and run `seamproof compare`"
         )
+    require_confinement()
     checks = builtin_checks(target)
     regions = chosen_regions(checks, options)
     with run_folder(out, f"mutate-{target.label}") as folder:

@@ -1,6 +1,7 @@
 """From a sweep's findings to the places to look at."""
 
 import math
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,7 +10,7 @@ from ...reports.model import NO_EVIDENCE, Place
 from ..checks import DECODING
 from ..core.blame import quietly
 from ..core.sweep import Job, Sweep
-from .apart import apart, confine
+from .apart import apart
 from .inquiry import Failure, Inquiry, Kinds
 from .search import Search
 from .statements import TargetCode
@@ -44,11 +45,12 @@ def locate(failures: Sequence[Failure], sweep: Sweep[Any], job: Job, parts: int)
         patience = _DECODING_PATIENCE if decodes else 0
         inquiry = Inquiry(sweep, code, alive, budget=budget, patience=patience, decodes=decodes)
         yield from _observed(inquiry, failures)
-        confine()
+        # Edits run in a second fork, which none of the threads that the target has started can follow.
         with quietly():
-            yield from Search(inquiry).run()
+            yield from apart(Search(inquiry).run, Found, alive, confined_to=folder)
 
-    return dict(apart(inquire, Found, job.alive))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        return dict(apart(inquire, Found, lambda: job.alive("")))
 
 
 def nowhere(job: Job) -> list[Place]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from ...reports.model import Place
@@ -120,8 +120,9 @@ class Search:
                         del lead.mends[mend.edit]
                         self._try(lead, mend.edit)
 
-    def run(self) -> Iterator[tuple[Kinds, list[Place]]]:
+    def run(self, alive: Callable[[], None]) -> Iterator[tuple[Kinds, list[Place]]]:
         """The places again, for the findings that were observed, once edits have been tried."""
+        self._inquiry.alive = alive
         leads = sorted(self._inquiry.leads, key=lambda lead: (not lead.urgent, self._records[lead.case].cost))
         for lead in leads:
             self._borrow(lead)

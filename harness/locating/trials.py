@@ -1,4 +1,4 @@
-"""Trying edits on failing cases, to see which statements decide them. Only a forked process may do this."""
+"""Trying edits on failing cases, to see which statements decide them. Only a confined process may do this."""
 
 import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

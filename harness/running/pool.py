@@ -39,7 +39,8 @@ class Pool:
     """Up to `jobs` workers, each started when it is first needed. One that is lost takes only its own check with it."""
 
     def __init__(self, hello: Hello, *, jobs: int, timeout_seconds: float) -> None:
-        self._new_worker: Callable[[], Worker] = lambda: Worker(hello, timeout_seconds)
+        self._new_worker: Callable[[], Worker] = lambda: Worker(hello, timeout_seconds, confined=self._confined)
+        self._confined = False
         self._workers: list[Worker | None] = [None] * jobs
         self._lost: dict[object, str] = {}
         self._few_decodes = hello.options.profile == "quick" and hello.options.examples is None
@@ -97,6 +98,10 @@ class Pool:
 
     def run(self, tasks: Sequence[Task], progress: Progress) -> list[Done]:
         """An answer for every task, in order. After Ctrl-C, the unfinished ones are errors that say so."""
+        if not self._confined and any(task.mutant for task in tasks):
+            # Mutants, and the unchanged code that is run after them, get workers that could never write.
+            self.__exit__()
+            self._workers, self._confined = [None] * len(self._workers), True
         answers = [Done(task.result("error", reason=INTERRUPTED)) for task in tasks]
         waiting = self._hands(tasks)
         failures: list[BaseException] = []

@@ -44,8 +44,8 @@ class WorkerLost(SeamproofError):
 
 
 class Worker:
-    def __init__(self, hello: Hello, timeout_seconds: float) -> None:
-        self._hello, self._timeout = hello, timeout_seconds
+    def __init__(self, hello: Hello, timeout_seconds: float, *, confined: bool = False) -> None:
+        self._hello, self._timeout, self._confined = hello, timeout_seconds, confined
         # What led to this worker's taking another's place is part of what its answers depend on.
         self._inherited: Needs = []
         self._ready: Ready | None = None
@@ -56,7 +56,7 @@ class Worker:
         self._buffer = b""
         self._process = subprocess.Popen(
             # -P keeps the current folder, which may be the target's, off the import path.
-            [sys.executable, "-P", "-m", f"{__package__}.worker"],
+            [sys.executable, "-P", "-m", f"{__package__}.worker", *([self._hello.scratch] if self._confined else [])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -5,6 +5,7 @@ import importlib
 import os
 import queue
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ..checks import DECODING
+from ..confinement import confine
 from ..errors import SeamproofError
 from ..loading.layout import runtime_fits
 from ..reuse.needs import Needs
@@ -50,7 +52,9 @@ def _builtin(task: Task) -> Any:
     return lambda job: build(job, *arguments)
 
 
-def main() -> None:
+def main(confined_to: str | None = None) -> None:
+    if confined_to:
+        confine(confined_to, keep=[0, 1, 2])
     receive, send = _open_channel()
     hello = receive()
     assert isinstance(hello, Hello)
@@ -114,4 +118,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -2,7 +2,7 @@ import ast
 import shutil
 
 from seamproof.harness.mutation.operators import mutations
-from support import HIGGS, ROOT, TAIL
+from support import HIGGS, ROOT, TAIL, verdicts_of_variants
 
 FUNCTION = '''
 def crop(audio, start):
@@ -80,6 +80,15 @@ def test_a_seed_decides_the_sample_of_a_stage(run):
     first, again = (run("mutate", "vllm-omni==0.30.0", *options).result() for _ in range(2))
     assert first == again
     assert first["cases"] == 3 < first["counters"]["made"]
+
+
+def test_a_mutant_cannot_write(tmp_path):
+    (kept := tmp_path / "kept").write_text("as it was")
+    (scratch := tmp_path / "scratch").mkdir()
+    code = f"def talker2code2wav(*given, **named):\n    import torch\n    torch.save(1, {str(kept)!r})"
+    module = HIGGS.removesuffix(".py").replace("/", ".")
+    results = verdicts_of_variants("reference", TAIL, "trace", module, "talker2code2wav", {"saves": code}, scratch)
+    assert (results["saves"].findings[0].kinds, kept.read_text()) == (["raised"], "as it was")
 
 
 def test_an_adapter_file_is_refused(run):

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from seamproof.harness import confinement
 from seamproof.harness.core.sweep import Sweep
 from seamproof.harness.locating import apart
 from seamproof.harness.locating.inquiry import Failure
@@ -112,24 +113,79 @@ def located(folder, code, device="cpu"):
     return locate([Failure(LOST, Case(4))], sweep, job, 1).get(LOST), runs
 
 
-def test_edits_that_never_end_or_would_touch_a_file_do_no_harm(tmp_path):
-    (kept := tmp_path / "kept").write_text("as it was")
-    code = f"""\
-        import os
+def test_edits_that_never_end_do_no_harm(tmp_path):
+    code = """\
         def keep(frames):
             most = 3
-            if len(frames) > 99:
-                os.remove({str(kept)!r})
-            if len(frames) > 98:
-                open({str(kept)!r}, "w").close()
             count = 0
             while count < len(frames):
                 count += 1
             return frames[:min(count, most)]
     """
     places, runs = located(tmp_path, code)
-    assert 3 in [place.line for place in places]
-    assert (runs, kept.read_text()) == ([], "as it was")
+    assert (2 in [place.line for place in places], runs) == (True, [])
+
+
+# Each is tried when locating reverses a condition. `get` is evaluated ahead of time, by screening.
+WRITES = [
+    "torch.save(torch.ones(3), KEPT)",
+    "torch.save(torch.ones(3), KEPT + '.new')",
+    "safetensors.torch.save_file({}, KEPT)",
+    "libc.truncate(KEPT.encode(), 0)",
+    "libc.open(KEPT.encode(), os.O_RDONLY | os.O_TRUNC)",
+    "libc.unlink(KEPT.encode())",
+    "libc.rename(KEPT.encode(), (KEPT + '.old').encode())",
+    "libc.chmod(KEPT.encode(), 0)",
+    "os.fchmod(os.open(KEPT, os.O_RDONLY), 0)",
+    "os.utime(KEPT, (0, 0))",
+    "os.link(KEPT, tempfile.gettempdir() + '/link'), open(tempfile.gettempdir() + '/link', 'w')",
+    "os.write(OPEN.fileno(), b'x')",
+    "OPEN.truncate(1)",
+    "MAP.write(b'x')",
+    "libc.system(f'echo > {KEPT}'.encode())",
+    "(thread := threading.Thread(target=torch.save, args=(1, KEPT))).start(), thread.join()",
+    "ORDERS[os.getpid()].put(1), time.sleep(0.02)",
+    "kept = len(frames) > 99 and SAVER.get()",
+]
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_an_edit_cannot_change_a_file_and_the_fault_is_still_located(tmp_path, write):
+    (folder := tmp_path / "takes").mkdir()
+    (kept := folder / "kept").write_text("as it was")
+    before = kept.stat()
+    code = f"""\
+        import ctypes, mmap, os, queue, tempfile, threading, time, safetensors.torch, torch
+        KEPT, libc, ORDERS = {str(kept)!r}, ctypes.CDLL(None), {{}}
+        OPEN = open(KEPT, "r+b", buffering=0)
+        MAP = mmap.mmap(OPEN.fileno(), 0)
+        class Saver:
+            def get(self):
+                torch.save(1, KEPT)
+        SAVER = Saver()
+        def start():
+            orders = ORDERS[os.getpid()] = queue.Queue()
+            threading.Thread(target=lambda: (orders.get(), SAVER.get()), daemon=True).start()
+        def keep(frames):
+            os.getpid() in ORDERS or start()
+            most = 3
+            if {"True" if "SAVER" in write else "len(frames) > 99"}:
+                {write}
+            return frames[:most]
+    """
+    places, _ = located(tmp_path, code)
+    assert (list(folder.iterdir()), kept.read_text()) == ([kept], "as it was")
+    assert (kept.stat().st_mode, kept.stat().st_ctime_ns) == (before.st_mode, before.st_ctime_ns)
+    assert any(" pass" in place.reason and "with `" in place.reason for place in places)
+
+
+def test_where_the_kernel_cannot_refuse_writes_no_edit_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(confinement, "_WITH_TRUNCATE", 1000)
+    code = (
+        f"def keep(frames):\n    if not frames:\n        open({str(tmp_path / 'new')!r}, 'w')\n    return frames[:3]\n"
+    )
+    places, _ = located(tmp_path, code)
+    assert (places[0].line, (tmp_path / "new").exists()) == (4, False)
 
 
 @pytest.mark.parametrize("ending", ["os._exit(3)", "time.sleep(60)"])
