@@ -12,13 +12,14 @@ from ...oracles.snr import worst_seam
 from ...reports.model import Context, ContextPoint, storable_db
 from ..errors import SeamproofError, Unsupported
 from ..weights.decoder import Decoder
+from .reach import span_frames
 from .sweep import Job, Sweep
 
 TRIED_FRAMES = 256
 CHUNK_FRAMES = 10
 
-# Most decoders read only a few frames, and a short utterance shows that at a fraction of the cost.
-_FIRST_TRY_FRAMES = 32
+# The curve decodes this much on both sides of its chunks, within one voice's codes.
+_MOST_TRIED_FRAMES = 1024
 # Attention in blocks reads further from some frames than from others, so several are changed in turn.
 _CHANGED_FRAMES = 4
 _SEAMS = 3
@@ -37,6 +38,10 @@ class _Meter:
             )
         hop = (longer - shorter) // 8
         self._geometry = Geometry(hop, max(0, 32 * hop - longer))
+        # A short utterance says nothing of a long one: a lone far tap reads only padding in it.
+        self.tried_frames = max(TRIED_FRAMES, span_frames(self._decode, self._codes[:, :32]))
+        if self.tried_frames > _MOST_TRIED_FRAMES:
+            raise SeamproofError(f"the decoder's convolutions span over {_MOST_TRIED_FRAMES:,} frames, too many to try")
 
     def _decode(self, codes: torch.Tensor) -> torch.Tensor:
         self._job.alive("")
@@ -54,18 +59,15 @@ class _Meter:
     def reach(self, *, left: bool) -> int | None:
         """How many frames before, or after, its own can move a sample."""
         silent = self._geometry.trim_samples // self._geometry.hop_samples
-        for tried in (_FIRST_TRY_FRAMES, TRIED_FRAMES):
-            frames = silent + tried + 1 + _CHANGED_FRAMES
-            audio, furthest = self._decode(self._codes[:, :frames]), 0
-            for offset in range(_CHANGED_FRAMES):
-                changed = silent + offset if left else frames - 1 - offset
-                for frame in self._moved_frames(audio, frames, changed):
-                    furthest = max(furthest, frame - changed if left else changed - frame)
-                if furthest > tried:
-                    break
-            else:
-                return furthest
-        return None
+        frames = silent + self.tried_frames + 1 + _CHANGED_FRAMES
+        audio, furthest = self._decode(self._codes[:, :frames]), 0
+        for offset in range(_CHANGED_FRAMES):
+            changed = silent + offset if left else frames - 1 - offset
+            for frame in self._moved_frames(audio, frames, changed):
+                furthest = max(furthest, frame - changed if left else changed - frame)
+            if furthest > self.tried_frames:
+                return None
+        return furthest
 
     def curve(self, left: int | None, right: int | None) -> Iterator[ContextPoint]:
         """Chunks get all the future that the decoder reads, so that only their past is short."""
@@ -96,5 +98,5 @@ def measure_context(sweep: Sweep[Any], job: Job) -> Context:
         left, right = meter.reach(left=True), meter.reach(left=False)
         curve = list(meter.curve(left, right))
     return Context(
-        left_frames=left, right_frames=right, tried_frames=TRIED_FRAMES, chunk_frames=CHUNK_FRAMES, curve=curve
+        left_frames=left, right_frames=right, tried_frames=meter.tried_frames, chunk_frames=CHUNK_FRAMES, curve=curve
     )

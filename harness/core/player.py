@@ -4,18 +4,19 @@ import gc
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 
 import torch
 
 from ...oracles.envelope import Envelope
+from ...oracles.mismatch import Mismatch
 from ...oracles.schedule import Domain, Schedule, Settings
 from ...oracles.seams import Owed
 from ...oracles.transcript import Transcript
 from ...reports.model import Scalar
 from .blame import setting_up
-from .noise import same_noise
 from .sampled import Sampled
 from .stream import Said, Stream, drive
 from .sweep import Job
@@ -73,10 +74,10 @@ class Player:
             with setting_up("the engine does not start"):
                 stream = self.subject.start(schedule.settings)
             said = said or self.said(schedule)
-            with same_noise() if self.sampled else nullcontext():
-                return drive(
-                    stream, schedule, said, device=self._job.device, last_step=last_step, alive=self._job.alive
-                )
+            run = partial(
+                drive, stream, schedule, said, device=self._job.device, last_step=last_step, alive=self._job.alive
+            )
+            return self.sampled.watching(run) if self.sampled else run()
 
     def owed(self, transcript: Transcript, index: int) -> Owed:
         """Rounding grows along an utterance, so it is measured as far as the request's audio needs it to be."""
@@ -105,6 +106,13 @@ class Player:
             approximate_db=self.subject.approximate_db,
             required_db=None if self._design else self._job.min_snr_db,
         )
+
+    def short_of_context(self, transcript: Transcript) -> list[Mismatch]:
+        """Only shipped settings are held to the decoder's reach. An adapter's promise is its author's choice."""
+        shipped, schedule = self.subject.shipped, transcript.schedule
+        if self._windows and shipped and (not schedule.settings or shipped(schedule)):
+            return list(islice(self._windows.too_short(transcript), 1))
+        return []
 
     def seams_against(self, schedule: Schedule, owed: Sequence[Owed]) -> Sequence[Owed]:
         """What seams are measured against: the one-shot decode. A window's count only at its shipped settings."""

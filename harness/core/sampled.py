@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import torch
 
-from ...oracles.envelope import Envelope
+from ...oracles.envelope import PCM_STEP, PEAK_FACTOR, Envelope
 from ...oracles.likeness import unlike
 from ...oracles.mismatch import Mismatch
 from ...oracles.schedule import Domain, Request, Schedule, Words
+from ...oracles.splices import unmade
 from ...oracles.transcript import Transcript
 from ..errors import SeamproofError
+from .noise import same_noise
 from .truth import TRIAL_FRAMES, Truth
+from .vocoder import Vocoder
 
 # No schedule uses voices this high.
 _DECOY_VOICE = 2000
@@ -20,30 +23,62 @@ _LONGEST_FIRST_CHUNK = 64
 
 
 class Sampled:
-    """`play` serves a schedule on a fresh instance, with the same noise every time."""
+    """`play` serves a schedule on a fresh instance, with the same noise every time, through `watching`."""
 
     def __init__(self, truth: Truth, domain: Domain, play: Callable[[Schedule], Transcript]) -> None:
-        self._truth, self._domain = truth, domain
-        self._alone = lru_cache(maxsize=128)(play)
+        self._truth, self._domain, self._play = truth, domain, play
+        self._takes: list[list[torch.Tensor]] = []
+        self._alone = lru_cache(maxsize=128)(self._play_alone)
+
+    @cached_property
+    def _vocoder(self) -> Vocoder:
+        return Vocoder.of(lambda: self._truth.decode(self._truth.codes(Words(TRIAL_FRAMES))))
+
+    def watching(self, drive: Callable[..., Transcript]) -> Transcript:
+        """Keeps what the vocoder makes in each step."""
+        takes = self._takes = []
+        with self._vocoder.recording(lambda take: takes[-1].append(take)), same_noise():
+            return drive(before_step=lambda: takes.append([]))
+
+    def _play_alone(self, schedule: Schedule) -> tuple[Transcript, Mismatch | None]:
+        """Alone, every take is the request's own. In company it is owed this same audio."""
+        transcript, (request,) = self._play(schedule), schedule.requests
+        if not transcript.chunks[0]:
+            return transcript, None
+        if not any(self._takes):
+            name = f"{self._vocoder.owner.__name__}.{self._vocoder.method}"
+            raise SeamproofError(f"the stream's audio does not come from {name}, so its seams cannot be checked")
+        one_shot = self._truth.envelope(request)
+        pcm = transcript.audio(0).dtype == torch.int16
+        tolerance = PEAK_FACTOR * one_shot.rounding.peak + 2 * PCM_STEP * pcm
+        return transcript, unmade(transcript, self._takes, one_shot.exact, tolerance, self._truth.sample_rate)
+
+    def _by_itself(self, schedule: Schedule, index: int) -> tuple[Transcript, Mismatch | None]:
+        return self._alone(replace(schedule.only(index), reuses_ids=False))
+
+    def _has_seams(self, transcript: Transcript, index: int) -> bool:
+        """With very small chunks a stage may decode several before it lets audio go, so one chunk can have seams."""
+        schedule, lengths = transcript.schedule, [len(chunk.audio) for chunk in transcript.chunks[index]]
+        whole = len(self._truth.envelope(schedule.requests[index]).exact)
+        return bool(lengths and (schedule.settings or lengths != [whole]))
 
     def owed(self, transcript: Transcript, index: int, one_shot: Envelope) -> torch.Tensor:
-        """The request's audio when it is served alone, at the one-shot decode's length.
-
-        Audio that came in one chunk has no seam, and is owed the one-shot decode itself. That is asked only at the
-        shipped settings: with very small chunks, a stage may decode several before it lets any audio go.
-        """
-        schedule, lengths = transcript.schedule, [len(chunk.audio) for chunk in transcript.chunks[index]]
-        if not lengths or (lengths == [len(one_shot.exact)] and not schedule.settings):
+        """The request's audio when it is served alone, at the one-shot decode's length. With no seam, that decode."""
+        if not self._has_seams(transcript, index):
             return one_shot.exact
-        alone = self._alone(replace(schedule.only(index), reuses_ids=False)).audio(0)[: len(one_shot.exact)]
+        alone = self._by_itself(transcript.schedule, index)[0].audio(0)[: len(one_shot.exact)]
         return torch.cat([alone.to(one_shot.exact.dtype), one_shot.exact[len(alone) :]])
 
     def _decoded(self, words: Words, reference: Words | None) -> torch.Tensor:
         return self._truth.window(words, reference, 0, words.frames, 0)
 
     def strays(self, transcript: Transcript) -> Iterator[Mismatch]:
-        """A fault that a request also has alone is in its own reference, so each chunk is held to the one-shot too."""
-        for index, request in enumerate(transcript.schedule.requests):
+        """A fault that a request also has alone is in its own reference, so it is held to two more things.
+
+        Each chunk must be like the one-shot decode, and each sample must come from the vocoder.
+        """
+        schedule = transcript.schedule
+        for index, request in enumerate(schedule.requests):
             if len(transcript.chunks[index]) > 1:
                 words, voice = request.words, request.reference
                 decoys = {"other frames": self._decoded(Words(words.frames, voice=_DECOY_VOICE), voice)}
@@ -59,6 +94,9 @@ class Sampled:
                 ):
                     yield found
                     return
+            if self._has_seams(transcript, index) and (found := self._by_itself(schedule, index)[1]):
+                yield replace(found, detail=schedule.heading(index), observed=(index, found.observed))
+                return
 
     def require_voices(self) -> None:
         one, other = (self._decoded(Words(TRIAL_FRAMES), Words(2, voice=voice)) for voice in (8, 9))
@@ -67,7 +105,7 @@ class Sampled:
 
     def schedules(self) -> list[Schedule]:
         """State begins with the first chunk, and few fixed requests reach one. Its size is found by trying."""
-        trial = self._alone(self._domain.fit(Schedule((Request((1,) * _LONGEST_FIRST_CHUNK, ending="abort"),))))
+        trial = self._play(self._domain.fit(Schedule((Request((1,) * _LONGEST_FIRST_CHUNK, ending="abort"),))))
         first = max(2, trial.chunks[0][0].step) if trial.chunks[0] else _LONGEST_FIRST_CHUNK
         one = Request((first + 2, 4), reference=Words(3, voice=8))
         other = Request((first + 2, 4), voice=1, reference=Words(3, voice=9))

@@ -151,12 +151,14 @@ def drive(
     device: torch.device | None = None,
     last_step: int | None = None,
     alive: Callable[[str], None] = lambda note: None,
+    before_step: Callable[[], None] = lambda: None,
 ) -> Transcript:
     """Play the schedule, or its steps up to `last_step`. An exception or an unreadable output ends the run."""
     driver = _Driver(stream, schedule, said, device or torch.device("cpu"))
     incidents = driver.transcript.incidents
     for number, step in enumerate(schedule.steps()[: None if last_step is None else last_step + 1]):
         request = (step.turns or step.aborts)[0].request
+        before_step()
         try:
             driver.play(number, step)
         except Misbehaviour as fault:

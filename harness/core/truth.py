@@ -110,7 +110,9 @@ class Truth:
         marker = torch.full((self._codec.codebooks, 1), self._end_code or 0) if request.end_marker else None
         return Said(self.codes(request.words), self._reference(request.reference), marker)
 
-    def decode(self, codes: torch.Tensor, reference: torch.Tensor | None = None) -> torch.Tensor:
+    def decode(
+        self, codes: torch.Tensor, reference: torch.Tensor | None = None, *, finite: bool = True
+    ) -> torch.Tensor:
         # A long decode is progress for as long as it reaches layers that it has not run, which a hang cannot do.
         seen: set[int] = set()
 
@@ -131,7 +133,7 @@ class Truth:
             cause = str(error) if isinstance(error, Misbehaviour) else describe(error)
             message = f"the one-shot decode of {codes.shape[1]:,} frames failed: {cause}; mend the decoder or `whole`"
             raise out_of_memory(error) or SeamproofError(message) from None
-        if not audio.isfinite().all():
+        if finite and not audio.isfinite().all():
             raise SeamproofError("the one-shot decode is not finite; check the weights and --dtype")
         return audio
 

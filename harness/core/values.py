@@ -94,6 +94,7 @@ class Values:
             found.append(replace(first, observed=observed, wrong_by=sum(filter(None, size)) or None, impact=impact))
         if self.sampled and not found:
             found += self.sampled.strays(transcript)
+        found += self._player.short_of_context(transcript)
         if self._poisons and not found and len(schedule.requests) > 1:
             found += self._leaks(transcript)
         if self._has_a_bar and not found:

@@ -1,15 +1,19 @@
 """What a stream is owed when it decodes windows of limited context by design: the decode of exactly those windows."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import starmap
+from typing import NamedTuple
 
 import torch
 from torch.nn.functional import pad
 
 from ...oracles.envelope import Envelope, as_floats, rms
-from ...oracles.schedule import Request, Settings
+from ...oracles.impact import out_of_context
+from ...oracles.mismatch import Mismatch, count
+from ...oracles.schedule import MAX_FRAMES, Request, Settings
 from ...oracles.transcript import Transcript
+from .reach import reach_beyond
 from .truth import Truth
 
 Promise = Callable[[Settings, int], tuple[int, int]]
@@ -31,9 +35,21 @@ def _more_context(left: int, right: int, before: int, after: int) -> Iterator[tu
     yield from ((left, more) for more in range(right + 1, min(after, right + _SPARE_RIGHT) + 1))
 
 
+class _Placed(NamedTuple):
+    """A chunk of frames `start` up to `stop`, which was promised `left` and `right`. `within` decodes it so."""
+
+    got: torch.Tensor
+    start: int
+    stop: int
+    left: int
+    right: int
+    within: Callable[[int, int], Envelope]
+
+
 class Windows:
     def __init__(self, truth: Truth, promise: Promise, kept_reference: Callable[[Settings], int], fade: Fade) -> None:
         self._truth, self.promise, self._kept_reference, self._fade = truth, promise, kept_reference, fade
+        self._reach_beyond = cache(partial(reach_beyond, truth))
 
     def _decoded(
         self, request: Request, kept: int, first: int, stop: int, before_end: int, samples: int
@@ -44,9 +60,47 @@ class Windows:
         return pad(audio, (samples - len(audio), 0))
 
     def owed(self, transcript: Transcript, index: int, one_shot: Envelope) -> torch.Tensor:
-        """The engine chooses where its chunks end. Frames that it never delivered are owed their one-shot decode."""
+        """Frames that the engine never delivered are owed their one-shot decode."""
+        expected = one_shot.exact.clone()
+        for _ in self._chunks(transcript, index, one_shot, expected):
+            pass
+        return expected
+
+    def too_short(self, transcript: Transcript) -> Iterator[Mismatch]:
+        """Chunks that had less left context than the decoder's convolutions reach, because the settings give no more.
+
+        How much that costs depends on the weights, so no level of error excuses it.
+        """
+        schedule = transcript.schedule
+        given = self.promise(schedule.settings, MAX_FRAMES)[0]
+        if (reach := self._reach_beyond(given)) is None:
+            return
+        for index, request in enumerate(schedule.requests):
+            one_shot = self._truth.envelope(request)
+            for got, start, stop, left, right, within in self._chunks(
+                transcript, index, one_shot, one_shot.exact.clone()
+            ):
+                needed = min(start, reach)
+                lefts = range(left, needed + 1) if given < needed else ()
+                fits = [each for each in lefts if not within(each, right)[: len(got)].breach(got)]
+                # An engine may raise a setting that is too low.
+                if fits and (fits[0] == left or fits[-1] < needed):
+                    summary = (
+                        f"the settings give {count(given, 'frame')} of left context, and the decoder's convolutions "
+                        f"reach {reach} back; the chunk from frame {start} is decoded without the rest"
+                    )
+                    impact = out_of_context(stop - start).timed(self._truth.hop_samples, self._truth.sample_rate)
+                    heading, observed = schedule.heading(index), (index, start, given)
+                    yield Mismatch(
+                        ("wrong-context",), summary, heading, observed, wrong_by=reach - given, impact=impact
+                    )
+
+    def _chunks(
+        self, transcript: Transcript, index: int, one_shot: Envelope, expected: torch.Tensor
+    ) -> Iterator[_Placed]:
+        """Writes each chunk's window into `expected`, after yielding it. The engine chooses where its chunks end."""
         request, hop = transcript.schedule.requests[index], self._truth.hop_samples
-        frames, expected = sum(request.pieces), one_shot.exact.clone()
+        frames = sum(request.pieces)
         trim, kept = frames * hop - len(expected), self._kept_reference(transcript.schedule.settings)
         fade = self._fade(transcript.schedule.settings)
 
@@ -66,12 +120,13 @@ class Windows:
             left, right = min(left, delivered), min(right, frames - stop)
             within, got = partial(decoded, delivered, stop, place), chunk.audio
             window = within(left, right)
-            if searching and len(got) in (samples, samples - len(fade)) and window[: len(got)].breach(got):
+            if whole := len(got) in (samples, samples - len(fade)):
+                yield _Placed(got, delivered, stop, left, right, within)
+            if searching and whole and window[: len(got)].breach(got):
                 found = _closest(got, window, starmap(within, _more_context(left, right, delivered, frames - stop)))
                 # One chunk that no window explains is enough for a finding, and the search is slow.
                 window, searching = found or window, bool(found)
             expected[place], delivered = window.exact, stop
-        return expected
 
 
 def _closest(got: torch.Tensor, best: Envelope, others: Iterator[Envelope]) -> Envelope | None:
