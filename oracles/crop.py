@@ -109,6 +109,16 @@ def wrong_samples(spans: Sequence[Span], owed: Interval) -> int:
     return missing + surplus + sum(later.start < earlier.start for earlier, later in pairwise(own))
 
 
+def astray_samples(spans: Sequence[Span], owed: Interval) -> tuple[Interval, ...]:
+    """Where in the request's own row the samples lie that are missing, are not owed, or come twice."""
+    own = sorted(Interval(start, stop) for origin, start, stop in spans if origin == "own")
+    found, reached = _gaps(own, owed), owed.start
+    for start, stop in own:
+        found += [Interval(start, min(stop, reached)), Interval(max(start, owed.stop), stop)]
+        reached = max(reached, stop)
+    return tuple(each for each in found if each.samples > 0)
+
+
 def heading(case: CropCase, index: int, row: int) -> str:
     """Which request this is, and under what set-up."""
     text = case.calls[index].describe(row)
@@ -158,5 +168,6 @@ def judge_spans(case: CropCase, index: int, row: int, spans: Sequence[Span], sam
         observed=(index, row, [tuple(span) for span in spans[:64]]),
         timeline=timeline(case, call, row, own),
         wrong_by=wrong_samples(spans, owed),
+        astray=astray_samples(spans, owed),
         impact=spans_impact(spans, owed, sample_rate),
     )

@@ -1,10 +1,12 @@
 """The frame oracle: a request's real frames arrive once each and in order, with true context."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import takewhile
 
+from .geometry import Interval
 from .impact import SILENT, UNMEASURED, in_frames
 from .mismatch import Band, Kind, Mismatch, Timeline, count, in_order
 
@@ -79,6 +81,7 @@ def judge_delivery(
         return None
     numbers = number(delivered, real, is_invalid)
     known = [index for index in numbers if index is not None]
+    times = Counter(known)
     strays: dict[Kind, int] = {}
     for frame, index in zip(delivered, numbers, strict=True):
         if index is None:
@@ -117,6 +120,7 @@ def judge_delivery(
         observed=[repr(frame) if index is None else index for frame, index in zip(delivered, numbers, strict=True)],
         timeline=Timeline("frames", 1, tuple(band for band in bands if band.start < band.stop)),
         wrong_by=wrong_frames(numbers, range(len(real))),
+        astray=tuple(Interval(index, index + 1) for index in range(len(real)) if times[index] != 1),
         impact=in_frames(lost=lost, repeated=twice, wrong=sum(strays.values()) + moved),
     )
 

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from .geometry import Interval
 from .impact import UNMEASURED, Impact
+from .spots import Spots
 
 Kind = Literal[
     "shifted",
@@ -65,7 +67,9 @@ class Mismatch:
 
     `observed` pins the wrong output down in a form that does not depend on the machine or on wording: baselines
     store a digest of it, so its format is part of theirs. `wrong_by` grows with the error, for one case and one set
-    of kinds, so that two targets can be compared. `impact` is for people, and decides nothing.
+    of kinds, so that two targets can be compared. So that a known fault hides no other, they are also compared by where
+    they are wrong: by `spots` of real audio, and by the samples or frames that are `astray`, which are those missing,
+    repeated or not owed. `impact` is for people, and decides nothing.
     """
 
     kinds: tuple[Kind, ...]
@@ -76,6 +80,8 @@ class Mismatch:
     audio: Audio | None = field(default=None, compare=False)
     wrong_by: float | None = field(default=None, compare=False)
     impact: Impact = field(default=UNMEASURED, compare=False)
+    spots: Spots | None = field(default=None, compare=False)
+    astray: tuple[Interval, ...] = field(default=(), compare=False)
 
 
 def count(number: int, noun: str) -> str:

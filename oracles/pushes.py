@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .crop import Span, diagnose, own_intervals, spans_impact, wrong_samples
+from .crop import Span, astray_samples, diagnose, own_intervals, spans_impact, wrong_samples
 from .frames import Chunk, Frame, judge_delivery, judge_finish, number, ranges, wrong_frames
 from .geometry import Geometry
 from .impact import out_of_context
@@ -88,5 +88,6 @@ def judge_audio(
         observed=(voice, [tuple(span) for span in spans[:64]]),
         timeline=Timeline("samples", geometry.hop_samples, (*bands, *(Band("actual", *each) for each in own[:16]))),
         wrong_by=wrong_samples(spans, owed),
+        astray=astray_samples(spans, owed),
         impact=spans_impact(spans, owed, sample_rate),
     )

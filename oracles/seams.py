@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from .alignment import lag
-from .envelope import RMS_FACTOR, Envelope, as_floats, rms
+from .envelope import PCM_STEP, RMS_FACTOR, Envelope, as_floats, rms
 from .impact import Impact, in_samples
 from .mismatch import Audio, Band, Kind, Mismatch, Timeline, count
 from .snr import decibels, window_means, window_samples, worst_seam
+from .spots import Spot, Spots
+from .spotting import find_spots
 from .takes import Block, duration
 from .transcript import Transcript
 
@@ -138,6 +140,14 @@ def _allowance(owed: Owed, close: Closeness) -> str:
     return f"rounding explains {decibels(level**2, rounding**2):.0f} dB"
 
 
+def _spots(wanted: Block, heard: Block, owed: Owed, request: int, *, pcm: bool) -> Spots:
+    rounding, level = owed.envelope.rounding, rms(as_floats(owed.envelope.exact))
+    burst = rounding.burst + PCM_STEP * (pcm or rounding.pcm)
+    allowed = max(RMS_FACTOR * burst, level / 10 ** ((owed.approximate_db or math.inf) / 20))
+    allowed = min(allowed, level / 10 ** (owed.required_db / 20)) if owed.required_db else allowed
+    return find_spots(wanted, heard, rounding_rms=burst, allowed_rms=allowed, request=request)
+
+
 def judge_request(transcript: Transcript, request: int, owed: Owed) -> SeamMismatch | None:
     got, expected = transcript.audio(request), owed.envelope.exact
     excess = len(got) - len(expected)
@@ -175,6 +185,7 @@ def judge_request(transcript: Transcript, request: int, owed: Owed) -> SeamMisma
         impact=_impact(
             kind, owed, excess=excess, late=late or 0, wrong=_wrong_in_place(got, owed, close), snr_db=snr_db
         ),
+        spots=_spots(wanted, heard, owed, request, pcm=got.dtype == torch.int16),
         request=request,
         first=first,
         through_frames=-(-next((end for end in ends if end > first), first + 1) // owed.hop_samples),
@@ -187,5 +198,9 @@ def _listenable(audio: torch.Tensor) -> torch.Tensor:
 
 def judge(transcript: Transcript, owed: Sequence[Owed]) -> list[Mismatch]:
     """Every incident, and each request whose audio is not what it is owed."""
-    wrong = (judge_request(transcript, request, own) for request, own in enumerate(owed))
-    return [*transcript.mismatches(owed[0].sample_rate), *filter(None, wrong)]
+    wrong = list(filter(None, (judge_request(transcript, request, own) for request, own in enumerate(owed))))
+    # One request may be shown for all that are wrong in its way, so each carries the spots of them all.
+    spots: dict[object, dict[int, Spot]] = {}
+    for each in wrong:
+        spots.setdefault(each.kinds, {}).update(each.spots or {})
+    return [*transcript.mismatches(owed[0].sample_rate), *(replace(each, spots=spots[each.kinds]) for each in wrong)]

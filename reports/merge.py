@@ -7,7 +7,19 @@ import msgspec
 from msgspec.structs import replace
 
 from .baseline import apply_baseline
-from .model import Finding, ReportError, Result, Run, SweepMap, Verdict, add_hashes, gravest, widest_reach, worst_seam
+from .model import (
+    Finding,
+    ReportError,
+    Result,
+    Run,
+    SweepMap,
+    Verdict,
+    add_hashes,
+    add_sketches,
+    gravest,
+    widest_reach,
+    worst_seam,
+)
 from .verdicts import demand_named
 
 
@@ -22,6 +34,7 @@ def _simplest(findings: Sequence[Finding]) -> Finding:
         worst_shipped=gravest(finding.worst_shipped for finding in findings),
         named=min((f.named for f in findings if f.named), key=lambda named: named.rank, default=None),
         outputs=add_hashes(finding.outputs for finding in findings),
+        sketch=add_sketches(finding.sketch for finding in findings),
         worse=worse,
         where=next(finding.where for finding in (best, *findings) if finding.worse is worse),
         inherited=all(finding.inherited for finding in findings),

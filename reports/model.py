@@ -26,6 +26,9 @@ FindingId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{6}$")]
 FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9.-]*$")]
 RunFileName = Annotated[str, msgspec.Meta(pattern=r"^(takes|reuse)(/[A-Za-z0-9][A-Za-z0-9._-]*)+$")]
 Scalar = str | int | float | bool | None
+# The errors in a set of cases, as sums that any change moves. Each has the square of what rounding can move it by.
+SKETCH_SUMS = 8
+Sketch = Annotated[list[tuple[float, Amount]], msgspec.Meta(max_length=SKETCH_SUMS)]
 
 
 class ReportError(Exception):
@@ -149,7 +152,8 @@ class Finding(Witness, kw_only=True):
     on all the cases that its result counted. In a comparison, a finding is `inherited` where the earlier target
     failed each of its cases in all these ways, and by no less. `where` has the places to look at, likeliest first.
     The simplest case understates a fault, so `worst` is the gravest impact of any failing case, and `worst_shipped` of
-    any that the shipped configuration produces.
+    any that the shipped configuration produces. Where a real decoder runs, `sketch` takes the place of `outputs`, and
+    `pinned_sketch` adds to `digest`.
     """
 
     id: FindingId
@@ -162,6 +166,8 @@ class Finding(Witness, kw_only=True):
     named: Witness | None = None
     digest: str | None = None
     outputs: str | None = None
+    sketch: Sketch = []
+    pinned_sketch: Sketch = []
     worse: Worse | None = None
     inherited: bool = False
     accepted: str | None = None
@@ -325,7 +331,10 @@ class Options(msgspec.Struct, kw_only=True, frozen=True):
 
 
 class Accepted(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """A baseline's entry. `sweeps` maps each set of cases that the accepted run drew to the wrong outputs on it."""
+    """A baseline's entry. `sweeps` maps each set of cases that the accepted run drew to the wrong outputs on it.
+
+    `sketches` has the sums of a real decoder's errors on each of those sets, and on the pinned cases.
+    """
 
     id: FindingId
     check: str
@@ -333,6 +342,7 @@ class Accepted(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     digest: str
     reason: str
     sweeps: dict[str, str] = {}
+    sketches: dict[str, list[float]] = {}
 
 
 class Run(msgspec.Struct, kw_only=True):
@@ -428,6 +438,11 @@ def add_hashes(hashes: Iterable[str | None]) -> str | None:
     """A hash of a set is the sum of its members', so it does not depend on how the set was cut into parts."""
     known = [int(each, 16) for each in hashes if each]
     return f"{sum(known) % (1 << 48):012x}" if known else None
+
+
+def add_sketches(sketches: Iterable[Sketch]) -> Sketch:
+    columns = zip(*filter(None, sketches), strict=False)
+    return [(sum(total for total, _ in column), sum(slack for _, slack in column)) for column in columns]
 
 
 def finding_id(check: str, kinds: Iterable[str]) -> str:

@@ -227,7 +227,7 @@ def mutate(
 @app.command()
 def baseline(
     run_dir: Annotated[Path, Argument(help="The run whose findings to accept.")],
-    reason: Annotated[str, Option("--reason", metavar="TEXT", help="Why they are accepted.")],
+    reason: Annotated[str | None, Option("--reason", metavar="TEXT", help="Why new findings are accepted.")] = None,
     file: Annotated[Path, Option("--file", metavar="FILE", help="The baseline.")] = Path("seamproof-baseline.toml"),
     ids: Annotated[list[str] | None, Option("--id", metavar="ID", help="Only this finding. Repeatable.")] = None,
 ) -> int:

@@ -35,7 +35,7 @@ def run_report(
         return show(destination.save(run), destination.path, as_json=as_json)
 
 
-def run_baseline(folder: Path, file: Path, *, reason: str, only: Sequence[str]) -> int:
+def run_baseline(folder: Path, file: Path, *, reason: str | None, only: Sequence[str]) -> int:
     changed = accept(load_run(folder), file, reason=reason, only=only)
     for entry in changed:
         print(plain(f"accepted {entry.id}  {entry.check}  {', '.join(entry.kinds)}"))

@@ -14,7 +14,7 @@ import torch
 from ...oracles.mismatch import Mismatch
 from ...oracles.severity import Severity, account
 from ...oracles.stored import read_case
-from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Place, Result, Scalar, finding_id
+from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Place, Result, Scalar, Sketch, finding_id
 from ..arithmetic.sweeps import Build, built, explanations
 from ..checks import DECODING
 from ..core.blame import out_of_memory
@@ -30,7 +30,7 @@ from ..mutation.planting import planted, watching
 from ..weights.choice import weights_for_check
 from .ledger import Comparison, Ledger
 from .messages import Alive, Done, FromWorker, Partial, Task
-from .tally import FirstFailure, Kinds, Tally
+from .tally import FirstFailure, Kinds, Tally, sketched
 
 
 def explain(error: BaseException) -> str:
@@ -122,7 +122,7 @@ class _Attempt:
         self._counters: dict[str, int] | None = None
         self._places: dict[tuple[str, ...], list[Place]] = {}
         self.flags: dict[str, Scalar] = {}
-        self.digests: dict[str, str] | None = None
+        self.digests: dict[str, tuple[str, Sketch]] | None = None
         self.usual_checks: list[str] = []
         self.context: Context | None = None
         self.accounts: list[dict[str, Severity] | None] = []
@@ -146,7 +146,10 @@ class _Attempt:
     def run(self, sweep: Sweep[Any], seed: int) -> None:
         task = self._task
         ledger = Ledger(task.ledger, task) if task.ledger else None
-        self._tally, self._sweep = Tally(sweep, self._on_case, ledger, self.comparison), sweep
+        self._tally, self._sweep = (
+            Tally(sweep, self._on_case, ledger, self.comparison, decodes=task.method in DECODING),
+            sweep,
+        )
         if task.method in DECODING and self._job.weights.named and sweep.setup.get("weights") not in REAL_WEIGHTS:
             raise SeamproofError(f"{task.check.id} has no pretrained weights; pass --weights {task.check.model}=seeded")
         if task.goal == "build":
@@ -263,13 +266,16 @@ class _Attempt:
     def _judge_pinned(self, sweep: Sweep[Any], *, recorded: bool = True) -> None:
         """Run the cases that never change, and digest their wrong outputs for a baseline."""
         hashes: dict[str, Any] = {}
+        sketches: dict[str, Sketch] = {}
         for number, case in enumerate(sweep.pinned()):
             mismatches = sweep.judge(case)
             self._tally.record(case, mismatches if recorded else ())
             for mismatch in mismatches:
-                digest = hashes.setdefault(finding_id(self._task.check.id, mismatch.kinds), hashlib.sha256())
+                digest = hashes.setdefault(key := finding_id(self._task.check.id, mismatch.kinds), hashlib.sha256())
                 digest.update(msgspec.json.encode((number, mismatch.observed)))
-        self.digests = {key: digest.hexdigest() for key, digest in hashes.items()}
+                if self._task.method in DECODING:
+                    sketches[key] = sketched(sketches.get(key, []), case, mismatch)
+        self.digests = {key: (digest.hexdigest(), sketches.get(key, [])) for key, digest in hashes.items()}
 
     def result(self, problem: BaseException | None, scratch: Path | None) -> Result:
         task, sweep = self._task, self._sweep
@@ -302,8 +308,8 @@ class _Attempt:
             measurements=self._measurements,
             seam=self._tally.seam,
             common_seams=self.comparison.seams if self.comparison else None,
-            # Where a real decoder runs, rounding can decide a case, and a solver's cases are its own choice.
-            drawn=self._tally.drawn(task.title) if task.method in ("trace", "grid") else None,
+            # A solver's cases are its own choice.
+            drawn=self._tally.drawn(task.title) if task.method != "proof" else None,
             map=self._tally.sweep_map(),
             seconds=round(time.monotonic() - self._started, 3),
         )

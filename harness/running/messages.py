@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from ...oracles.severity import Severity
-from ...reports.model import Arithmetic, Context, Options, Result, Witness
+from ...reports.model import Arithmetic, Context, Options, Result, Sketch, Witness
 from ..checks import Check
 from ..reuse.needs import Needs, Places
 from ..targets.target import Target
@@ -121,7 +121,7 @@ class Done(msgspec.Struct, tag=True):
     """Among `accounts`, None is a case that the target cannot run."""
 
     result: Result
-    digests: dict[str, str] | None = None
+    digests: dict[str, tuple[str, Sketch]] | None = None
     lines: dict[str, set[int]] = {}
     usual_checks: list[str] = []
     context: Context | None = None

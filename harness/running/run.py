@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ...reports.merge import join_parts
-from ...reports.model import Options, Result, Run
+from ...reports.model import Options, Result, Run, add_sketches
 from ...reports.verdicts import demand_named
 from ..checks import Check
 from ..engines.checks import CHECKS
@@ -76,7 +76,9 @@ def _add_digests(pool: Pool, checks: Sequence[Check], results: Sequence[Result],
         own = [answers[key] for key, task in tasks.items() if task.check.id == result.check]
         if not any(answer.result.verdict == "error" for answer in own):
             for finding in result.findings:
-                joined = ",".join((answer.digests or {}).get(finding.id, "") for answer in own)
+                pinned = [(answer.digests or {}).get(finding.id, ("", [])) for answer in own]
+                joined = ",".join(digest for digest, _ in pinned)
+                finding.pinned_sketch = add_sketches(sketch for _, sketch in pinned)
                 finding.digest = hashlib.sha256(joined.encode()).hexdigest()[:16]
 
 

@@ -34,10 +34,11 @@ class Standing:
 
     def weigh(self, after: Account, before: Account, size: Sequence[int], shown: Callable[[str], Witness]) -> None:
         self.novel.update(kinds for kinds in after if kinds not in before and not had_all(kinds, before))
-        for kinds in worsened(after, before):
+        for kinds, place in worsened(after, before).items():
             best = self.worse.get(kinds)
             if best is None or (bool(before), list(size)) < best.preference:
-                self.worse[kinds] = Worse(was_right=not before, **asdict(shown(kinds)))
+                self.worse[kinds] = worse = Worse(was_right=not before, **asdict(shown(kinds)))
+                worse.detail = [*worse.detail, f"worse     {place}"] if place else worse.detail
 
     def mark(self, findings: Iterable[Finding]) -> None:
         for finding in findings:

@@ -12,6 +12,7 @@ import msgspec
 
 from ...oracles.impact import Impact
 from ...oracles.mismatch import Kind, Mismatch
+from ...oracles.severity import sketch_term
 from ...reports import model
 from ..core.impacts import stored
 from ..core.sweep import Case, Sweep
@@ -37,6 +38,7 @@ class _Way(Generic[Case]):
     shortest: Case
     failed: int = 0
     outputs: int = 0
+    sketch: model.Sketch = field(default_factory=list)
     shipped: bool | None = False
     named: model.Witness | None = None
     # The gravest impact so far, by whether a shipped config produces the case.
@@ -57,12 +59,25 @@ def _hash(value: object) -> int:
     return int.from_bytes(hashlib.blake2b(msgspec.json.encode(value), digest_size=6).digest())
 
 
+def sketched(sketch: model.Sketch, case: object, mismatch: Mismatch) -> model.Sketch:
+    seed, total, slack = sketch_term(msgspec.json.encode(case), mismatch)
+    term = [(total, slack) if index == seed % model.SKETCH_SUMS else (0.0, 0.0) for index in range(model.SKETCH_SUMS)]
+    return model.add_sketches([sketch, term])
+
+
 class Tally(Generic[Case]):
     """`on_case` is called after every case, with whether that case showed a new way of failing, or of being worse."""
 
     def __init__(
-        self, sweep: Sweep[Case], on_case: Callable[[bool], None], ledger: Ledger | None, comparison: Comparison | None
+        self,
+        sweep: Sweep[Case],
+        on_case: Callable[[bool], None],
+        ledger: Ledger | None,
+        comparison: Comparison | None,
+        *,
+        decodes: bool,
     ) -> None:
+        self._decodes = decodes
         self._sweep, self._on_case, self._ledger, self._comparison = sweep, on_case, ledger, comparison
         self._drawn = 0
         self._names = {case: (order, name) for order, (name, case) in reversed(list(enumerate(sweep.named.items())))}
@@ -113,7 +128,11 @@ class Tally(Generic[Case]):
             for mismatch in mismatches:
                 self._ways[mismatch.kinds].weigh(mismatch.impact, bool(shipped))
             for mismatch in mismatches if counted else ():
-                self._ways[mismatch.kinds].outputs += _hash((case, mismatch.observed))
+                way = self._ways[mismatch.kinds]
+                if self._decodes:
+                    way.sketch = sketched(way.sketch, case, mismatch)
+                else:
+                    way.outputs += _hash((case, mismatch.observed))
         if self._ledger:
             self._ledger.note(case, mismatches, seam)
         if self._comparison:
@@ -150,7 +169,8 @@ class Tally(Generic[Case]):
                 worst=model.gravest(way.worst.values()),
                 worst_shipped=way.worst.get(True),
                 named=way.named,
-                outputs=model.add_hashes([f"{way.outputs:x}"]) if way.failed else None,
+                outputs=model.add_hashes([f"{way.outputs:x}"]) if way.failed and not self._decodes else None,
+                sketch=way.sketch,
                 inherited=self._comparison is not None,
                 name=self._names.get(way.case, (0, None))[1],
                 **witness(way.case, way.mismatch, way.rank),

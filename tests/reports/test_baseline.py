@@ -31,6 +31,46 @@ def test_only_the_accepted_wrong_outputs_pass(file, now, status, note):
     assert [note in text for text in baseline_notes(run)] == ([True] if note else [])
 
 
+def decoded(pinned=(), sweep=(), drawn="cases", **fields):
+    sketches = {
+        name: [(total, 1e-8) for total in sums] for name, sums in (("pinned_sketch", pinned), ("sketch", sweep))
+    }
+    return a_run(result("fail", finding(**sketches, **fields), method="values", drawn=drawn))
+
+
+@pytest.mark.parametrize(
+    ("now", "status", "note"),
+    [
+        (decoded([1.00001, 2], [3, 4.00001]), 0, None),
+        (decoded([1, 2.01], [3, 4]), 1, "no longer matches"),
+        (decoded([1, 2], [3.01, 4]), 1, "no longer matches"),
+        (decoded([1, 2.01], [5, 6], drawn="others"), 1, "no longer matches"),
+        (decoded([1, 2], [5, 6], drawn="others"), 0, "written for other cases"),
+    ],
+)
+def test_a_real_decoder_is_held_to_its_errors_up_to_rounding(tmp_path, now, status, note):
+    accept(decoded([1, 2], [3, 4]), file := tmp_path / "baseline.toml", reason="a click")
+    run = apply_baseline(now, read_baseline(file))
+    assert outcome(run).status == status
+    assert [note in text for text in baseline_notes(run)] == ([True] if note else [])
+
+
+def test_an_entry_from_before_sketches_is_named_until_it_is_given_them(file):
+    file.write_text(file.read_text().replace("sketches = {}", ""))
+    run = apply_baseline(decoded([1], [3]), read_baseline(file))
+    assert (outcome(run).status, finding().id in baseline_notes(run)[0]) == (0, True)
+    (entry,) = accept(run, file, reason=None)
+    assert (entry.reason, baseline_notes(apply_baseline(run, read_baseline(file)))) == ("déjà vu", [])
+    assert outcome(apply_baseline(decoded([1], [4]), read_baseline(file))).status == 1
+
+
+@pytest.mark.parametrize("now", [finding(digest="other cases"), finding(["lost", "padding"])])
+def test_a_reason_goes_over_to_the_finding_that_now_stands_for_its_entry(file, now):
+    assert [entry.reason for entry in accept(a_run(result("fail", now)), file, reason=None)] == ["déjà vu"]
+    with pytest.raises(ReportError, match="--reason"):
+        accept(a_run(result("fail", finding(["finish"]))), file, reason=None)
+
+
 def test_accepting_more_keeps_comments_and_reasons(file):
     file.write_text("# ours\n" + file.read_text())
     accept(a_run(result("fail", finding(), finding(["padding"]))), file, reason="second")
