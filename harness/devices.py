@@ -1,7 +1,9 @@
 """Choosing a device, and making its arithmetic repeatable."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -24,29 +26,73 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
+def _precisions() -> list[Any]:
+    """Whatever has an `fp32_precision`, each after those that it inherits from."""
+    return [torch.backends, torch.backends.cudnn, *_kernels("cuda"), *_kernels("cpu")]
+
+
+def _kernels(device_type: str) -> list[Any]:
+    backends: Any = torch.backends
+    if device_type == "cuda":
+        return [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    return [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+
+
+def _set_precisions(values: Sequence[str]) -> None:
+    """torch keeps `allow_tf32` apart, and raises when that is read while the two disagree. So both are set."""
+    matmul, convolution, cpu_matmul = values[2], values[3], values[5]
+    torch.set_float32_matmul_precision("medium" if cpu_matmul == "bf16" else "high" if matmul == "tf32" else "highest")
+    torch.backends.cudnn.allow_tf32 = convolution == "tf32"
+    for owner, value in zip(_precisions(), values, strict=True):
+        owner.fp32_precision = value
+
+
+def _flags(device: torch.device) -> dict[str, Scalar]:
+    flags: dict[str, Scalar] = {"threads": torch.get_num_threads()}
+    if device.type == "cuda":
+        flags["deterministic"] = torch.are_deterministic_algorithms_enabled()
+        reduced = torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction
+        flags["bf16_reduced_precision_reduction"] = bool(reduced)
+    return {**flags, "tf32": any(owner.fp32_precision == "tf32" for owner in _kernels(device.type))}
+
+
+class Flags(Mapping[str, Scalar]):
+    """torch's flags as they are when they are read, since a stage may set them while it loads. Then as they ended."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._read = partial(_flags, device)
+
+    def freeze(self) -> None:
+        self._read = partial(dict, self._read())
+
+    def __getitem__(self, name: str) -> Scalar:
+        return self._read()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._read())
+
+    def __len__(self) -> int:
+        return len(self._read())
+
+
 @contextmanager
-def repeatable(device: torch.device) -> Iterator[dict[str, Scalar]]:
-    """Deterministic kernels at full precision until the block ends. Yields the flags as torch then reports them."""
+def repeatable(device: torch.device) -> Iterator[Flags]:
+    """Deterministic kernels at full precision, unless the block asks for others. What it sets ends with it."""
     with ExitStack() as restore:
         restore.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(THREADS)
         # TorchScript fuses a scripted function after its first calls, and the fused kernel rounds in another way.
         restore.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
-        flags: dict[str, Scalar] = {"threads": torch.get_num_threads()}
+        restore.callback(_set_precisions, [owner.fp32_precision for owner in _precisions()])
+        _set_precisions(["none"] * len(_precisions()))
         if device.type == "cuda":
-            matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-            for owner, name in ((matmul, "allow_tf32"), (cudnn, "allow_tf32"), (cudnn, "benchmark")):
-                restore.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, False)
+            restore.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+            torch.backends.cudnn.benchmark = False
             restore.callback(
                 torch.use_deterministic_algorithms,
                 torch.are_deterministic_algorithms_enabled(),
                 warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
             )
             torch.use_deterministic_algorithms(True)
-            flags |= {
-                "deterministic": torch.are_deterministic_algorithms_enabled(),
-                "bf16_reduced_precision_reduction": bool(matmul.allow_bf16_reduced_precision_reduction),
-            }
-        tf32 = device.type == "cuda" and (torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32)
-        yield {**flags, "tf32": bool(tf32)}
+        restore.callback((flags := Flags(device)).freeze)
+        yield flags

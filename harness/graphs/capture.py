@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_map_only
 from ..core.instances import replaced
 from ..errors import SeamproofError
 from .emulation import Recording
+from .waiting import refusal
 
 _RealGraph = torch.cuda.CUDAGraph
 _real_capture = torch.cuda.graph
@@ -133,6 +134,9 @@ class _Stream:
     def wait_stream(self, other: object) -> None:
         pass
 
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
 
 @contextmanager
 def _without_a_gpu() -> Iterator[None]:
@@ -189,6 +193,8 @@ def graph_kind(device: torch.device) -> str:
 
 def _only_on_cuda(real: Callable[..., None]) -> Callable[..., None]:
     def call(*arguments: Any, **options: Any) -> None:
+        if _being_captured:
+            raise refusal("synchronize()")
         if torch.cuda.is_initialized() and not any(isinstance(a, _CpuAsCuda) for a in (*arguments, *options.values())):
             real(*arguments, **options)
 

@@ -1,12 +1,13 @@
 """CUDA-graph capture and replay on a CPU: record the tensor operations, and run them again on the same buffers.
 
-As on a GPU, a replay runs no Python: it reads the captured inputs as they are now, keeps every Python value as it was
-at capture, and overwrites the captured outputs. Unlike on a GPU, graphs do not share a memory pool.
+As on a GPU, a capture leaves no result behind, and a replay runs no Python: it reads the captured inputs as they are
+now, keeps every Python value as it was at capture, and overwrites the captured outputs. Unlike on a GPU, graphs do not
+share a memory pool.
 """
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
+
+from .waiting import Host
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,23 @@ def _made(result: Any) -> list[Any]:
     return [result] if isinstance(result, torch.Tensor) else tree_leaves(result)
 
 
+def _among(values: Iterable[Any]) -> list[torch.Tensor]:
+    items = (item for value in values for item in (value if type(value) in (list, tuple) else [value]))
+    return [item for item in items if isinstance(item, torch.Tensor)]
+
+
+def _written(operation: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    if not operation._schema.is_mutable or torch.Tag.inplace_view in operation.tags:
+        return []
+    parameters = operation._schema.arguments
+    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+    return _among(given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write)
+
+
+def _is_expanded(tensor: torch.Tensor) -> bool:
+    return any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 _DEEP_COPY = torch.Tensor.__deepcopy__
 
 
@@ -57,6 +77,10 @@ class Recording(TorchDispatchMode):
         self._slots = WeakTensorKeyDictionary()
         self._tensors: list[weakref.ref[torch.Tensor]] = []
         self._last_use: dict[int, int] = {}
+        self._host, self._captured = Host(), False
+        # The tensors whose memory the capture allocated, and what the others held before each write to them.
+        self._fresh = WeakTensorKeyDictionary()
+        self._overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -68,17 +92,43 @@ class Recording(TorchDispatchMode):
         """A deep copy goes through a tensor's storage, where no operation shows, so it is recorded as a clone."""
         torch.Tensor.__deepcopy__ = _deep_copy_as_clone  # type: ignore[method-assign]
         try:
-            with self:
+            with self._host.watching(), self:
                 yield
+            self._captured = True
         finally:
             torch.Tensor.__deepcopy__ = _DEEP_COPY  # type: ignore[method-assign]
+            self._undo()
+
+    def _undo(self) -> None:
+        """The operations ran only to give their shapes. What they made has no value until a replay."""
+        with torch.inference_mode():
+            while self._overwritten:
+                tensor, before = self._overwritten.pop()
+                tensor.copy_(before)
+            for tensor in [each for each in self._fresh if each not in self._host and not _is_expanded(each)]:
+                tensor.fill_(torch.nan if tensor.is_floating_point() else 0)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.aten._local_scalar_dense.default:
-            raise RuntimeError("a tensor's value cannot be read while a graph is being captured")
-        result = func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        given = _among([*args, *kwargs.values()])
+        on_host = self._host.vet(func, args, kwargs, given)
+        self._host.paused = True
+        try:
+            older = [
+                each for each in _written(func, args, kwargs) if each not in self._fresh and each not in self._host
+            ]
+            self._overwritten += [(each, each.clone()) for each in older]
+            result = func(*args, **kwargs)
+        finally:
+            self._host.paused = False
+        old_memory = {each.untyped_storage().data_ptr() for each in given if each not in self._fresh}
+        for made in _among(_made(result)):
+            if on_host:
+                self._host.add(made)
+            elif made.untyped_storage().data_ptr() not in old_memory:
+                self._fresh[made] = True
         arguments = tuple(_each(value, self._argument) for value in args)
-        keywords = {name: _each(value, self._argument) for name, value in (kwargs or {}).items()}
+        keywords = {name: _each(value, self._argument) for name, value in kwargs.items()}
         results = [self._new_slot(leaf) if isinstance(leaf, torch.Tensor) else None for leaf in _made(result)]
         self._steps.append(_Step(func, arguments, keywords, results))
         return result
@@ -95,6 +145,8 @@ class Recording(TorchDispatchMode):
         return len(self._tensors) - 1
 
     def replay(self) -> None:
+        if not self._captured:
+            raise RuntimeError("a graph cannot be replayed without a capture that succeeded")
         held = {index: tensor for index, reference in enumerate(self._tensors) if (tensor := reference()) is not None}
         values: dict[int, torch.Tensor] = {}
         spent: defaultdict[int, list[int]] = defaultdict(list)
@@ -114,8 +166,5 @@ class Recording(TorchDispatchMode):
                 for index in spent.get(number, ()):
                     del values[index]
             for index, tensor in held.items():
-                is_expanded = any(
-                    size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-                )
-                if tensor.data_ptr() != values[index].data_ptr() and not is_expanded:
+                if tensor.data_ptr() != values[index].data_ptr() and not _is_expanded(tensor):
                     tensor.copy_(values[index])

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -121,7 +121,7 @@ class _Attempt:
         self._measurements: list[Measurement] = []
         self._counters: dict[str, int] | None = None
         self._places: dict[tuple[str, ...], list[Place]] = {}
-        self.flags: dict[str, Scalar] = {}
+        self.flags: Mapping[str, Scalar] = {}
         self.digests: dict[str, tuple[str, Sketch]] | None = None
         self.usual_checks: list[str] = []
         self.context: Context | None = None
