@@ -81,7 +81,8 @@ def _measurements(level: Level) -> Iterator[Measurement]:
     yield Measurement(f"loudest last 20 ms ({loudest.name})", loudest.tail_rms, "RMS")
 
 
-def completion(level: Level) -> Result:
+def completion(level: Level, held: Sequence[Finding] = ()) -> Result:
+    """`held` is what the pace of its takes showed."""
     failures = [
         [plain_finding(COMPLETE, [take.kind], take.problem, [take.heading, f"after {take.samples:,} samples"], FAILS)]
         for take in level.takes
@@ -91,7 +92,7 @@ def completion(level: Level) -> Result:
     result = level.result(
         COMPLETE,
         cases=len(level.completed) + len(failures),
-        failures=failures,
+        failures=[*failures, held],
         error=level.stopped,
         skip="the server ends a stream by closing the connection, so a cut would not show" if unmarked else None,
     )

@@ -1,14 +1,16 @@
 """Carrying out a plan. However it ends, the takes so far are judged and kept."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from ...reports.model import Result
 from ..errors import describe
 from ..running.pool import INTERRUPTED
-from .checks import Level, chunk_lengths, completion
+from .checks import COMPLETE, Level, chunk_lengths, completion
 from .client import Caller
+from .pace import held_back
 from .plan import Plan
 from .singleton import AGAIN, SECOND, SINGLETON, Reference, singletons
 from .takes import Take
@@ -50,7 +52,9 @@ class Probe:
         return Level(mode=mode, concurrency=concurrency, planned=len(prompts), takes=takes, stopped=self._stopped)
 
     def _again(self, take: Take) -> Take | None:
-        repeats = self._record(self._caller, [take.prompt], [f"{AGAIN}-{take.name}"], 1)
+        name = f"{AGAIN}-{take.name}"
+        earlier = sum(each.name.startswith(name) for each in self.takes)
+        repeats = self._record(self._caller, [take.prompt], [f"{name}-{earlier + 1}" if earlier else name], 1)
         if repeats and repeats[0].problem and not repeats[0].kind:
             self._stopped = repeats[0].problem
         return repeats[0] if repeats else None
@@ -90,7 +94,10 @@ class Probe:
         completions = []
         for concurrency in self._plan.levels:
             level = self._level(self._caller, f"c{concurrency}", concurrency)
-            completions.append((level, completion(level)))
+            alone = level.completed if concurrency == 1 else []
+            held = held_back(COMPLETE, alone, self._again, chunked=level.mode != "raw")
+            level = replace(level, stopped=self._stopped)
+            completions.append((level, completion(level, held)))
             results += [completions[-1][1], chunk_lengths(level, self._plan.chunking)]
             if concurrency == 1:
                 try:

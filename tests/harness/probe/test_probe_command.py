@@ -307,3 +307,16 @@ def test_an_earlier_run_is_compared_only_where_that_means_something(probe, tmp_p
         (tmp_path / "earlier/takes/c1-000.wav").write_bytes(b"changed")
         assert "recorded hash" in probe(server, "--against", "earlier").err
         assert not server.asked
+
+
+@pytest.mark.parametrize("streams", [True, False])
+def test_a_server_must_send_its_audio_as_it_makes_it(probe, streams):
+    def respond(asked):
+        made = (time.sleep(0.1) or chunk for chunk in chunks_for(asked, [960] + [24_000] * 3 * (len(asked.prompt) - 4)))
+        return speak(asked, made if streams else list(made))
+
+    with serving(respond, HIGGS) as server:
+        done = probe(server)
+    found = [finding["summary"].partition(":")[0] for result in done.results() for finding in result["findings"]]
+    assert (done.status, found) == ((0, []) if streams else (1, ["the server makes its audio before it sends it"]))
+    assert len({take["name"] for take in done.takes}) == len(server.asked) == (3 if streams else 9)
