@@ -26,19 +26,38 @@ outputs:
 runs:
   using: composite
   steps:
-    - name: Install seamproof
-      shell: bash
-      run: python -m pip install --quiet "${GITHUB_ACTION_PATH}[proof]"
-    - name: Name the cache
+    - name: Name the caches
       id: cache
-      if: inputs.reuse == 'true'
       shell: bash
       env:
-        QUESTION: ${{ inputs.target }} ${{ inputs.args }}
+        QUESTION: ${{ inputs.target }} ${{ inputs.args }} ${{ inputs.out }} ${{ github.job }} ${{ toJSON(matrix) }}
       run: |
-        name="seamproof-$(sha256sum <<<"$QUESTION" | cut -c 1-16)"
-        echo "name=$name" >>"$GITHUB_OUTPUT"
-        echo "folder=$RUNNER_TEMP/$name" >>"$GITHUB_OUTPUT"
+        machine="$RUNNER_OS $RUNNER_ARCH $(python --version) $(command -v nvidia-smi || true)"
+        name="seamproof-$(sha256sum <<<"$machine $QUESTION" | cut -c 1-16)"
+        packages=$(cat - "$GITHUB_ACTION_PATH"/{constraints.txt,pyproject.toml} <<<"$machine" | sha256sum | cut -c 1-16)
+        {
+          echo "name=$name"
+          echo "folder=$RUNNER_TEMP/$name"
+          echo "packages=seamproof-packages-$packages"
+        } >>"$GITHUB_OUTPUT"
+    - name: Restore the packages
+      id: packages
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ runner.temp }}/seamproof-packages
+        key: ${{ steps.cache.outputs.packages }}
+    - name: Install seamproof
+      shell: bash
+      env:
+        UV_CACHE_DIR: ${{ runner.temp }}/seamproof-packages
+      run: bash "$GITHUB_ACTION_PATH/scripts/install.sh"
+    # Now, before the target's code has run.
+    - name: Keep the packages
+      if: steps.packages.outputs.cache-hit != 'true' && github.event_name != 'pull_request_target'
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ runner.temp }}/seamproof-packages
+        key: ${{ steps.cache.outputs.packages }}
     # No key is used twice, so this restores the branch's latest run, or else the base branch's.
     - name: Restore an earlier run
       id: restore
@@ -56,7 +75,7 @@ runs:
         AGAINST: ${{ inputs.against }}
         ARGS: ${{ inputs.args }}
         OUT: ${{ inputs.out }}
-        KEPT: ${{ steps.cache.outputs.folder }}
+        KEPT: ${{ inputs.reuse == 'true' && steps.cache.outputs.folder || '' }}
       run: bash "$GITHUB_ACTION_PATH/scripts/gate.sh"
     # A red run is worth keeping too. Under pull_request_target, a stranger's code would write the base branch's cache.
     - name: Keep this run

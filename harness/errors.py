@@ -1,5 +1,6 @@
 """Why something could not be checked, in words that are safe to store."""
 
+import errno
 import re
 import traceback
 from collections.abc import Mapping
@@ -31,9 +32,16 @@ def scrub(text: str) -> str:
     return text if len(text) <= 600 else f"{text[:600]}…"
 
 
+def full_disk(error: BaseException) -> SeamproofError | None:
+    """It can stop any write, so it is recognised here and not at each one."""
+    if isinstance(error, OSError) and (error.errno in (errno.ENOSPC, errno.EDQUOT) or "No usable temp" in str(error)):
+        return SeamproofError("a disk is full; free some space, or move --out, SEAMPROOF_CACHE or TMPDIR to another")
+    return None
+
+
 def describe(error: BaseException) -> str:
     """An exception's type and message, and the line that raised it."""
-    if isinstance(error, SeamproofError):
+    if isinstance(error := full_disk(error) or error, SeamproofError):
         return scrub(str(error))
     if isinstance(error, SyntaxError):
         return scrub(f"SyntaxError: {error.msg} ({_name(error.filename or '')}, line {error.lineno})")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 from rich.console import Console
@@ -25,9 +26,11 @@ from ..reports.terminal import print_run
 from ..reports.verdicts import OK, outcome
 from ..sweeps.crop import crop_cases, geometries
 from ..sweeps.tail import utterances
+from .errors import SeamproofError
 from .running.messages import Task
 from .running.plan import plan, validate
 from .running.run import Resources, checks_of, run_target
+from .settings import Settings
 from .targets.resolve import resolve
 from .targets.target import Target
 from .weights.choice import split_model, weights_for_check
@@ -57,6 +60,8 @@ class CheckTest:
     _options: Options
     _tasks: tuple[Task, ...]
     _baseline: Path | None
+    _jobs: int
+    _timeout_seconds: float | None
 
     def __repr__(self) -> str:
         return f"{self._tasks[0].check.id}-{self._tasks[0].method}"
@@ -80,9 +85,8 @@ class CheckTest:
         )
         accepted = read_baseline(self._baseline) if self._baseline else []
         with RunFolder(out) as folder:
-            run = run_target(
-                self._target, options, Resources(scratch=folder.scratch, jobs=1), lambda *_: list(self._tasks)
-            )
+            resources = Resources(scratch=folder.scratch, jobs=self._jobs, timeout_seconds=self._timeout_seconds)
+            run = run_target(self._target, options, resources, lambda *_: list(self._tasks))
             return folder.save(apply_baseline(run, accepted))
 
     def run(self, out: str | Path | None = None) -> None:
@@ -120,8 +124,18 @@ def checks(
     examples: int | None = None,
     baseline: str | Path | None = None,
     min_snr: float | None = None,
+    imports: Literal["auto", "native", "isolated"] = "auto",
+    jobs: int = 1,
+    timeout: float | None = None,
 ) -> list[CheckTest]:
-    """The tests that `seamproof check` would run with these options, in the same order in every process."""
+    """The tests that `seamproof check` would run with these options, in the same order in every process.
+
+    Each test starts `jobs` workers, and gives the target `timeout` seconds to make progress.
+    """
+    try:
+        msgspec.convert({"imports": imports, "jobs": jobs, "timeout": timeout}, Settings)
+    except msgspec.ValidationError as error:
+        raise SeamproofError(f"checks: {error}") from None
 
     def many(value: str | Sequence[str]) -> tuple[str, ...]:
         return (value,) if isinstance(value, str) else tuple(value)
@@ -137,6 +151,7 @@ def checks(
         arithmetics=many(arithmetic),
         examples=examples,
         min_snr_db=min_snr,
+        imports=imports,
     )
     validate(options)
     resolved = resolve(str(target))
@@ -144,4 +159,4 @@ def checks(
     for task in plan(checks_of(resolved), options):
         groups.setdefault((task.check.id, task.method), []).append(task)
     accepted = Path(baseline).resolve() if baseline else None
-    return [CheckTest(resolved, options, tuple(tasks), accepted) for tasks in groups.values()]
+    return [CheckTest(resolved, options, tuple(tasks), accepted, jobs, timeout) for tasks in groups.values()]

@@ -5,8 +5,10 @@ from pathlib import PurePosixPath
 
 from . import words
 from .baseline import baseline_notes
+from .causes import urgency
+from .changes import standing
 from .model import Finding, Run
-from .verdicts import changes, outcome
+from .verdicts import outcome
 
 
 def _property(value: object) -> str:
@@ -27,13 +29,13 @@ def _place(run: Run, finding: Finding) -> dict[str, object]:
 
 
 def workflow_annotations(run: Run) -> Iterator[str]:
-    """An error for whatever fails the gate, and a warning for what is known but still wrong."""
-    moved = {change.finding.id: change for change in changes(run)}
-    for result, first in run.distinct_findings().values():
-        change = moved.get(first.id)
-        finding = change.finding if change else run.overall(first)
-        level = "warning" if finding.accepted or (change and change.status == "still open") else "error"
-        title = f"{result.check}: {', '.join(finding.kinds)}"
+    """An error for whatever fails the gate, and a warning for what is known but still wrong.
+
+    GitHub shows only a step's first 10 of each, so the gravest come first.
+    """
+    for change in sorted((change for change in standing(run) if change.is_open), key=urgency, reverse=True):
+        finding = change.finding
+        title, level = f"{change.check}: {', '.join(finding.kinds)}", "error" if change.blocks else "warning"
         yield _command(level, title, words.finding_lines(finding), **_place(run, finding))
     problems = {(r.check, r.reason or ""): None for each in run.targets for r in each.results if r.unfinished}
     for check, reason in problems:

@@ -1,7 +1,7 @@
 """A run as Markdown, to paste in a pull request."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from . import words
 from .baseline import baseline_notes
@@ -11,6 +11,8 @@ from .model import Run
 from .overview import Overview, overview
 from .verdicts import outcome
 
+# GitHub drops the whole of a step's summary that is over 1 MiB.
+_MOST_BYTES = 1_000_000
 # Markup, and what makes a link, a mention or an emoji on a forge. An underscore inside a word is not markup.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 
@@ -73,24 +75,35 @@ def provenance(run: Run) -> list[str]:
     return lines
 
 
-def render_markdown(run: Run) -> str:
+def _sections(run: Run) -> Iterator[list[str]]:
     verdict = outcome(run)
-    lines = [f"### seamproof {verdict.word}: {escape(run.target.label)}", "", f"{escape(verdict.text)}.", ""]
+    yield [f"### seamproof {verdict.word}: {escape(run.target.label)}", "", f"{escape(verdict.text)}.", ""]
     if models := overview(run):
-        lines += _models(models)
+        yield _models(models)
     if len(run.earlier) > 1:
-        lines += history_table(run)
-    for group in most_urgent_first(standing(run)):
-        lines += _finding(group)
-    lines += ["#### Methods", "", *results_table(run)]
+        yield history_table(run)
+    yield from map(_finding, most_urgent_first(standing(run)))
+    yield ["#### Methods", "", *results_table(run)]
     for result in run.results:
         if result.measurements:
-            lines += [f"Measured by {escape(result.check)} {escape(result.how)}:", ""]
-            lines += [*(f"- {escape(words.figure(each))}" for each in result.measurements), ""]
+            figures = (f"- {escape(words.figure(each))}" for each in result.measurements)
+            yield [f"Measured by {escape(result.check)} {escape(result.how)}:", "", *figures, ""]
     notes = [f"{each.target.label}, {r.check}: {r.reason}" for each in run.targets for r in each.results if r.reason]
     notes += (note for _, note in words.comparison_notes(run))
     if notes := [*dict.fromkeys(notes), *baseline_notes(run)]:
-        lines += [*(f"- Note: {escape(note)}" for note in notes), ""]
-    return "\n".join(
-        [*lines, "<details><summary>How this was run</summary>", "", *fenced(provenance(run)), "</details>", ""]
-    )
+        yield [*(f"- Note: {escape(note)}" for note in notes), ""]
+    yield ["<details><summary>How this was run</summary>", "", *fenced(provenance(run)), "</details>", ""]
+
+
+def render_markdown(run: Run) -> str:
+    """Sections that do not fit are left out whole, so that no table or block is left open."""
+    kept, room, left_out = [], _MOST_BYTES, 0
+    for section in map("\n".join, _sections(run)):
+        if (size := len(section.encode()) + 1) <= room:
+            kept.append(section)
+            room -= size
+        else:
+            left_out += 1
+    if left_out:
+        kept.insert(1, f"For length, {left_out:,} of the sections are left out here. `report.html` has them all.\n")
+    return "\n".join(kept)

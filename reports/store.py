@@ -4,6 +4,7 @@ import fcntl
 import os
 import secrets
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,8 @@ from .model import ReportError, Run, SavedCase, Sighting
 RESULT = "result.json"
 # result.json comes last: a folder is a run once that file is there.
 _PAGES = ("junit.xml", "summary.md", "report.html", RESULT)
+# It waits for its input to end, as that does however the command dies. `old` holds a run that was being replaced.
+_SWEEP_UP = 'read _; [ -e "$0/old" ] || rm -rf "$0" || { sleep 1; rm -rf "$0"; }'
 
 
 @contextmanager
@@ -55,8 +58,8 @@ def _verify(folder: Path, files: Mapping[str, str]) -> None:
 class RunFolder:
     """A destination that is known to be writable before any checking starts.
 
-    Use it as a context manager. `scratch` is for evidence on its way in, and goes when the block ends. `inputs` are
-    files that the command reads; they stay even if the run that is replaced lists them.
+    Use it as a context manager. `scratch` is for evidence on its way in, and goes when the block or the process ends.
+    `inputs` are files that the command reads; they stay even if the run that is replaced lists them.
     """
 
     def __init__(self, path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -70,6 +73,14 @@ class RunFolder:
                         f"{path} has a {taken[-1]} that is not part of a readable run; choose another --out"
                     )
             self.scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=path)).resolve()
+        quiet = subprocess.DEVNULL
+        self._sweeper = subprocess.Popen(
+            ["/bin/sh", "-c", _SWEEP_UP, self.scratch],
+            stdin=subprocess.PIPE,
+            stdout=quiet,
+            stderr=quiet,
+            start_new_session=True,
+        )
 
     def _held_run(self) -> Run | None:
         try:
@@ -104,6 +115,7 @@ class RunFolder:
 
     def __exit__(self, *exception: object) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
+        self._sweeper.communicate(b"\n")
         if self._is_new:
             with suppress(OSError):
                 self.path.rmdir()

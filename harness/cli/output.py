@@ -19,7 +19,7 @@ from ...reports.store import RunFolder
 from ...reports.terminal import make_console, print_run
 from ...reports.verdicts import outcome
 from ...reports.words import plain
-from ..errors import SeamproofError, describe, scrub
+from ..errors import SeamproofError, describe, full_disk, scrub
 from ..running.messages import Task
 from ..targets.resolve import storable
 from . import signals
@@ -28,6 +28,7 @@ _RUNS = Path("seamproof-runs")
 
 
 def print_error(error: BaseException) -> None:
+    error = full_disk(error) or error
     if hasattr(error, "format_message"):
         # A usage error from the option parser. With no arguments at all, its message is the help.
         message = error.format_message()

@@ -9,7 +9,7 @@ import torch
 
 from ...oracles.impact import FAILS
 from ...oracles.mismatch import Mismatch
-from ..errors import SeamproofError, describe
+from ..errors import SeamproofError, describe, full_disk
 from ..loading.standins import StandIn, StandInBase
 
 _INCOMPLETE = "_seamproof_incomplete"
@@ -58,7 +58,7 @@ def raised(error: Exception, heading: Sequence[str]) -> Mismatch:
     """The finding for an exception from the target's code. Raises instead where the harness may be the cause."""
     if isinstance(error, SeamproofError):
         raise error
-    if problem := out_of_memory(error):
+    if problem := out_of_memory(error) or full_disk(error):
         raise problem
     if isinstance(error, ImportError):
         raise SeamproofError(f"the target needs an import that fails: {describe(error)}; install what is missing")
