@@ -1,7 +1,7 @@
 """A run as GitHub workflow commands, which a job shows as annotations."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
 
 from . import words
 from .baseline import baseline_notes
@@ -25,7 +25,10 @@ def _place(run: Run, finding: Finding) -> dict[str, object]:
     """GitHub names files from the top of the repository."""
     if not finding.where:
         return {}
-    return {"file": PurePosixPath(run.target.folder, finding.where[0].file), "line": finding.where[0].line}
+    return {
+        "file": posixpath.normpath(posixpath.join(run.target.folder, finding.where[0].file)),
+        "line": finding.where[0].line,
+    }
 
 
 def workflow_annotations(run: Run) -> Iterator[str]:

@@ -19,7 +19,7 @@ class ImportMode(StrEnum):
     isolated = "isolated"
 
 
-TARGET_HELP = "vllm-omni==VERSION, a wheel, a source tree, PATH@REV, installed, reference, or an adapter file."
+TARGET_HELP = "vllm-omni==VERSION, a wheel, a source tree, PATH@REV, installed, reference, or an adapter FILE.py[@REV]."
 
 Checks = Annotated[
     list[str] | None, Option("--check", "-c", metavar="ID", help="A check, a model or a glob. Repeatable.")

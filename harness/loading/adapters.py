@@ -1,17 +1,23 @@
 """Running a user's adapter file."""
 
+import os
 import runpy
-import sys
 from pathlib import Path
 
 from ..adapter import AdapterCheck
 from ..errors import SeamproofError, describe
+from ..targets.target import Target
+from ..targets.trees import Tree
+from .own_tree import keep_to
 
 
-def load_adapter(file: Path) -> dict[str, AdapterCheck]:
-    """The file's checks by id. As for a script, modules beside it can be imported."""
-    sys.dont_write_bytecode = True
-    sys.path.insert(0, str(file.parent))
+def load_adapter(target: Target) -> dict[str, AdapterCheck]:
+    """The file's checks by id. It can import the modules beside it, and those of its project."""
+    file, tree = Path(target.location), Tree(target)
+    keep_to(tree, [file])
+    # A relative path must not lead to another copy's settings either.
+    if other := tree.other_copy(Path.cwd()):
+        os.chdir(own if (own := tree.root / Path.cwd().relative_to(other)).is_dir() else tree.root)
     try:
         checks = runpy.run_path(str(file), run_name="seamproof_adapter").get("CHECKS")
     except Exception as error:

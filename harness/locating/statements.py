@@ -1,6 +1,7 @@
 """The target's code as statements, with the names that each one reads and writes."""
 
 import ast
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -13,9 +14,10 @@ from typing import Any
 from ...reports.model import Place
 from ..mutation.operators import only_talks, own_nodes
 from ..targets.target import Target
+from ..targets.trees import OWN_CODE, Tree
 from .rewriting import plain_function, syntax
 
-_OURS = [Path(__file__).parents[2] / name for name in ("fixtures", "harness", "oracles", "reports", "sweeps")]
+_NEVER = [*OWN_CODE, Path(ast.__file__).parent]
 # The methods by which a container is changed. Those of a tensor end in an underscore.
 _CHANGERS = {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popleft", "remove"}
 _CHANGERS |= {"setdefault", "update"}
@@ -175,23 +177,17 @@ def _functions(parent: ast.AST, file: str, prefix: str = "") -> Iterator[Functio
 
 
 class TargetCode:
-    """An engine's package, or an adapter file and the modules beside it. Files are named from the folder above."""
+    """An engine's package, or an adapter file's project. Files are named from the folder of the package or the file."""
 
     def __init__(self, target: Target) -> None:
-        self._location = Path(target.location)
-        self._is_adapter = target.kind == "adapter"
+        self._location, self._project = Path(target.location), Tree(target) if target.kind == "adapter" else None
         self._files: dict[str, list[Function]] = {}
         self._functions: dict[CodeType, Function | None] = {}
 
     def _holds(self, file: Path) -> bool:
-        if not self._is_adapter:
-            return file.is_relative_to(self._location)
-        # A virtual environment, or seamproof's own clone, may lie beside an adapter file.
-        return file == self._location or (
-            file.is_relative_to(folder := self._location.parent)
-            and not {"site-packages", "dist-packages"} & set(file.relative_to(folder).parts)
-            and not any(map(file.is_relative_to, [*_OURS, Path(ast.__file__).parent]))
-        )
+        """Python itself, or seamproof's own clone, may lie in a project."""
+        own = self._project and self._project.owns(file) and not any(map(file.is_relative_to, _NEVER))
+        return bool(own) or file.is_relative_to(self._location)
 
     def function_of(self, code: CodeType) -> Function | None:
         if code not in self._functions:
@@ -201,14 +197,13 @@ class TargetCode:
 
     def _find(self, code: CodeType) -> Function | None:
         if (functions := self._files.get(code.co_filename)) is None:
-            file, functions = Path(code.co_filename), []
-            if self._holds(file):
-                name = file.relative_to(self._location.parent).as_posix()
-                functions = list(_functions(syntax(code.co_filename), name))
+            file = Path(os.path.normpath(code.co_filename))
+            name = os.path.relpath(file, self._location.parent)
+            functions = list(_functions(syntax(code.co_filename), name)) if self._holds(file) else []
             self._files[code.co_filename] = functions
         return next((function for function in functions if function.holds(code)), None)
 
     def top(self, reason: str) -> Place:
         """The place to name when none of the target's functions is known to have run."""
-        file = self._location if self._is_adapter else self._location / "__init__.py"
+        file = self._location if self._project else self._location / "__init__.py"
         return Place(file.relative_to(self._location.parent).as_posix(), 1, "<module>", reason)

@@ -14,10 +14,9 @@ from pathlib import Path
 from ...reports.model import Options
 from ..loading.layout import runtime_fits
 from ..targets.target import Target
+from ..targets.trees import OWN_CODE
 from ..weights.choice import split_model
 from .needs import CURRENT, TARGET, WEIGHTS, Places, digest, within
-
-OWN_CODE = [Path(__file__).parents[2] / name for name in ("fixtures", "harness", "oracles", "reports", "sweeps")]
 
 # The libraries' own settings, many of which are read by native code. Those that the target reads are watched.
 _LIBRARIES = "ATEN CUBLAS CUDA CUDNN DNNL HF HIP HYPOTHESIS KMP LD MKL NPY NVIDIA OMP ONEDNN OPENBLAS PYTORCH ROCR"

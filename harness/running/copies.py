@@ -6,11 +6,13 @@ its own model loaded. Libraries are shared. So is all of a target that is import
 
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import ModuleType
 
 from ..cache import cache_root
 from ..loading.source import Source
 from ..reuse.needs import within
+from ..targets.trees import Tree
 
 
 class Copies:
@@ -21,7 +23,7 @@ class Copies:
         self._apart, self._another = apart and first.imports == "isolated", another
         self._source = first
         self._shelved: dict[str, tuple[Source, dict[str, ModuleType]]] = {}
-        self._neutral = (*libraries, str(cache_root()), str(first.folder))
+        self._tree, self._neutral = Tree(first.target), (*libraries, str(cache_root()), str(first.folder))
         self._known = set(sys.modules)
 
     def _entangled(self) -> bool:
@@ -29,7 +31,12 @@ class Copies:
         new = [sys.modules.get(name) for name in set(sys.modules) - self._known]
         self._known = set(sys.modules)
         files = (vars(module).get("__file__") for module in new if isinstance(module, ModuleType))
-        return any(isinstance(file, str) and file[:1] == "/" and not within(file, *self._neutral) for file in files)
+        return any(self._is_stray(file) for file in files if isinstance(file, str) and file[:1] == "/")
+
+    def _is_stray(self, file: str) -> bool:
+        """A declaration's helpers lie in the cache too, if the target is a revision."""
+        helper = self._tree.target.declarations and self._tree.owns(Path(file))
+        return not within(file, str(self._source.folder)) if helper else not within(file, *self._neutral)
 
     def enter(self, model: str) -> Source:
         self.scope = self.scope or model

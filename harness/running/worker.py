@@ -18,9 +18,11 @@ from ..checks import DECODING
 from ..confinement import confine
 from ..errors import SeamproofError
 from ..loading.layout import runtime_fits
+from ..loading.own_tree import keep_to
 from ..reuse.needs import Needs
 from ..reuse.recorder import Recorder
 from ..reuse.setting import libraries
+from ..targets.trees import Tree
 from .environment import describe_environment
 from .messages import Alive, FromWorker, Hello, Ready, Refused, Task, ToWorker
 
@@ -88,12 +90,14 @@ def main(confined_to: str | None = None) -> None:
                 raise SeamproofError("--imports native needs the vLLM release that the target is built for; install it")
             native = True
         native = native or (options.imports == "auto" and runtime_fits(target))
+        if target.kind in ("tree", "revision"):
+            keep_to(Tree(target), list(map(Path, target.declarations)))
         source = Source(target, native=native)
         declared = {}
         if target.kind == "adapter":
             from ..loading.adapters import load_adapter
 
-            declared = load_adapter(Path(target.location))
+            declared = load_adapter(target)
     except BaseException as error:
         isolated = replace(hello, options=replace(options, imports="isolated"))
         send(Refused(explain(error), isolated if native and options.imports == "auto" else None, needs()))

@@ -1,9 +1,13 @@
 """Unpacking an engine's package from a wheel or a git revision, into the cache and nowhere else."""
 
+import atexit
 import io
+import os
 import re
+import shutil
 import subprocess
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable
@@ -15,14 +19,11 @@ from filelock import FileLock
 from ..cache import cache_folder, drafting, writing_cache
 from ..engines.checks import PACKAGES
 from ..errors import SeamproofError
-from .declarations import PROJECT_FILE, declared_names
 from .target import content_hash
 
 MAX_UNPACKED_BYTES = 1 << 30
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
-# What a repository says of the packages that it needs.
-_REQUIREMENTS = ("requirements", "docker")
 
 _Member = tuple[str, int, Callable[[], bytes]]
 
@@ -69,9 +70,10 @@ def unpack_wheel(wheel: Path, into: Path, packages: Collection[str] = (), *, suf
         raise SeamproofError(f"{wheel.name} is not a readable wheel ({error}); download it again") from None
 
 
-def _git(repository: Path, *arguments: str) -> bytes:
+def _git(repository: Path, *arguments: str, **variables: str) -> bytes:
+    command = ["git", "-C", str(repository), *arguments]
     try:
-        done = subprocess.run(["git", "-C", str(repository), *arguments], capture_output=True, check=False)
+        done = subprocess.run(command, capture_output=True, check=False, env={**os.environ, **variables})
     except FileNotFoundError:
         raise SeamproofError("PATH@REV needs git; install it, or check a source tree") from None
     if done.returncode:
@@ -80,24 +82,52 @@ def _git(repository: Path, *arguments: str) -> bytes:
     return done.stdout
 
 
+def _entries(repository: Path, *arguments: str) -> list[str]:
+    return os.fsdecode(_git(repository, *arguments)).split("\0")[:-1]
+
+
+def _commit(repository: Path, revision: str) -> str:
+    return _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+
+
 def unpack_revision(repository: Path, revision: str) -> tuple[Path, str]:
     """The cached files of a revision, and its commit. The work tree and the index are left alone."""
-    commit = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+    commit = _commit(repository, revision)
     tree = _git(repository, "rev-parse", f"{commit}:./").decode().strip()
 
-    def present(*names: str) -> list[str]:
-        return _git(repository, "ls-tree", "-z", "--name-only", commit, "--", *names).decode().split("\0")[:-1]
-
-    def extract(names: list[str], into: Path) -> None:
-        with tarfile.open(fileobj=io.BytesIO(_git(repository, "archive", commit, "--", *names))) as archive:
+    def fill(into: Path) -> None:
+        if not _entries(repository, "ls-tree", "-z", commit, "--", *PACKAGES.values()):
+            _unpack([], into, f"revision {revision}")
+        with tarfile.open(fileobj=io.BytesIO(_git(repository, "archive", commit))) as archive:
             files = [(info, archive.extractfile(info)) for info in archive if info.isfile()]
             _unpack(((info.name, info.size, file.read) for info, file in files if file), into, f"revision {revision}")
 
-    def fill(into: Path) -> None:
-        if not (packages := present(*PACKAGES.values())):
-            _unpack([], into, f"revision {revision}")
-        extract([*packages, *present(PROJECT_FILE, *_REQUIREMENTS)], into)
-        if (declared := declared_names(into)) and (found := present(*declared)):
-            extract(found, into)
+    return cached("trees", tree, fill), commit
 
-    return cached("revisions", tree, fill), commit
+
+def _check_out(repository: Path, commit: str, into: Path) -> None:
+    """With its links, its large files, and the submodules that the work tree has."""
+    with tempfile.TemporaryDirectory() as folder:
+        _git(repository, "read-tree", commit, GIT_INDEX_FILE=f"{folder}/index")
+        _git(repository, "checkout-index", "--all", f"--prefix={into}/", GIT_INDEX_FILE=f"{folder}/index")
+    for entry in _entries(repository, "ls-tree", "-rz", commit):
+        _, kind, name, path = entry.split(None, 3)
+        if kind == "commit" and (repository / path / ".git").exists():
+            _check_out(repository / path, name, into / path)
+
+
+def check_out_project(work_tree: Path, revision: str) -> tuple[Path, str]:
+    """A copy of a revision that lasts as long as this process, and its commit. An engine may write in its own folder.
+
+    What git ignores, such as weights, is in no revision, so the copy has links to the work tree's, but for code.
+    """
+    commit, folder = _commit(work_tree, revision), Path(tempfile.mkdtemp(prefix="seamproof-")).resolve()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    _check_out(work_tree, commit, root := folder / work_tree.name)
+    for name in _entries(work_tree, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"):
+        link = root / name
+        is_code = link.suffix in (".py", ".pyc", ".so") or link.name == "__pycache__"
+        if not (is_code or os.path.lexists(link) or link.parent.resolve() != link.parent):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(work_tree / name)
+    return root, commit

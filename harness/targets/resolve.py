@@ -6,6 +6,7 @@ import importlib.util
 import re
 from pathlib import Path
 
+from msgspec.structs import replace
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
@@ -14,12 +15,13 @@ from ...fixtures.faults import FAULTS
 from ...reports.files import sha256_of
 from ..engines.checks import PACKAGES
 from ..errors import SeamproofError
-from .archives import cached, unpack_revision, unpack_wheel
+from .archives import cached, check_out_project, unpack_revision, unpack_wheel
 from .declarations import declared_files
 from .releases import fetch_release
 from .target import Kind, Target, content_hash
+from .trees import project_of
 
-FORMS = "vllm-omni==VERSION, a wheel, a source tree, PATH@REV, installed, reference, or an adapter file"
+FORMS = "vllm-omni==VERSION, a wheel, a source tree, PATH@REV, installed, reference, an adapter file, or FILE.py@REV"
 
 
 def storable(path: str) -> str:
@@ -117,6 +119,24 @@ def _file(path: Path, spec: str) -> Target:
         location=location,
         sha256=digest,
         folder=_from_top(path.resolve().parent),
+        root=str(project_of(path.resolve())),
+    )
+
+
+def _adapter_at(path: Path, revision: str, spec: str) -> Target:
+    path = path.resolve()
+    if (top := next((each for each in path.parents if (each / ".git").exists()), None)) is None:
+        raise SeamproofError(f"{spec} is in no git repository, so it has no revision {revision}")
+    root, commit = check_out_project(top, revision)
+    if not (file := root / path.relative_to(top)).is_file():
+        raise SeamproofError(f"revision {revision} has no {path.relative_to(top)}; commit it, or name a later revision")
+    return replace(
+        _file(file, spec),
+        label=f"{path.name}@{commit[:10]}",
+        spec=f"{storable(spec)}@{commit}",
+        folder=_from_top(path.parent),
+        root=str(root),
+        work_tree=str(top),
     )
 
 
@@ -147,6 +167,8 @@ def resolve(spec: str) -> Target:
                     kind="revision",
                     folder=_from_top(repository),
                 )
+            if repository.suffix == ".py":
+                return _adapter_at(repository, revision, spec[:at])
     except OSError as error:
         raise SeamproofError(f"cannot read {spec}: {error.strerror}") from None
     if "==" in spec:

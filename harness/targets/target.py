@@ -16,7 +16,8 @@ Kind = Literal["release", "wheel", "tree", "revision", "installed", "reference",
 class Target(msgspec.Struct, kw_only=True, frozen=True):
     """`location` is the package's folder, or an adapter's file. It is never stored; `spec` and `label` are.
 
-    `declarations` are the files in which it declares models of its own.
+    `declarations` are the files in which it declares models of its own. `root` is the top of an adapter file's project,
+    and `work_tree` that of the repository which a revision of it was taken from.
     """
 
     label: str
@@ -29,6 +30,8 @@ class Target(msgspec.Struct, kw_only=True, frozen=True):
     fault: str | None = None
     declarations: tuple[str, ...] = ()
     folder: str = ""
+    root: str = ""
+    work_tree: str = ""
 
     def record(self) -> model.Target:
         return model.Target(
