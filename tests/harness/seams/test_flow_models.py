@@ -14,6 +14,8 @@ PROCESSORS, MODELS = "model_executor/stage_input_processors", "model_executor/mo
 ONE, OTHER = Request((30, 4), reference=Words(3, voice=8)), Request((30, 4), voice=1, reference=Words(3, voice=9))
 SHORT, LONG, TOGETHER = Schedule((Request((3, 4), reference=Words(2)),)), Schedule((ONE,)), Schedule((ONE, OTHER), 2)
 AFTER_AN_ABORT = Schedule((Request((30,), ending="abort"), Request((5,), voice=1)))
+LONG_PLAIN = Schedule((Request((50, 4)),))
+NO_TAIL = "fade_in_out = (lambda fade: lambda new, old, window: fade(new, 0 * old, window))(fade_in_out)"
 CASES = {
     "cosyvoice3/seams": [SHORT, TOGETHER],
     "glm-tts/seams": [LONG, Schedule((Request((4,)),))],
@@ -96,3 +98,22 @@ def test_a_chunk_must_be_nearest_to_its_own_decode(second, kinds):
     chunks = [Chunk(0, (own + noise / 2)[:400]), Chunk(1, (takes[second] + noise / 2)[400:])]
     found = unlike(Transcript(Schedule((Request((4, 4)),)), [chunks]), 0, own, {"a decoy": takes["decoy"]}, 100, 24_000)
     assert (found and found.kinds) == kinds
+
+
+def test_samples_that_the_vocoder_did_not_make_are_a_finding(checkout, tmp_path):
+    checkout.append(
+        f"{MODELS}/cosyvoice3/cosyvoice3_code2wav.py",
+        """
+        def _muted(*arguments, _right=CosyVoice3Code2Wav._stream_hift_from_feat, **options):
+            audio, state = _right(*arguments, **options)
+            audio[..., -480:] *= state is None
+            return audio, state
+
+        CosyVoice3Code2Wav._stream_hift_from_feat = _muted
+        """,
+    )
+    checkout.append(f"{MODELS}/step_audio2/step_audio2_token2wav.py", NO_TAIL)
+    results = play(checkout.root, {f"{model}/seams": [LONG_PLAIN] for model in ("cosyvoice3", "step-audio2")}, tmp_path)
+    for result in results.values():
+        (finding,) = result.findings
+        assert (finding.kinds, "the vocoder did not make" in finding.summary) == (["wrong-value"], True)

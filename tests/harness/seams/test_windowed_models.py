@@ -106,3 +106,11 @@ def test_an_older_release_gets_its_own_talker(tmp_path):
 def test_a_stage_that_builds_its_stereo_class_is_given_a_mono_codec(tmp_path):
     (result,) = play("vllm-omni==0.26.0", {"moss-tts/seams": [Schedule((Request((40,)),))]}, tmp_path).values()
     assert (result.verdict, result.cases) == ("pass", 1)
+
+
+def test_a_deploy_file_must_give_the_context_that_the_convolutions_reach(checkout, tmp_path):
+    for name, frames in {"qwen3_omni_moe": 1, "audio8_tts": 9, "fish_qwen3_omni": 10}.items():
+        file = checkout.package / f"deploy/{name}.yaml"
+        file.write_text(file.read_text().replace("left_context_frames: 25", f"left_context_frames: {frames}"))
+    expected = {"qwen3_omni": "wrong-context", "audio8_tts": "wrong-context", "fish_speech": ""}
+    assert verdicts(checkout.root, expected, tmp_path) == expected
