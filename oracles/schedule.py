@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .mismatch import count
 
@@ -12,7 +12,8 @@ AXES = ("requests", "longest request, frames")
 
 Content = Literal["random", "speech", "runs", "edges"]
 Ending = Literal["with", "after", "abort"]
-Settings = tuple[tuple[str, int], ...]
+Settings = tuple[tuple[str, Any], ...]
+"""Each value is a whole number, or a name such as a deploy file's."""
 
 _CONTENTS = {
     "random": "",
@@ -128,6 +129,8 @@ class Schedule:
     settings: Settings = ()
 
     def __post_init__(self) -> None:
+        if any(type(value) not in (int, str) for _, value in self.settings):
+            raise ValueError("a setting is a whole number or a name")
         if not (1 <= len(self.requests) <= MAX_REQUESTS and 1 <= self.slots <= MAX_SLOTS):
             raise ValueError(f"a schedule has 1 to {MAX_REQUESTS} requests, and 1 to {MAX_SLOTS} slots")
 
@@ -140,7 +143,7 @@ class Schedule:
         requests = self.requests
         extras = sum(r.joins_at + (r.ending != "with") + (r.content != "random") + bool(r.voice) for r in requests)
         steps = sum(len(request.pieces) for request in requests)
-        settings = len(self.settings), sum(value for _, value in self.settings)
+        settings = len(self.settings), sum(value for _, value in self.settings if isinstance(value, int))
         return len(requests), self.frames, steps, *settings, extras + self.reuses_ids, self.slots
 
     @property
@@ -212,7 +215,7 @@ class Domain:
     aborts: bool = True
     reuses_ids: bool = True
     speech: bool = False
-    choices: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    choices: tuple[tuple[str, tuple[int | str, ...]], ...] = ()
 
     def _fit_request(self, request: Request) -> Request:
         ending = "with" if request.ending == "abort" and not self.aborts else request.ending

@@ -1,5 +1,6 @@
 """The one thing under test, and how it is driven through a schedule."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -9,7 +10,7 @@ import torch
 
 from ...oracles.bits import bits
 from ...oracles.mismatch import Kind, count
-from ...oracles.schedule import Schedule, Step, Turn
+from ...oracles.schedule import Request, Schedule, Step, Turn
 from ...oracles.transcript import Chunk, Incident, Transcript
 from ..errors import SeamproofError, scrub
 from .blame import raised
@@ -46,6 +47,13 @@ class Said(NamedTuple):
     codes: torch.Tensor
     reference: torch.Tensor | None = None
     marker: torch.Tensor | None = None
+
+
+class Foreseeing(ABC):
+    """A stream with a talker of its own, which is told all that a request will say before its first piece."""
+
+    @abstractmethod
+    def foresee(self, request_id: str, request: Request, said: Said) -> None: ...
 
 
 class Chunks(list[Any]):
@@ -116,6 +124,10 @@ class _Driver:
             self._leave(turn)
         if not step.turns:
             return
+        for turn in step.turns if isinstance(self._stream, Foreseeing) else ():
+            if turn.name not in self._live:
+                request = self.transcript.schedule.requests[turn.request]
+                self._stream.foresee(turn.name, request, self._said[turn.request])
         self._live |= {turn.name: turn.request for turn in step.turns}
         outputs = self._stream.step([_piece(turn, self._said[turn.request], self._device) for turn in step.turns])
         if not isinstance(outputs, Mapping):

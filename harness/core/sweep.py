@@ -46,6 +46,7 @@ class Job:
     dtype: torch.dtype
     arithmetic: Arithmetic = "native"
     min_snr_db: float | None = None
+    deploys: tuple[str, ...] = ()
     alive: Callable[[str], None]
 
 

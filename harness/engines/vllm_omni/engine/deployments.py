@@ -1,0 +1,137 @@
+"""One model's engines: one for each deploy file and each change to its settings, started when it is first needed."""
+
+import importlib
+import tempfile
+import weakref
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .....oracles.schedule import Settings
+from .....sweeps.deliveries import KEEPS_UP, PREFILL_TOKENS, SENDER_LAG, TOKEN_LIMIT
+from ....core.blame import setting_up
+from ....core.stream import Misbehaviour
+from ....core.sweep import Job
+from ....errors import SeamproofError, Unsupported
+from ..pipelines import audio_pipelines
+from . import internals
+from .deploys import Deploy, pipeline_of, shipped_deploys
+from .host import Host, Pace
+from .model import Connector, EngineModel
+from .process import EngineProcess, EngineStream, Start
+
+# The settings of a schedule that are seamproof's own. Any other is the connector's.
+DEPLOY, RUNNER = "deploy", "runner"
+_NO_RESTART = (SENDER_LAG, KEEPS_UP, TOKEN_LIMIT)
+_OWN = (DEPLOY, RUNNER, PREFILL_TOKENS, *_NO_RESTART)
+
+# Each engine holds its own decoder and graphs.
+_MOST_ENGINES = 2
+MOST_REQUESTS = 4
+
+
+def _at_start(settings: Settings) -> Settings:
+    return tuple(each for each in settings if each[0] not in _NO_RESTART)
+
+
+def _close(engines: dict[Settings, EngineProcess], folder: tempfile.TemporaryDirectory[str]) -> None:
+    while engines:
+        engines.popitem()[1].close()
+    folder.cleanup()
+
+
+class Deployments:
+    """`deploys` are by name, and the first is the one that a schedule gets unless it names another."""
+
+    def __init__(self, model: EngineModel, job: Job) -> None:
+        self._model, self._job, self.counters = model, job, Counter[str]()
+        pipelines = {name: each for name, (each, _) in audio_pipelines(job.source).items()}
+        if model.pipeline not in pipelines:
+            raise Unsupported(f"this target has no {model.pipeline} pipeline that ends in audio")
+        self._pipeline, self._last = audio_pipelines(job.source)[model.pipeline]
+        self._talker = max(self._last.input_sources, default=self._last.stage_id)
+        defaults = {name: each.default_deploy_config_name or "" for name, each in pipelines.items()}
+        if job.deploys:
+            own = (Deploy.read(Path(file)) for file in job.deploys)
+            found = [each for each in own if pipeline_of(each, defaults) in (model.pipeline, None)]
+        else:
+            found = shipped_deploys(job.source.folder / "deploy", model.pipeline, defaults)
+        if not (found := [each for each in found if each.streams]):
+            raise Unsupported(f"no deploy file streams the {model.pipeline} pipeline")
+        self.deploys = {each.file.name: each for each in found}
+        self._engines: dict[Settings, EngineProcess] = {}
+        folder = tempfile.TemporaryDirectory(prefix="seamproof-")
+        self._folder, self.close = Path(folder.name), weakref.finalize(self, _close, self._engines, folder)
+        with setting_up("the model's checkpoint cannot be written"):
+            self.checkpoint = model.write(self._folder / "checkpoint", job)
+        with setting_up("the engine does not load"):
+            for name in (*internals.PRELOADED, f"{__package__.rpartition('.')[0]}.platform.workers"):
+                importlib.import_module(name)
+                job.alive("")
+
+    def deploy(self, settings: Settings) -> Deploy:
+        if (name := dict(settings).get(DEPLOY, next(iter(self.deploys)))) not in self.deploys:
+            raise SeamproofError(f"the case is for {name}, which this target does not run; name it with --deploy")
+        return self.deploys[str(name)]
+
+    def connector(self, settings: Settings) -> Connector:
+        return {**self.deploy(settings).connector, **{name: value for name, value in settings if name not in _OWN}}
+
+    def _sizes(self, settings: Settings) -> dict[int, dict[str, Any]]:
+        """All stages share one device. The talker's weights are not in the checkpoint, and the decoder's are."""
+        stages: dict[int, dict[str, Any]] = {}
+        for number in (stage.stage_id for stage in self._pipeline.stages):
+            own = stages[number] = {"devices": "0", "tensor_parallel_size": 1, "num_replicas": 1}
+            if number <= self._talker:
+                own["model_loader_extra_config"] = {"enable_weights_track": False}
+            else:
+                own["dtype"] = str(self._job.dtype).removeprefix("torch.")
+            own |= self._model.stage_settings.get(number, {})
+        if tokens := dict(settings).get(PREFILL_TOKENS):
+            chunked = {"max_num_batched_tokens": tokens, "max_num_seqs": MOST_REQUESTS, "enable_chunked_prefill": True}
+            stages[self._talker] |= chunked
+        return stages
+
+    def _host(self, settings: Settings) -> Start:
+        runner = dict(settings).get(RUNNER)
+        file = self.deploy(settings).overlay(
+            self._folder / "deploy.yaml",
+            self._sizes(settings),
+            {name: value for name, value in settings if name not in _OWN},
+            None if runner is None else str(runner),
+        )
+        return lambda alive: Host(
+            self._model, replace(self._job, alive=lambda note: alive()), self._folder / "checkpoint", file, self._talker
+        )
+
+    def _engine(self, settings: Settings) -> EngineProcess:
+        if (engine := self._engines.pop(settings, None)) and engine.usable:
+            with suppress(Misbehaviour):
+                engine.call("clear")
+                self._engines[settings] = engine
+                return engine
+        while engine or len(self._engines) >= _MOST_ENGINES:
+            (engine or self._engines.pop(next(iter(self._engines)))).close()
+            engine = None
+        changes = "".join(f", {name} {value}" for name, value in settings if name != DEPLOY)
+        self._job.alive(f"starting the engine with {(title := self.deploy(settings).file.name + changes)}")
+        self.counters["engine_starts"] += 1
+        self._engines[settings] = EngineProcess(self._host(settings), title, self._job.alive)
+        return self._engines[settings]
+
+    def cases_served(self, settings: Settings) -> int:
+        """By the engine that a case with these settings would get."""
+        engine = self._engines.get(_at_start(settings))
+        return engine.cases if engine and engine.usable else 0
+
+    def restart(self, settings: Settings) -> None:
+        if engine := self._engines.pop(_at_start(settings), None):
+            engine.close()
+
+    def start(self, settings: Settings) -> EngineStream:
+        given, engine = dict(settings), self._engine(_at_start(settings))
+        engine.cases += 1
+        pace = Pace(int(given.get(SENDER_LAG, 0)), KEEPS_UP in given)
+        return EngineStream(engine, pace, self.counters, by_limit=TOKEN_LIMIT in given)

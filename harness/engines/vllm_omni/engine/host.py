@@ -1,0 +1,259 @@
+"""The engine, started and stepped. This runs in a process of its own, which it changes for good."""
+
+import asyncio
+import copy
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from ....core.stream import Misbehaviour, require_sample_rate
+from ....core.sweep import Job
+from ....errors import SeamproofError
+from ....graphs.capture import capturing_on, expecting_replay
+from . import internals
+from .clock import Clock, settle
+from .internals import Stage, attribute, swapped
+from .model import EngineModel
+from .prompter import Prompter, Script
+
+# A stage has nothing more to do after this many steps in a row that ran no model. Its output lags by one.
+_IDLE_STEPS = 2
+# A request is stuck once nothing has moved for this many rounds, which are seconds on the engine's clock.
+_STUCK_ROUNDS = 150
+# The speech endpoint's rate for audio that states none.
+_UNSTATED_RATE = 24_000
+
+
+class Goal(NamedTuple):
+    """A request is to have said `frames` frames, or with `last` to have ended. `script` comes with its first goal."""
+
+    name: str
+    frames: int
+    last: bool
+    script: Script | None
+
+
+class Pace(NamedTuple):
+    """The talker runs `sender_lag` steps ahead of its sender. With `keeps_up`, the decoder runs after every one."""
+
+    sender_lag: int = 0
+    keeps_up: bool = False
+
+
+@dataclass
+class _Request:
+    script: Script
+    chunks: list[torch.Tensor] = field(default_factory=list)
+    ended: bool = False
+
+
+class Host:
+    def __init__(self, model: EngineModel, job: Job, checkpoint: Path, deploy: Path, talker_stage: int) -> None:
+        from ..platform.devices import hasten_interpreter
+        from ..platform.workers import OnCpu
+
+        self._model, self._job, self._talker_stage = model, job, talker_stage
+        self._stages: dict[int, Stage] = {}
+        self._failures: list[BaseException] = []
+        self._requests: dict[str, _Request] = {}
+        self._prompter = Prompter(
+            lambda: self._stages.get(talker_stage), torch.zeros(model.codec.codebooks, dtype=torch.long)
+        )
+        self._clock, self._loop = Clock(), asyncio.SelectorEventLoop()
+        self._talker: Any = None
+        self._unsent_steps = 0
+        OnCpu.loading = self._loading
+        internals.run_stages_as_threads(lambda stage: self._stages.update({stage.number: stage}), self._failures)
+        internals.sample_greedily()
+        hasten_interpreter()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+        async def start() -> Any:
+            return internals.front_end()(model=str(checkpoint), deploy_config=str(deploy))
+
+        starting = asyncio.run_coroutine_threadsafe(start(), self._loop)
+        while not (self._failures or starting.done()):
+            threading.Event().wait(0.05)
+        self._raise_failure()
+        self._engine = starting.result()
+        self._clock.take_over()
+        self._loop.call_soon_threadsafe(lambda: None)
+        settle()
+
+    @contextmanager
+    def _loading(self, worker: Any) -> Iterator[None]:
+        config = worker.vllm_config
+        number = config.model_config.stage_id
+        with ExitStack() as stack:
+            stack.enter_context(self._model.loading(worker, self._job))
+            if self._model.graphs and number > self._talker_stage:
+                stack.enter_context(
+                    swapped(config.device_config, "device", stack.enter_context(capturing_on(worker.device)))
+                )
+            yield
+        self._job.alive("")
+        model = attribute(worker, "model_runner.model")
+        if number == self._talker_stage:
+            self._talker = model
+            self._model.prompt_talker(model, self._prompter)
+        elif number > self._talker_stage:
+            # On a GPU the runner copies a decoder's output off it at once. On a CPU that copies nothing.
+            forward = model.forward
+            model.forward = lambda *given, **options: tree_map_only(
+                torch.Tensor, torch.clone, forward(*given, **options)
+            )
+
+    def _raise_failure(self) -> None:
+        if self._failures:
+            raise self._failures[0]
+
+    async def _listen(self, name: str, request: _Request) -> None:
+        script = request.script
+        try:
+            prompt = self._model.request(script, self._talker)
+            sampling = copy.deepcopy(list(self._engine.default_sampling_params_list))
+            for each in sampling:
+                each.output_kind = type(each.output_kind).DELTA
+            talker = sampling[self._talker_stage]
+            talker.temperature, talker.top_k, talker.top_p, talker.min_tokens = 0.0, 0, 1.0, 0
+            talker.repetition_penalty = 1.0
+            talker.max_tokens = prompt.max_tokens + (script.ending != "limit") * 64
+            outputs = self._engine.generate(
+                dict(prompt.inputs), request_id=name, sampling_params_list=sampling, output_modalities=["audio"]
+            )
+        except Exception as error:
+            self._failures.append(SeamproofError(f"the model's request cannot be made: {error}"))
+            return
+        try:
+            async for output in outputs:
+                request.chunks += self._audio(output)
+        except Exception as error:
+            self._failures.append(error)
+        request.ended = True
+
+    def _audio(self, output: Any) -> Iterator[torch.Tensor]:
+        if error := getattr(output, "error", None):
+            raise RuntimeError(error)
+        if output.final_output_type != "audio" or not (given := output.multimodal_output):
+            return
+        audio = given.get("audio", given.get("model_outputs"))
+        for chunk in audio if isinstance(audio, list) else [audio]:
+            if chunk is not None and chunk.numel():
+                rate = given.get("sr", _UNSTATED_RATE)
+                rate = torch.as_tensor(rate[-1] if isinstance(rate, list) else rate).reshape(-1)[-1]
+                require_sample_rate(rate, self._model.codec.sample_rate)
+                yield chunk.clone()
+
+    def _step(self, stage: Stage, *, then_release: bool = True) -> bool:
+        """Whether it ran its model. No other thread works meanwhile, unless the stage waits for one."""
+        self._clock.hold(but=stage.thread)
+        stage.begin_step()
+        settle()
+        if stage.busy or then_release:
+            self._clock.release()
+            self._clock.tick()
+        for _ in range(_STUCK_ROUNDS * 64):
+            self._raise_failure()
+            if not stage.busy:
+                return stage.executed
+            self._clock.tick()
+        raise SeamproofError(f"the engine hangs in a step of stage {stage.number}, with every thread waiting")
+
+    def _talk(self, pace: Pace) -> bool:
+        self._unsent_steps = (self._unsent_steps + 1) % (pace.sender_lag + 1)
+        early = [stage for number, stage in sorted(self._stages.items()) if number <= self._talker_stage]
+        return sum(self._step(stage, then_release=not self._unsent_steps) for stage in early) > 0
+
+    def _decode(self) -> bool:
+        """All that has been sent, which is how batches form."""
+        self._catch_up()
+        executed = False
+        for stage in (stage for number, stage in sorted(self._stages.items()) if number > self._talker_stage):
+            idle = 0
+            while idle < _IDLE_STEPS:
+                idle = 0 if self._step(stage) else idle + 1
+                executed |= not idle
+                self._job.alive("")
+        self._clock.tick()
+        return executed
+
+    def _catch_up(self) -> None:
+        self._unsent_steps = 0
+        self._clock.release()
+        self._clock.tick()
+
+    def abort(self, name: str) -> None:
+        if (request := self._requests[name]).ended:
+            return None
+        self._catch_up()
+        request.ended = True
+        aborting = asyncio.run_coroutine_threadsafe(self._engine.abort(name), self._loop)
+        for _ in range(_STUCK_ROUNDS):
+            settle()
+            self._raise_failure()
+            if aborting.done():
+                return aborting.result()
+            self._clock.tick()
+        raise Misbehaviour("finish", "abort", "the engine never answered an abort")
+
+    def _short_of(self, goal: Goal) -> bool:
+        return not self._requests[goal.name].ended and (goal.last or self._prompter.steps[goal.name] < goal.frames)
+
+    def advance(self, goals: list[Goal], pace: Pace) -> tuple[dict[str, list[torch.Tensor]], Counter[str]]:
+        """The talker runs until each goal is met, and all live requests talk. Then the decoder runs."""
+        counters: Counter[str] = Counter()
+        for goal in goals:
+            if goal.script:
+                self._prompter.add(goal.name, goal.script)
+                request = self._requests[goal.name] = _Request(goal.script)
+                asyncio.run_coroutine_threadsafe(self._listen(goal.name, request), self._loop)
+                self._catch_up()
+        stuck = 0
+        with expecting_replay(None, counters):
+            while waiting := list(filter(self._short_of, goals)):
+                moved = self._talk(pace)
+                counters["talker_steps"] += moved
+                self._job.alive("")
+                said = self._prompter.steps
+                spent = [
+                    name
+                    for name, request in self._requests.items()
+                    if request.script.ending == "abort"
+                    and not request.ended
+                    and said[name] >= len(request.script.frames)
+                ]
+                ending = all(said[goal.name] > goal.frames + 64 for goal in waiting)
+                if pace.keeps_up or spent or ending or not moved:
+                    moved |= self._decode()
+                for name in spent:
+                    self.abort(name)
+                if (stuck := 0 if moved else stuck + 1) > _STUCK_ROUNDS:
+                    raise Misbehaviour(
+                        "lost", "stuck", "a request never ended, though the engine had nothing left to do"
+                    )
+            self._decode()
+        self._raise_failure()
+        decoder = self._stages[max(self._stages)]
+        counters["mixed_batches"] += sum(size > 1 for size in decoder.batches)
+        for stage in self._stages.values():
+            stage.batches.clear()
+        audio = {name: request.chunks[:] for name, request in self._requests.items() if request.chunks}
+        for request in self._requests.values():
+            request.chunks.clear()
+        return audio, counters
+
+    def clear(self) -> None:
+        """Between cases: nothing is live, and every stage has taken that in."""
+        for name in self._requests:
+            self.abort(name)
+        while self._talk(Pace()) | self._decode():
+            pass
+        self._requests.clear()
+        self._prompter.forget()

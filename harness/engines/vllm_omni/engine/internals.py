@@ -1,0 +1,173 @@
+"""Every internal name of vLLM and vllm-omni that stepping needs. One that is gone is an error that names it."""
+
+import importlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+from ....errors import SeamproofError
+
+_CORE = "vllm_omni.engine.stage_engine_core_proc:StageEngineCoreProc"
+_STEP = object()
+
+# Imported once, before any engine is forked.
+PRELOADED = (
+    "vllm_omni.entrypoints.async_omni",
+    "vllm_omni.engine.stage_engine_core_proc",
+    "vllm_omni.core.sched",
+    "vllm_omni.worker_v2.omni_ar_model_runner",
+    "vllm_omni.worker_v2.omni_generation_model_runner",
+)
+
+
+def _gone(name: str) -> SeamproofError:
+    return SeamproofError(f"the engine has no {name}, which seamproof needs to run it; restore it, or update seamproof")
+
+
+def attribute(owner: object, path: str) -> Any:
+    for name in path.split("."):
+        if not hasattr(owner, name):
+            raise _gone(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
+        owner = getattr(owner, name)
+    return owner
+
+
+def named(name: str) -> Any:
+    """`name` is "module:attribute"."""
+    module, _, path = name.partition(":")
+    try:
+        return attribute(importlib.import_module(module), path)
+    except ModuleNotFoundError as error:
+        if f"{module}.".startswith(f"{error.name}."):
+            raise _gone(module) from None
+        raise
+
+
+def swap(name: str, new: object) -> None:
+    """For the rest of the process, also in the engine's modules that have imported it by name."""
+    old, short = named(name), name.rpartition(":")[2]
+    for module in [module for each, module in sys.modules.items() if each.startswith("vllm")]:
+        if vars(module).get(short) is old:
+            setattr(module, short, new)
+
+
+@contextmanager
+def swapped(owner: object, name: str, new: object) -> Iterator[None]:
+    old = attribute(owner, name)
+    setattr(owner, name, new)
+    try:
+        yield
+    finally:
+        setattr(owner, name, old)
+
+
+class _ThreadAsProcess(threading.Thread):
+    """As much of a process as the engine's launcher uses. Its `sentinel` becomes readable when it ends."""
+
+    def __init__(self, *, failures: list[BaseException], **options: Any) -> None:
+        super().__init__(**options, daemon=True)
+        self.sentinel, self._alive = os.pipe()
+        self._failures, self.pid = failures, None
+        self.exitcode: int | None = None
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except BaseException as error:
+            self._failures.append(error)
+        self.exitcode = 1
+        os.close(self._alive)
+
+    def terminate(self) -> None:
+        pass
+
+
+class Stage:
+    """One stage's core. It takes in requests and aborts as they come, and runs a step only when it is asked to."""
+
+    def __init__(self, core: Any, failures: list[BaseException]) -> None:
+        self.thread, self._failures = threading.current_thread(), failures
+        self._inbox, self._scheduler = attribute(core, "input_queue"), attribute(core, "scheduler")
+        self._has_work, self._step = attribute(core, "has_work"), attribute(core, "_process_engine_step")
+        self._take = attribute(core, "_handle_client_request")
+        self.number: int = attribute(core, "vllm_config.model_config.stage_id")
+        self.busy = self.executed = False
+        # How many requests each step has run together.
+        self.batches: list[int] = []
+        schedule = attribute(self._scheduler, "schedule")
+
+        def counting(*arguments: object, **options: object) -> Any:
+            batch = schedule(*arguments, **options)
+            self.batches += filter(None, [len(attribute(batch, "num_scheduled_tokens"))])
+            return batch
+
+        self._scheduler.schedule = counting
+
+    def serve(self) -> None:
+        while True:
+            message = self._inbox.get()
+            try:
+                if message is _STEP:
+                    self.executed = bool(self._has_work() and self._step())
+                else:
+                    self._take(*message)
+            except BaseException as error:
+                # The real core ends here. Its shutdown would tear down what the other stages share.
+                self._failures.append(error)
+            self.busy = self.busy and message is not _STEP
+
+    def begin_step(self) -> None:
+        self.busy = True
+        self._inbox.put(_STEP)
+
+    def owners(self) -> dict[int, tuple[str, int]]:
+        """For each block of the stage's cache: its request's id, and the length of that one's prompt."""
+        blocks_of = attribute(self._scheduler, "kv_cache_manager.get_block_ids")
+        return {
+            block: (name, attribute(request, "num_prompt_tokens"))
+            for name, request in attribute(self._scheduler, "requests").items()
+            for group in blocks_of(name)[:1]
+            for block in group
+        }
+
+
+def run_stages_as_threads(started: Callable[[Stage], None], failures: list[BaseException]) -> None:
+    """For the rest of the process. What a stage raises goes to `failures`."""
+
+    def serve(core: Any) -> None:
+        started(stage := Stage(core, failures))
+        stage.serve()
+
+    attribute(named(_CORE), "run_busy_loop")
+    named(_CORE).run_busy_loop = serve
+    context = SimpleNamespace(Process=lambda **options: _ThreadAsProcess(failures=failures, **options))
+    launcher = importlib.import_module(named(f"{_CORE}.__module__") + "_manager")
+    attribute(launcher, "get_mp_context")
+    vars(launcher)["get_mp_context"] = lambda: context
+    # Only a main thread may set a signal's handler.
+    vars(signal)["signal"] = lambda number, handler: signal.SIG_DFL
+    swap("vllm_omni.engine.stage_init_utils:set_death_signal", lambda number: None)
+    # These locks are the whole machine's, and are meant for its real GPUs.
+    swap("vllm_omni.engine.stage_init_utils:acquire_device_locks", lambda *arguments, **options: [])
+    # Another process would import all of the engine again, to look at a model's class.
+    swap("vllm.model_executor.models.registry:_run_in_subprocess", lambda function: function())
+
+
+def sample_greedily() -> None:
+    """A prompted talker has one choice. Triton's interpreter would take most of each step to draw it."""
+    swap("vllm.v1.worker.gpu.sample.gumbel:gumbel_sample", lambda logits, *rest, **options: logits.argmax(-1))
+
+
+def front_end() -> Any:
+    return named("vllm_omni.entrypoints.async_omni:AsyncOmni")
+
+
+def deploy_config(file: object) -> Any:
+    """A deploy file as the engine reads it on this platform, with the files that it builds on."""
+    config = named("vllm_omni.config.stage_config:load_deploy_config")(file)
+    return named("vllm_omni.config.stage_config:_apply_platform_overrides")(config)

@@ -1,0 +1,65 @@
+"""All that is particular to one model, for running it in the real engine."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .....reports.model import Scalar
+from ....core.sweep import Job
+from ....core.truth import Codec, Truth
+from .prompter import Prompter, Script
+
+Connector = Mapping[str, Any]
+"""The settings of the connector that feeds the last stage."""
+
+
+class Checkpoint(NamedTuple):
+    """The one-shot decode of the decoder that was written, and what a result records of its weights."""
+
+    truth: Truth
+    record: Mapping[str, Scalar]
+
+
+class Prompt(NamedTuple):
+    """A request as the engine's front end takes it. With `max_tokens`, its talker stops having said just its frames."""
+
+    inputs: Mapping[str, Any]
+    max_tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineModel:
+    """`pipeline` is the model's name in the target's registry of pipelines.
+
+    `write` fills a folder with a tiny checkpoint. The talker's own weights can be left out, since it is prompted.
+    `prompt_talker` is given the loaded talker, and hooks the places where it chooses. `request` is given a script and
+    that talker. `loading` is entered with each stage's worker while it loads, to turn on what a CPU would turn off;
+    with `graphs`, the last stage then takes its device for CUDA, and there is no pass unless it replays a graph.
+    `not_checked` names what stays off. `stage_settings` are laid over the deploy file's, by stage.
+
+    A model that decodes windows has a `context`: the frames of left and of right context that the connector's settings
+    promise after some frames. Any other is owed its one-shot decode. With `references`, some requests carry a voice of
+    at least that many frames, and a window lies behind the last `kept_reference` of them, or all if that is 0.
+    `variations` are other values for the connector's settings, and each is a start of the engine.
+    `chunk_frames` is the size of a whole chunk. `scripted` says that the real talker cannot run, and that another
+    is registered in its place.
+    """
+
+    pipeline: str
+    codec: Codec
+    write: Callable[[Path, Job], Checkpoint]
+    prompt_talker: Callable[[Any, Prompter], None]
+    request: Callable[[Script, Any], Prompt]
+    loading: Callable[[Any, Job], AbstractContextManager[None]] = lambda worker, job: nullcontext()
+    graphs: bool = False
+    not_checked: tuple[str, ...] = ()
+    stage_settings: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    context: Callable[[Connector, int], tuple[int, int]] | None = None
+    references: int = 0
+    kept_reference: Callable[[Connector], int] = lambda settings: 0
+    variations: tuple[Mapping[str, int], ...] = ()
+    chunk_frames: Callable[[Connector], int] = lambda settings: int(settings.get("codec_chunk_frames", 25))
+    max_frames: int = 1000
+    scripted: bool = False

@@ -1,0 +1,154 @@
+"""An engine in a fork of the worker, and that engine as a `Stream`. The fork has every import already."""
+
+import gc
+import os
+import pickle
+import re
+import secrets
+import signal
+import sys
+import tempfile
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from .....oracles.schedule import Request
+from ....core.blame import out_of_memory
+from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, Said
+from ....errors import SeamproofError, describe
+from .host import Goal, Host, Pace
+from .prompter import Script
+
+# What torch says of a GPU's calls, of vLLM's compiled operations, and of the platform's streams.
+_NEEDS_A_GPU = re.compile(r"not compiled with CUDA|NVIDIA driver|an accelerator|_OpNamespace|'_Done'|pin_memory")
+
+Start = Callable[[Callable[[], None]], Host]
+"""Makes the host, which is given a way to show that it is getting on."""
+
+
+def _outcome(call: Callable[[], Any]) -> tuple[str, Any]:
+    """Exceptions go as text, since the engine's own need not pickle."""
+    try:
+        return "value", call()
+    except Misbehaviour as fault:
+        return "fault", (fault.kind, fault.label, str(fault))
+    except BaseException as error:
+        traceback.print_exc()
+        if problem := error if isinstance(error, SeamproofError) else out_of_memory(error):
+            return "error", describe(problem)
+        if isinstance(error, ImportError | SystemExit):
+            return "error", f"the engine stopped: {describe(error)}"
+        if _NEEDS_A_GPU.search(str(error)):
+            return "error", f"the engine needs what seamproof's CPU platform lacks: {describe(error)}"
+        return "fault", ("raised", type(error).__name__, f"the engine raised {describe(error)}")
+
+
+def _serve(start: Start, pipe: Connection, folder: str) -> None:
+    gc.freeze()
+    os.environ["TMPDIR"] = os.environ["VLLM_RPC_BASE_PATH"] = tempfile.tempdir = folder
+    kind, host = _outcome(lambda: start(lambda: pipe.send_bytes(b"")))
+    pipe.send_bytes(pickle.dumps((kind, None if kind == "value" else host)))
+    while kind == "value":
+        method, arguments = pickle.loads(pipe.recv_bytes())
+        pipe.send_bytes(pickle.dumps(_outcome(lambda: getattr(host, method)(*arguments))))  # noqa: B023
+
+
+class EngineProcess:
+    """It stays up from case to case. One that has raised is not `usable` again."""
+
+    def __init__(self, start: Start, title: str, alive: Callable[[str], None]) -> None:
+        # A socket's path is short, so this is not under the run's own folder.
+        self._folder = tempfile.TemporaryDirectory(prefix="seamproof-", ignore_cleanup_errors=True)
+        self._pipe, theirs = Pipe()
+        self._prefix, self._requests = f"seamproof-{secrets.token_hex(4)}", 0
+        sys.stderr.flush()
+        if not (pid := os.fork()):
+            try:
+                self._pipe.close()
+                _serve(start, theirs, self._folder.name)
+            finally:
+                os._exit(1)
+        theirs.close()
+        self._pid, self._alive, self.usable, self.cases = pid, alive, False, 0
+        try:
+            self._answer()
+        except (Misbehaviour, SeamproofError) as error:
+            self.close()
+            raise SeamproofError(f"the engine does not start with {title}: {error}") from None
+
+    def new_name(self) -> str:
+        """Names in shared memory are made from it, and those are the whole machine's."""
+        self._requests += 1
+        return f"{self._prefix}-{self._requests}."
+
+    def _answer(self) -> Any:
+        try:
+            while not (data := self._pipe.recv_bytes()):
+                self._alive("")
+            kind, value = pickle.loads(data)
+        except (EOFError, ConnectionError):
+            status, self._pid = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1]), 0
+            how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+            raise SeamproofError(
+                f"the engine's process {how}; look for an exit call, a crash or a lack of memory"
+            ) from None
+        if kind != "value":
+            raise Misbehaviour(*value) if kind == "fault" else SeamproofError(value)
+        self.usable = True
+        return value
+
+    def call(self, method: Literal["advance", "abort", "clear"], *arguments: object) -> Any:
+        self.usable = False
+        self._pipe.send_bytes(pickle.dumps((method, arguments)))
+        return self._answer()
+
+    def close(self) -> None:
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+        self._pid, self.usable = 0, False
+        self._pipe.close()
+        self._folder.cleanup()
+        for left in Path("/dev/shm").glob(f"*{self._prefix}*"):
+            with suppress(OSError):
+                left.unlink()
+
+
+class EngineStream(Foreseeing):
+    """A real talker takes no pauses. In a step it talks until each request has said its piece, so some run ahead.
+
+    With `by_limit`, a request that finishes with its last frame does so by its token limit.
+    """
+
+    def __init__(self, engine: EngineProcess, pace: Pace, counters: Counter[str], *, by_limit: bool) -> None:
+        self._engine, self._pace, self._counters, self._by_limit = engine, pace, counters, by_limit
+        self._scripts: dict[str, Script] = {}
+        self._names: dict[str, str] = {}
+        self._given: Counter[str] = Counter()
+
+    def foresee(self, request_id: str, request: Request, said: Said) -> None:
+        endings: dict[str, Any] = {"with": "limit" if self._by_limit else "stop", "after": "other stop"}
+        reference = None if said.reference is None else said.reference.T.contiguous()
+        self._scripts[request_id] = Script(said.codes.T.contiguous(), reference, endings.get(request.ending, "abort"))
+        self._names[request_id] = self._engine.new_name()
+
+    def step(self, pieces: list[Piece]) -> dict[str, Chunks]:
+        self._given.update({piece.request_id: piece.codes.shape[1] for piece in pieces})
+        goals = [
+            Goal(self._names[key], self._given[key], piece.last, self._scripts.pop(key, None))
+            for piece in pieces
+            for key in [piece.request_id]
+        ]
+        audio: dict[str, list[torch.Tensor]]
+        audio, counters = self._engine.call("advance", goals, self._pace)
+        self._counters.update(counters)
+        return {key: Chunks(audio[name]) for key, name in self._names.items() if name in audio}
+
+    def abort(self, request_id: str) -> None:
+        self._engine.call("abort", self._names[request_id])

@@ -1,0 +1,147 @@
+"""`MODEL/seams` and `MODEL/stream` on the real engine. One varies what is said, and the other how it is delivered."""
+
+import importlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from .....oracles.mismatch import Mismatch, count, in_order
+from .....oracles.schedule import Domain, Schedule, Settings
+from .....sweeps.deliveries import PACES, PREFILL_TOKENS, PREFILLS, crowd, deliveries
+from .....sweeps.schedules import schedules
+from ....core.player import Subject
+from ....core.sweep import Job, Sweep
+from ....core.truth import holds_speech
+from ....core.values import values_sweep
+from ....errors import SeamproofError
+from .deployments import DEPLOY, MOST_REQUESTS, RUNNER, Deployments
+from .model import EngineModel
+
+_RUNNERS = ("v1", "v2")
+
+
+def _named(deployments: Deployments, name: str) -> Settings:
+    return () if name == next(iter(deployments.deploys)) else ((DEPLOY, name),)
+
+
+def _other_settings(model: EngineModel, deployments: Deployments, job: Job) -> Iterator[Settings]:
+    """Each is a start of the engine. Of the shipped files, `quick` takes those that add batches or a runner."""
+    default, *others = deployments.deploys.values()
+    seen = {(default.runner, default.most_requests > 1)}
+    for deploy in others:
+        batches = deploy.most_requests > 1
+        is_new = deploy.runner not in dict(seen) or (batches and not any(batches for _, batches in seen))
+        if is_new or job.deploys or job.profile != "quick":
+            seen.add((deploy.runner, batches))
+            yield _named(deployments, deploy.file.name)
+    if job.profile != "quick" and not job.deploys:
+        # Every model runs on the first runner, and only some on the second.
+        yield from [((RUNNER, "v1"),)] * ("v1" not in dict(seen))
+        by_runner = {each.runner: each.file.name for each in reversed(deployments.deploys.values())}
+        for name in by_runner.values():
+            yield from ((*_named(deployments, name), *each.items()) for each in model.variations)
+
+
+class _Judge:
+    """The judge of `values`, for an engine that has served other cases before."""
+
+    def __init__(self, model: EngineModel, deployments: Deployments, sweep: Sweep[Schedule], domain: Domain) -> None:
+        self._model, self._deployments, self._sweep, self._domain = model, deployments, sweep, domain
+        self._confirmed: set[object] = set()
+
+    def crowd(self, settings: Settings) -> Schedule:
+        return self._domain.fit(crowd(self._model.chunk_frames(self._deployments.connector(settings)), settings))
+
+    def __call__(self, schedule: Schedule) -> Sequence[Mismatch]:
+        """Each way of failing is seen once more on a fresh engine, so that its case replays."""
+        counters, served = self._deployments.counters, self._deployments.cases_served(schedule.settings)
+        before = counters.copy()
+        found = self._sweep.judge(schedule)
+        if served and {each.kinds for each in found} - self._confirmed:
+            self._deployments.restart(schedule.settings)
+            if not (again := self._sweep.judge(schedule)):
+                why = f"only      on an engine that had served {count(served, 'case')}; a replay alone passes"
+                return [replace(m, kinds=in_order((*m.kinds, "state-left")), detail=(*m.detail, why)) for m in found]
+            found = again
+        self._confirmed.update(each.kinds for each in found)
+        if not found and schedule == self.crowd(schedule.settings):
+            self._require_paths(schedule.settings, counters - before)
+        return found
+
+    def _require_paths(self, settings: Settings, gained: dict[str, int]) -> None:
+        deploy = self._deployments.deploy(settings)
+        if deploy.most_requests > 1 and not gained.get("mixed_batches"):
+            raise SeamproofError(f"no two requests shared a batch, though {deploy.file.name} allows it")
+        if self._model.graphs and deploy.graphs and not gained.get("graph_replays"):
+            raise SeamproofError(f"no graph was replayed with {deploy.file.name}; look for a capture that failed")
+
+
+def _choices(model: EngineModel, deployments: Deployments) -> tuple[tuple[str, tuple[int | str, ...]], ...]:
+    varied = {
+        name: tuple(each[name] for each in model.variations if name in each) for v in model.variations for name in v
+    }
+    return ((DEPLOY, tuple(deployments.deploys)), (RUNNER, _RUNNERS), *PACES, PREFILLS, *varied.items())
+
+
+def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, delivery: bool) -> Sweep[Schedule]:
+    default, context = deployments.deploy(()), model.context
+    others = list(_other_settings(model, deployments, job))
+    unrun = set(deployments.deploys) - {deployments.deploy(each).file.name for each in [(), *others]}
+    varied = {name for each in model.variations for name in each}
+    domain = Domain(
+        max_requests=MOST_REQUESTS,
+        max_frames=model.max_frames,
+        references=bool(model.references),
+        shortest_reference=model.references or 1,
+        # The front end makes every id unique.
+        reuses_ids=False,
+        speech=holds_speech(model.codec),
+        choices=_choices(model, deployments),
+    )
+    subject = Subject(
+        start=deployments.start,
+        truth=deployments.checkpoint.truth,
+        domain=domain,
+        record={
+            **deployments.checkpoint.record,
+            "engine": "real",
+            "talker": "scripted" if model.scripted else "real",
+            "graphs": "emulated" if model.graphs and default.graphs else "none",
+            "deploy": default.file.name,
+            "runner": default.runner,
+            "not_checked": "; ".join([*model.not_checked, *(f"{name}, which ci runs" for name in sorted(unrun))]),
+        },
+        costly=True,
+        promise=context and (lambda settings, delivered: context(deployments.connector(settings), delivered)),
+        kept_reference=lambda settings: model.kept_reference(deployments.connector(settings)),
+        shipped=lambda case: not dict(case.settings).keys() & {RUNNER, PREFILL_TOKENS, *varied},
+        counters=deployments.counters,
+    )
+    sweep = values_sweep(subject, job)
+    judge = _Judge(model, deployments, sweep, domain)
+    # A generated schedule takes only the settings that need no start of the engine.
+    drawn = replace(domain, choices=PACES if delivery else ())
+    chunk_frames = model.chunk_frames(default.connector)
+    strategy = schedules(
+        drawn, max_frames=min(model.max_frames, 12 if job.profile == "quick" else 60), max_requests=4, voices=8
+    )
+    if not delivery:
+        return replace(
+            sweep, judge=judge, also=lambda: [*sweep.also(), *map(judge.crowd, [(), *others])], strategy=strategy
+        )
+
+    def also() -> Iterator[Schedule]:
+        if job.profile != "quick":
+            yield judge.crowd(((PREFILL_TOKENS, PREFILLS[1][0]),))
+            for settings in others:
+                for each in deliveries(model.chunk_frames(deployments.connector(settings))):
+                    yield domain.fit(replace(each, settings=(*settings, *each.settings)))
+
+    def pinned() -> Iterator[Schedule]:
+        return map(domain.fit, deliveries(chunk_frames))
+
+    return replace(sweep, judge=judge, pinned=pinned, also=also, strategy=strategy)
+
+
+def build(job: Job, file: str, subject: str) -> Sweep[Schedule]:
+    model = importlib.import_module(f"{__package__}.models.{file}").MODEL
+    return engine_sweep(model, Deployments(model, job), job, delivery=subject == "stream")

@@ -1,0 +1,41 @@
+"""vllm-omni's own GPU workers, started on a CPU."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar
+from unittest.mock import patch
+
+from vllm.v1.worker.worker_base import CompilationTimes
+from vllm_omni.worker.gpu_ar_worker import GPUARWorker
+from vllm_omni.worker.gpu_generation_worker import GPUGenerationWorker
+
+# A tiny talker's cache holds far more than any schedule in this.
+_CACHE_BYTES = 256 << 20
+
+
+class OnCpu:
+    """`loading` is entered, with the worker, while each stage loads its model."""
+
+    loading: ClassVar[Callable[[Any], AbstractContextManager[None]]] = lambda worker: nullcontext()
+
+    def init_device(self: Any) -> None:
+        with patch.object(self.device_config, "device_type", "cuda"):
+            super().init_device()  # type: ignore[misc]
+
+    def load_model(self, *arguments: Any, **options: Any) -> None:
+        with OnCpu.loading(self):
+            super().load_model(*arguments, **options)  # type: ignore[misc]
+
+    def determine_available_memory(self) -> int:
+        return _CACHE_BYTES
+
+    def compile_or_warm_up_model(self) -> Any:
+        return CompilationTimes(language_model=0.0, encoder=0.0)
+
+
+class TalkerWorker(OnCpu, GPUARWorker):
+    pass
+
+
+class DecoderWorker(OnCpu, GPUGenerationWorker):
+    pass
