@@ -25,13 +25,13 @@ from .core.crops.driver import CropSubject, Mount
 from .core.crops.grid import BareCrop, Crop, grid_sweep
 from .core.crops.tap import Decode
 from .core.crops.trace import trace_sweep
-from .core.modules import Engine, build_module, module_subject
+from .core.decoders import build_module
+from .core.frames import Codec, Latents
+from .core.modules import Engine, engine_sweep
 from .core.pushes import Push, producer_sweep, streaming_sweep
 from .core.stream import Piece
 from .core.sweep import Job, Sweep
 from .core.tracing import MovesOnly
-from .core.truth import Codec
-from .core.values import values_sweep
 from .engines.vllm_omni.declared import VllmOmniModel
 from .errors import SeamproofError
 from .proof.crops import crop_proof
@@ -44,6 +44,7 @@ __all__ = [
     "Chunking",
     "Codec",
     "Decode",
+    "Latents",
     "Piece",
     "Pretrained",
     "Push",
@@ -72,6 +73,11 @@ def _declare(name: str, about: str, methods: Sequence[Method], build: Callable[[
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*/[a-z0-9][a-z0-9-]*", name):
         raise ValueError(f"a check's name is MODEL/SUBJECT in lower case, such as 'my-codec/crop', not {name!r}")
     return AdapterCheck(Check(name, about, "", tuple(methods), engines=("adapter",)), build)
+
+
+def _require_mono_codes(codec: object) -> None:
+    if not isinstance(codec, Codec) or codec.channels != 1:
+        raise TypeError(f"this check needs a Codec of one channel, not {codec!r}; seam_check takes the others")
 
 
 def _real_decoder(build: Callable[[], torch.nn.Module], codec: Codec, seeded: bool, job: Job) -> Decoder:
@@ -146,6 +152,7 @@ def crop_check(
     `codes` is a batch of windows, padded on the right; the two lists give each window's context and length. With
     `decoder`, which builds the real one, `bitwise` runs too. `seeded` replaces its weights with calibrated ones.
     """
+    _require_mono_codes(codec)
     methods = [_TRACE, Method("grid", parts=4), *([_BITWISE] if decoder else []), Method("proof")]
     real = partial(_real_decoder, decoder, codec, seeded) if decoder else None
     return _declare(name, "a batched decode and its crop", methods, partial(_crop_sweep, crop, codec, real))
@@ -155,6 +162,7 @@ def decoder_check(
     name: str, decoder: Callable[[], torch.nn.Module], codec: Codec, *, seeded: bool = False
 ) -> AdapterCheck:
     """Check that a decoder can be batched: that neither padding nor a companion reaches a request's samples."""
+    _require_mono_codes(codec)
 
     def crop(decode: Decode, codes: torch.Tensor, contexts: list[int], frames: list[int]) -> list[torch.Tensor]:
         owed = map(codec._geometry.owed, frames, contexts)
@@ -166,6 +174,7 @@ def decoder_check(
 
 def producer_check(name: str, start: Callable[[Chunking], Push[Chunk]], codec: Codec) -> AdapterCheck:
     """Check code that gathers frames into chunks. `start(chunking)` makes a fresh instance and returns its `push`."""
+    _require_mono_codes(codec)
 
     def build(job: Job) -> Sweep[Any]:
         return producer_sweep(start, voices(codec.codebooks, codec.codebook_size), codec.hop_samples, codec.sample_rate)
@@ -175,6 +184,7 @@ def producer_check(name: str, start: Callable[[Chunking], Push[Chunk]], codec: C
 
 def streaming_check(name: str, start: Callable[[Decode, Chunking], Push[torch.Tensor]], codec: Codec) -> AdapterCheck:
     """Check code that takes frames and gives audio. `start(decode, chunking)` returns a fresh instance's `push`."""
+    _require_mono_codes(codec)
 
     def build(job: Job) -> Sweep[Any]:
         return streaming_sweep(start, voices(codec.codebooks, codec.codebook_size), codec._geometry, codec.sample_rate)
@@ -187,37 +197,55 @@ def _require_whole_number(name: str, value: object, lowest: int, highest: int) -
         raise ValueError(f"{name} must be a whole number from {lowest:,} to {highest:,}, not {value!r}")
 
 
+def _context(frames: object) -> tuple[int, int]:
+    if not isinstance(frames, Sequence) or len(frames) != 2:
+        raise ValueError(f"context_frames must be (left, right), not {frames!r}")
+    for side in frames:
+        _require_whole_number("each of context_frames", side, 0, MAX_FRAMES)
+    return int(frames[0]), int(frames[1])
+
+
 def seam_check(
     name: str,
-    start: Callable[[Any], Any],
-    codec: Codec,
+    start: Callable[..., Any],
+    codec: Codec | Latents,
     *,
-    decoder: Callable[[], torch.nn.Module],
+    decoder: Callable[[], Any],
     whole: Callable[[Any, torch.Tensor, torch.Tensor | None], Any] | None = None,
     seeded: bool = False,
     max_requests: int = 8,
     max_frames: int = 1024,
     references: bool = False,
     end_code: int | None = None,
+    context_frames: tuple[int, int] | None = None,
+    rows: Sequence[Callable[[torch.Tensor], Any]] = (),
     min_snr_db: float | None = None,
 ) -> AdapterCheck:
     """Check that each request's streamed audio equals the one-shot decode of its own frames.
 
-    `decoder()` builds the module, and `start(module)` a fresh engine. Its `step(pieces)` takes a list of `Piece` and
-    returns `{request_id: audio}` for the requests that have new audio; `abort(request_id)` is optional. Audio is a
-    tensor or an array, float or 16-bit.
+    `decoder()` builds the module, or any other object. `start(module, chunks)` is a generator, plain or async, that
+    serves one request: it takes chunks of `[codebooks, frames]` and yields audio. Or `start(module)` is a fresh engine,
+    whose `step(pieces)` takes a list of `Piece` and returns `{request_id: audio}` for the requests that have new audio;
+    `abort(request_id)` and `close()` are optional. Audio is a tensor or an array, float or 16-bit, or PCM bytes.
 
     `whole(module, codes, reference)` is the truth, lengths included. By default it is the module's decode of reference
     and codes, without the reference's samples. At most `max_requests` are live at once, of up to `max_frames` each.
     With `references`, some requests carry a voice reference. With `end_code`, some end with a frame of that code, which
-    is not audio. With `min_snr_db`, the engine approximates on purpose, and a seam may be that far from `whole`.
+    is not audio. Each of `rows` maps a request's frames to a talker's rows, which the engine gets in their place.
+
+    With `context_frames`, the engine decodes windows, and is owed each with at least that left and right context.
+    With `min_snr_db`, it approximates on purpose, and a seam may be that far from `whole`.
     """
     if not (callable(start) and callable(decoder) and (whole is None or callable(whole))):
         raise TypeError("start, decoder and whole must be functions or classes")
     if isinstance(decoder, torch.nn.Module):
         raise TypeError("decoder must build the module, not be it; pass its class, or a function that returns it")
-    if not isinstance(codec, Codec):
-        raise TypeError(f"codec must be a Codec, not {type(codec).__name__}")
+    if not isinstance(codec, Codec | Latents):
+        raise TypeError(f"codec must be a Codec or Latents, not {type(codec).__name__}")
+    if not (isinstance(rows, Sequence) and all(map(callable, rows))):
+        raise TypeError(f"rows must be a list of functions, not {type(rows).__name__}")
+    if end_code is not None and (rows or isinstance(codec, Latents)):
+        raise ValueError("end_code is for plain codes; let a function of `rows` add the ending")
     _require_whole_number("max_requests", max_requests, 1, MAX_SLOTS)
     _require_whole_number("max_frames", max_frames, 1, MAX_FRAMES)
     if end_code is not None:
@@ -234,7 +262,9 @@ def seam_check(
         max_frames=int(max_frames),
         references=bool(references),
         end_code=None if end_code is None else int(end_code),
+        context_frames=None if context_frames is None else _context(context_frames),
+        rows=tuple(rows),
         approximate_db=None if min_snr_db is None else float(min_snr_db),
     )
     about = "streamed audio against the one-shot decode"
-    return _declare(name, about, [_VALUES], lambda job: values_sweep(module_subject(engine, job), job))
+    return _declare(name, about, [_VALUES], partial(engine_sweep, engine))

@@ -17,6 +17,8 @@ PCM_STEP = 1 / 32768
 # An error of a thousand times what rounding explains on a short utterance is a fault on any utterance.
 # Rotary positions make rounding grow with the length, so past a thousand frames the factor is the length.
 _BEYOND_DOUBT = 1000
+# Units in float32's last place. With the factors above, that allows an error about 96 dB below the audio.
+_ASSUMED_ULPS = 32
 
 
 def as_floats(audio: torch.Tensor) -> Block:
@@ -65,16 +67,23 @@ class Rounding:
     pcm: bool = False
 
     @classmethod
-    def measure(cls, working: torch.Tensor, exact: torch.Tensor) -> "Rounding":
+    def measure(cls, working: torch.Tensor, exact: torch.Tensor, *, pcm: bool | None = None) -> "Rounding":
         """Never less than half a unit in the last place, since a decode can happen to be exact."""
         got, wanted = as_floats(working), as_floats(exact)
-        pcm = working.dtype == torch.int16 or (bool(got.any()) and _is_pcm(got))
+        if pcm is None:
+            pcm = working.dtype == torch.int16 or (bool(got.any()) and _is_pcm(got))
         error = _beyond_a_step(got, wanted) if pcm else np.abs(got - wanted)
         error = np.nan_to_num(error, posinf=0)
         floor = np.abs(got) * torch.finfo(working.dtype if working.is_floating_point() else torch.float32).eps / 2
         sizes = [(float(each.max(initial=0)), _burst(each), rms(each)) for each in (error, floor)]
         peak, burst, overall = map(max, *sizes)
         return cls(peak, burst, overall, pcm)
+
+    @classmethod
+    def assume(cls, working: torch.Tensor) -> "Rounding":
+        """For a decoder that cannot be run in float64."""
+        size = np.abs(as_floats(working)) * _ASSUMED_ULPS * torch.finfo(torch.float32).eps
+        return cls(float(size.max(initial=0)), _burst(size), rms(size))
 
     def times(self, factor: float) -> "Rounding":
         return Rounding(factor * self.peak, factor * self.burst, factor * self.rms, self.pcm)

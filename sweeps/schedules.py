@@ -84,6 +84,13 @@ def every_length(domain: Domain, longest: int) -> Iterator[Schedule]:
             yield domain.fit(Schedule(tuple(requests), 8))
 
 
+def each_choice(domain: Domain) -> Iterator[Schedule]:
+    """The fixed schedules again, with each other value of each setting."""
+    for name, values in domain.choices:
+        for value in values:
+            yield from (domain.fit(replace(each, settings=((name, value),))) for each in _fixed(domain.max_requests))
+
+
 def long_schedules(domain: Domain, frames: int, *, variations: bool) -> list[Schedule]:
     """`frames` is the longest request. The variations matter to a cache, whose faults depend on the piece sizes."""
     found = [_long(frames)] if frames > QUICK_FRAMES else []

@@ -6,9 +6,10 @@ from functools import cache
 from typing import Any, NoReturn
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from ..core.blame import out_of_memory
+from ..core.modes import Mode
 from ..errors import SeamproofError
 from .operations import AS_THEY_ARE, RULES, Rule
 from .sums import NotShapeFree
@@ -64,12 +65,7 @@ def _without_libraries() -> Iterator[None]:
         yield
 
 
-class _ShapeFree(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Otherwise the first operation imports torch.compile, which takes seconds.
-        return False
-
+class _ShapeFree(Mode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         as_it_is, rule, in_place = _treatment(func)
@@ -94,6 +90,11 @@ class _ShapeFree(TorchDispatchMode):
             return func._op_dk(_COMPOSED, *args, **kwargs)
 
 
+def is_watched() -> bool:
+    """Whether this thread's operations would be made shape-free."""
+    return any(isinstance(mode, _ShapeFree) for mode in _get_current_dispatch_mode_stack())
+
+
 @contextmanager
 def _switched(active: bool) -> Iterator[None]:
     global _active
@@ -112,7 +113,7 @@ def shape_free() -> Iterator[None]:
     torch.backends.mha.set_fastpath_enabled(False)
     try:
         # Outside inference mode, torch would pick a kernel by shape before the operation got here.
-        with torch.inference_mode(), _switched(True), _ShapeFree():  # type: ignore[no-untyped-call]
+        with torch.inference_mode(), _switched(True), _ShapeFree():
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(fused)

@@ -1,6 +1,5 @@
 """Work that a dispatch mode would not see: other threads, and on a GPU, graphs and Triton. It is avoided or refused."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
@@ -10,7 +9,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from ..graphs import capture as graphs
-from .mode import is_shape_free, refuse
+from .mode import is_shape_free, is_watched, refuse
 
 
 @contextmanager
@@ -30,10 +29,9 @@ def _without_triton() -> Iterator[None]:
 @contextmanager
 def nothing_unseen(device: torch.device) -> Iterator[None]:
     """Graphs are emulated, since settling a rounding reads values back, which a real capture forbids."""
-    thread = threading.get_ident()
 
     def require_this_thread(layer: torch.nn.Module, inputs: object) -> None:
-        if is_shape_free() and threading.get_ident() != thread:
+        if is_shape_free() and not is_watched():
             refuse(f"{type(layer).__name__}, which runs on another thread,")
 
     with ExitStack() as stack:

@@ -138,11 +138,39 @@ class Diagnosis:
         further = "its settings promise more" if promise else "the one-shot decode reads further"
         return ("wrong-context",), f"there the engine reads {reach}, and {further}"
 
+    def _from_lookahead(self, transcript: Transcript, wrong: SeamMismatch) -> Cause | None:
+        """Whether the first wrong samples are right for an utterance that ends with the frames given so far."""
+        schedule, hop, got = transcript.schedule, self._truth.hop_samples, transcript.audio(0)
+        (request,), ends = schedule.requests, transcript.chunk_ends(0)
+        chunk = bisect_right(ends, wrong.first)
+        (turn,) = schedule.steps()[transcript.chunks[0][chunk].step].turns
+        if turn.stop == sum(request.pieces) or self._player.subject.promise or self._player.sampled:
+            return None
+        early, stop = self._truth.envelope(request.first(turn.stop)), ends[chunk]
+        if early[:stop].breach(got[:stop]):
+            return None
+        ahead = count(turn.stop - -(-stop // hop), "frame")
+        return ("wrong-context",), f"there the engine waits for only {ahead} more, and the decoder reads further ahead"
+
+    def _from_rows(self, transcript: Transcript, wrong: SeamMismatch) -> Cause | None:
+        """Whether whole frames of new audio stand before or after the request's own, where a talker has its markers."""
+        got, envelope = transcript.audio(0), self._player.owed(transcript, 0).envelope
+        extra, rest = divmod(len(got) - len(envelope.exact), self._truth.hop_samples)
+        if not self._player.subject.rows or extra < 1 or rest or wrong.kinds == ("repeated",):
+            return None
+        silent = not got[len(envelope.exact) :].any()
+        rows = self._player.subject.rows(transcript.schedule.settings, self._player.said(transcript.schedule)[0].codes)
+        if silent or extra > rows.shape[-1] - sum(transcript.schedule.requests[0].pieces):
+            return None
+        return ("invalid-frame",), f"it plays {count(extra, 'frame')} more than the talker's rows hold"
+
     def _explain_alone(self, transcript: Transcript, wrong: SeamMismatch) -> Cause:
         schedule = transcript.schedule
         (request,) = schedule.requests
         if request.end_marker and self._is_right(schedule.swapping(0, replace(request, end_marker=False)), 0):
             return ("invalid-frame",), "it is right when the request ends with no end marker"
+        if cause := self._from_rows(transcript, wrong):
+            return cause
         if wrong.kinds != ("wrong-value",) or not transcript.audio(0).isfinite().all():
             return (), ""
         fits = len(transcript.audio(0)) <= len(self._truth.envelope(request).exact)
@@ -150,7 +178,7 @@ class Diagnosis:
             return cause
         if self._player.subject.costly and request.span_frames > _SHORT_FRAMES:
             return (), ""
-        if cause := self._from_padding(transcript, wrong):
+        if cause := self._from_padding(transcript, wrong) or (fits and self._from_lookahead(transcript, wrong)):
             return cause
         whole = schedule.swapping(0, replace(request, pieces=(sum(request.pieces),)))
         if whole != schedule and self._is_right(whole, 0):

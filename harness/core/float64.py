@@ -5,10 +5,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from ..arithmetic.mode import natively
+from .modes import Mode
+from .noise import draw_of
 
 _NARROW = (torch.float32, torch.bfloat16, torch.float16)
 _WIDER = {**dict.fromkeys(_NARROW, torch.float64), torch.complex64: torch.complex128}
@@ -38,16 +39,25 @@ def widened(weights: Iterable[torch.Tensor]) -> Iterator[None]:
             weight.data = data
 
 
-class Float64(TorchDispatchMode):
-    """While it is entered, every operation computes in float64, inside TorchScript too. No weight is changed."""
+class Float64(Mode):
+    """While it is entered, every operation computes in float64, inside TorchScript too. No weight is changed.
 
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+    A generator gives other numbers in float64, so noise is drawn in the `working` type and then widened.
+    """
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Otherwise the first operation imports torch.compile, which takes seconds.
-        return False
+    def __init__(self, working: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self._working = working
+
+    def _draw(self, func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
+        def narrow(value: Any) -> Any:
+            return value.to(self._working) if getattr(value, "dtype", None) == torch.float64 else value
+
+        if any(each.name == "dtype" for each in func._schema.arguments):
+            asked = kwargs.get("dtype") or (args[0].dtype if isinstance(args[0], torch.Tensor) else torch.float32)
+            kwargs = {**kwargs, "dtype": self._working if asked == torch.float64 else asked}
+        drawn: torch.Tensor = func(*map(narrow, args), **kwargs)
+        return args[0].copy_(drawn) if func._schema.is_mutable else drawn.to(_WIDER.get(drawn.dtype, drawn.dtype))
 
     def __enter__(self) -> "Float64":
         self._restore = ExitStack()
@@ -63,6 +73,8 @@ class Float64(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if draw_of(func) and "out" not in kwargs:
+            return self._draw(func, args, kwargs)
         if func is torch.ops.aten.view.dtype or func._schema.is_mutable:
             # A write must reach the very tensor that it was meant for, and reading bits as a dtype computes nothing.
             return func(*args, **kwargs)

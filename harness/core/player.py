@@ -3,10 +3,12 @@
 import gc
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import torch
 
@@ -17,8 +19,9 @@ from ...oracles.seams import Owed
 from ...oracles.transcript import Transcript
 from ...reports.model import Scalar
 from .blame import setting_up
+from .reading import read_audio
 from .sampled import Sampled
-from .stream import Said, Stream, drive
+from .stream import Read, Said, Stream, drive
 from .sweep import Job
 from .truth import TRIAL_FRAMES, Truth
 from .windows import Fade, Promise, Windows
@@ -34,6 +37,9 @@ class Subject:
     An engine with a `promise` decodes windows by design, and is owed those, joined by its `fade`.
     Each lies behind the last `kept_reference` frames of the request's reference, or all of it if that is 0.
     A `sampled` one draws noise, and is owed what `Sampled` says.
+
+    Each instance lives inside `running`, and is given to `stop` at its end. `read` reads its audio.
+    `rows` turns a request's frames into what the engine is given for them.
     """
 
     start: Callable[[Settings], Stream]
@@ -47,6 +53,10 @@ class Subject:
     kept_reference: Callable[[Settings], int] = lambda settings: 0
     sampled: bool = False
     shipped: Callable[[Schedule], bool] | None = None
+    running: Callable[[], AbstractContextManager[object]] = torch.inference_mode
+    stop: Callable[[Stream], None] = lambda stream: None
+    read: Read = read_audio
+    rows: Callable[[Settings, torch.Tensor], torch.Tensor] | None = None
     counters: Counter[str] = field(default_factory=Counter)
 
 
@@ -61,8 +71,18 @@ class Player:
     def said(self, schedule: Schedule) -> list[Said]:
         return list(map(self.truth.said, schedule.requests))
 
-    def play(self, schedule: Schedule, said: Sequence[Said] = (), *, last_step: int | None = None) -> Transcript:
-        """With `said`, the requests say that and not what the schedule names."""
+    def _as_rows(self, schedule: Schedule, said: Sequence[Said]) -> Iterator[Said]:
+        """An aborted talker does not get as far as its ending."""
+        for request, own in zip(schedule.requests, said, strict=True):
+            if self.subject.rows:
+                rows = self.subject.rows(schedule.settings, own.codes)
+                begun = max(1, min(own.codes.shape[1], rows.shape[-1] - 1))
+                own = own._replace(codes=rows[..., :begun] if request.ending == "abort" else rows, as_rows=True)
+            yield own
+
+    @contextmanager
+    def started(self, settings: Settings) -> Iterator[Stream]:
+        """A fresh instance."""
         self.subject.counters["schedules_played"] += 1
         # An engine that draws noise must draw the same in every run, or a second run would show nothing.
         torch.default_generator.manual_seed(0)
@@ -70,14 +90,25 @@ class Player:
             torch.cuda.manual_seed(0)
         # The last engine's caches are held by cycles, and a worker's collector seldom runs by itself.
         gc.collect(1)
-        with torch.inference_mode():
+        with self.subject.running():
             with setting_up("the engine does not start"):
-                stream = self.subject.start(schedule.settings)
-            said = said or self.said(schedule)
-            run = partial(
-                drive, stream, schedule, said, device=self._job.device, last_step=last_step, alive=self._job.alive
-            )
-            return self.sampled.watching(run) if self.sampled else run()
+                stream = self.subject.start(settings)
+            try:
+                yield stream
+            finally:
+                self.subject.stop(stream)
+
+    def play_on(self, stream: Stream, schedule: Schedule, said: Sequence[Said] = (), **options: Any) -> Transcript:
+        """With `said`, the requests say that and not what the schedule names. `options` are those of `drive`."""
+        said, job = list(self._as_rows(schedule, said or self.said(schedule))), self._job
+        run = partial(
+            drive, stream, schedule, said, device=job.device, alive=job.alive, read=self.subject.read, **options
+        )
+        return self.sampled.watching(run) if self.sampled else run()
+
+    def play(self, schedule: Schedule, said: Sequence[Said] = (), **options: Any) -> Transcript:
+        with self.started(schedule.settings) as stream:
+            return self.play_on(stream, schedule, said, **options)
 
     def owed(self, transcript: Transcript, index: int) -> Owed:
         """Rounding grows along an utterance, so it is measured as far as the request's audio needs it to be."""

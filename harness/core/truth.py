@@ -1,9 +1,9 @@
 """What a stream is owed: the one-shot decode of its own frames, and how far rounding moves that."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,16 +11,20 @@ import torch
 from torch import nn
 
 from ...fixtures.codes import UTTERANCE_FRAMES
-from ...fixtures.words import SPEECH_CODEBOOK_SIZE, SPEECH_CODEBOOKS, SPEECH_HOP_SAMPLES, spoken
 from ...oracles.envelope import Envelope, Rounding, as_floats
-from ...oracles.geometry import Geometry
 from ...oracles.schedule import Request, Words
+from ..arithmetic.mode import natively
 from ..errors import SeamproofError, describe
 from ..weights.decoder import Decoder
 from .blame import out_of_memory
 from .float64 import Float64, widened
-from .stream import Misbehaviour, Said, read_audio
+from .frames import Codec, Latents, holds_speech
+from .precision import Rounded
+from .reading import Unreadable, read_audio
+from .stream import Read, Said
 from .sweep import Job
+
+__all__ = ["TRIAL_FRAMES", "Codec", "Truth", "Whole", "holds_speech"]
 
 Whole = Callable[[torch.Tensor, torch.Tensor | None], Any]
 """`[codebooks, frames]` and a reference → all of the audio that is owed."""
@@ -28,33 +32,6 @@ Whole = Callable[[torch.Tensor, torch.Tensor | None], Any]
 TRIAL_FRAMES = 16
 # Multiply-adds a frame. Past this a frame takes milliseconds, and the sweep has to be sparing with them.
 _COSTLY_WORK = 4_000_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Codec:
-    """A decoder that turns `[batch, codebooks, frames]` into `[batch, 1, frames * hop_samples - trim_samples]`."""
-
-    codebooks: int
-    codebook_size: int
-    hop_samples: int
-    trim_samples: int = 0
-    sample_rate: int = 24_000
-
-    def __post_init__(self) -> None:
-        if not (1 <= self.codebooks <= 64 and 2 <= self.codebook_size <= 1 << 20 and self.sample_rate > 0):
-            raise ValueError("a codec has 1 to 64 codebooks of 2 to 2**20 codes, and a positive sample rate")
-        if self._geometry.hop_samples > 8192 or self.trim_samples > 12 * self.hop_samples:
-            raise ValueError("the hop can be at most 8,192 samples, and the trim at most 12 hops")
-
-    @property
-    def _geometry(self) -> Geometry:
-        return Geometry(self.hop_samples, self.trim_samples)
-
-
-def holds_speech(codec: Codec) -> bool:
-    """Whether the codec has Mimi's shape, so that Mimi's codes of speech can be given to it."""
-    alike = (codec.codebook_size, codec.hop_samples) == (SPEECH_CODEBOOK_SIZE, SPEECH_HOP_SAMPLES)
-    return alike and codec.codebooks <= SPEECH_CODEBOOKS
 
 
 @contextmanager
@@ -67,19 +44,25 @@ class Truth:
     """Decodes each request's frames in one shot, once. Real codes never equal `end_code`.
 
     No frame is all `blank_code`. `weights` are those that must themselves be float64 while rounding is measured.
+    Float64 may not reach all of a `foreign` decoder. `narrow` holds the 16-bit types that the engine computes in.
     """
 
     def __init__(
         self,
         whole: Whole,
-        codec: Codec,
+        codec: Codec | Latents,
         end_code: int | None,
         job: Job,
         weights: Sequence[torch.Tensor] = (),
         *,
         blank_code: int | None = None,
+        read: Read = read_audio,
+        foreign: bool = False,
+        narrow: Collection[torch.dtype] = (),
     ) -> None:
-        self._blank_code = blank_code
+        self._blank_code, self._read, self._foreign, self.narrow = blank_code, read, foreign, narrow
+        self.dtype = next((weight.dtype for weight in weights if weight.is_floating_point()), job.dtype)
+        self.rounding_is_assumed = False
         self._whole, self._codec, self._end_code, self._job, self._weights = whole, codec, end_code, job, weights
         self.counters: Counter[str] = Counter()
         self._decoded = lru_cache(maxsize=256)(self._decode_words)
@@ -91,7 +74,9 @@ class Truth:
             decodes.cache_clear()
 
     def codes(self, words: Words) -> torch.Tensor:
-        codes = spoken(words, self._codec.codebooks, self._codec.codebook_size)
+        codes = self._codec._frames(words)
+        if codes.is_floating_point():
+            return codes.to(self.dtype)
         if self._end_code is not None:
             codes[codes == self._end_code] = self._end_code - 1 if self._end_code else 1
         if self._blank_code is not None:
@@ -107,8 +92,9 @@ class Truth:
         return torch.where(one == codes, other, one)
 
     def said(self, request: Request) -> Said:
-        marker = torch.full((self._codec.codebooks, 1), self._end_code or 0) if request.end_marker else None
-        return Said(self.codes(request.words), self._reference(request.reference), marker)
+        codes = self.codes(request.words)
+        marker = torch.full((len(codes), 1), self._end_code or 0) if request.end_marker else None
+        return Said(codes, self._reference(request.reference), marker)
 
     def decode(
         self, codes: torch.Tensor, reference: torch.Tensor | None = None, *, finite: bool = True
@@ -126,12 +112,15 @@ class Truth:
         try:
             with torch.inference_mode(), _watching_layers(progress):
                 given = None if reference is None else reference.to(device, copy=True)
-                audio = read_audio(self._whole(codes.to(device, copy=True), given))
-        except SeamproofError:
-            raise
+                audio = self._read(self._whole(codes.to(device, copy=True), given))
         except Exception as error:
-            cause = str(error) if isinstance(error, Misbehaviour) else describe(error)
-            message = f"the one-shot decode of {codes.shape[1]:,} frames failed: {cause}; mend the decoder or `whole`"
+            if isinstance(error, SeamproofError) and not isinstance(error, Unreadable):
+                raise
+            unit = "features" if codes.is_floating_point() else "codebooks"
+            message = (
+                f"the one-shot decode of {codes.shape[1]:,} frames of {len(codes):,} {unit} failed: {describe(error)}; "
+                "mend the decoder or `whole`"
+            )
             raise out_of_memory(error) or SeamproofError(message) from None
         if finite and not audio.isfinite().all():
             raise SeamproofError("the one-shot decode is not finite; check the weights and --dtype")
@@ -148,19 +137,38 @@ class Truth:
 
     def _in_float64(self, codes: torch.Tensor, reference: torch.Tensor | None = None) -> torch.Tensor:
         try:
-            with widened(self._weights), Float64():
-                return self.decode(codes, reference)
+            with widened(self._weights), Float64(self.dtype):
+                return self.decode(codes.double() if codes.is_floating_point() else codes, reference)
         except SeamproofError as error:
             raise SeamproofError(f"rounding cannot be measured, because in float64 {error}") from None
 
+    def _widest(self, codes: torch.Tensor, reference: torch.Tensor | None = None) -> torch.Tensor | None:
+        """The decode in float64, unless foreign code refuses that."""
+        try:
+            return self._in_float64(codes, reference)
+        except SeamproofError:
+            if self._foreign:
+                return None
+            raise
+
     def _measure_rounding(self, words: Words, reference: Words | None) -> Rounding:
-        working = self._decoded(words, reference)
-        exact = self._in_float64(self.codes(words), self._reference(reference))
-        if len(exact) != len(working):
+        working, said = self._decoded(words, reference), (self.codes(words), self._reference(reference))
+        exact = self._widest(*said)
+        if exact is not None and len(exact) != len(working):
             raise SeamproofError(
                 "rounding cannot be measured, because the one-shot decode has another length in float64"
             )
-        return Rounding.measure(working, exact)
+        # Code outside torch computes as it always does, and gives the same samples again.
+        unreached = exact is None or (self._foreign and torch.equal(exact.double(), working.double()))
+        exact = working if exact is None else exact
+        rounding = Rounding.measure(working, exact)
+        if unreached:
+            self.rounding_is_assumed, rounding = True, rounding | Rounding.assume(working)
+        for dtype in self.narrow:
+            with natively(), Rounded(dtype):
+                rounded = self.decode(*said)
+            rounding |= Rounding.measure(torch.from_numpy(as_floats(rounded)).to(dtype), exact, pcm=False)
+        return rounding
 
     def envelope(self, request: Request, measured_frames: int = 0) -> Envelope:
         """Rounding is measured on a short utterance, and on the first `measured_frames` of this one if asked.
@@ -181,9 +189,14 @@ class Truth:
 
     @property
     def sample_rate(self) -> int:
+        """Of all the channels together, since their samples are judged interleaved."""
         return round(self._codec.sample_rate * self.hop_samples / self._codec.hop_samples)
 
-    def is_costly(self, module: nn.Module) -> bool:
+    @property
+    def channels(self) -> int:
+        return self._codec.channels
+
+    def is_costly(self, layers: Iterable[nn.Module]) -> bool:
         """Counted and not timed, so that every machine plays the same schedules."""
         work = 0
 
@@ -196,7 +209,7 @@ class Truth:
 
         with _watching_layers(add):
             self.decode(self.codes(Words(TRIAL_FRAMES)))
-        layers = (layer for layer in module.modules() if not isinstance(layer, nn.Embedding))
+        layers = (layer for layer in layers if not isinstance(layer, nn.Embedding))
         weights = sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
         return max(work // TRIAL_FRAMES, weights) > _COSTLY_WORK
 
@@ -204,10 +217,14 @@ class Truth:
         def floats(audio: torch.Tensor) -> torch.Tensor:
             return (audio if audio.is_floating_point() else torch.from_numpy(as_floats(audio)).float())[None, None]
 
+        def in_float64(codes: torch.Tensor) -> torch.Tensor:
+            exact = self._widest(codes[0])
+            return floats(self.decode(codes[0]) if exact is None else exact)
+
         return Decoder(
             decode=lambda codes: floats(self.decode(codes[0])),
             codes=lambda voice: self.codes(Words(UTTERANCE_FRAMES, voice=voice)),
             sample_rate=self.sample_rate,
             device=self._job.device,
-            in_float64=lambda: lambda codes: floats(self._in_float64(codes[0])),
+            in_float64=lambda: in_float64,
         )

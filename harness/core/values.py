@@ -40,8 +40,10 @@ class Values:
     def __init__(self, subject: Subject, job: Job) -> None:
         self._player = Player(subject, job)
         self._subject, self._diagnosis, self.sampled = subject, Diagnosis(self._player), self._player.sampled
+        self._is_narrow = torch.finfo(subject.truth.dtype).bits < 32 or job.dtype != torch.float32
+        self._asked_dtype = job.dtype
         # Where the allowance is wide, a companion could leak in beneath it.
-        self._poisons = subject.approximate_db is not None or job.dtype != torch.float32
+        self._poisons = subject.approximate_db is not None or bool(subject.truth.narrow) or self._is_narrow
         self._has_a_bar = bool((subject.promise or subject.sampled) and job.min_snr_db)
         self._shrink_frames = _EFFORT[job.profile][subject.costly][2]
         self._cuts: dict[Schedule, list[tuple[int, int]]] = {}
@@ -145,15 +147,16 @@ class Values:
             caught = [] if _is_exact(got, owed) else [Mismatch(("wrong-value",), "the wrong frame moved bits", ())]
         if not caught:
             snr_db = decibels(rms(as_floats(expected)) ** 2, (RMS_FACTOR * owed.envelope.rounding.burst) ** 2)
+            remedy = "let the engine compute in float32" if self._is_narrow or truth.narrow else "use other weights"
             raise SeamproofError(
                 f"rounding explains an SNR as low as {snr_db:.0f} dB, and a planted fault passes in that, so a pass "
-                "would mean nothing; use --dtype float32"
+                f"would mean nothing; {remedy if self._asked_dtype == torch.float32 else 'use --dtype float32'}"
             )
         return caught
 
 
 def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
-    from ...sweeps.schedules import QUICK_FRAMES, every_length, long_schedules, pinned_schedules, schedules
+    from ...sweeps.schedules import QUICK_FRAMES, each_choice, every_length, long_schedules, pinned_schedules, schedules
 
     decoder, domain, costly = subject.truth.as_decoder(), subject.domain, subject.costly
     level = decoder.require_alive()
@@ -172,6 +175,7 @@ def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
         also=lambda: [
             *(sampled.schedules() if sampled else ()),
             *every_length(domain, lengths),
+            *each_choice(domain if subject.rows else replace(domain, choices=())),
             *long_schedules(domain, longest, variations=thorough),
         ],
         strategy=schedules(
@@ -189,7 +193,7 @@ def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
             "graphs": "none",
             **subject.record,
             "device": job.device.type,
-            "sample_rate": decoder.sample_rate,
+            "sample_rate": decoder.sample_rate // subject.truth.channels,
             "output_rms": level,
             "longest_request_frames": longest,
             **({} if subject.approximate_db is None else {"min_snr_db": subject.approximate_db}),
