@@ -178,7 +178,9 @@ class Diagnosis:
             return cause
         if self._player.subject.costly and request.span_frames > _SHORT_FRAMES:
             return (), ""
-        if cause := self._from_padding(transcript, wrong) or (fits and self._from_lookahead(transcript, wrong)):
+        if cause := self._from_padding(transcript, wrong):
+            return cause
+        if fits and (cause := self._from_lookahead(transcript, wrong)):
             return cause
         whole = schedule.swapping(0, replace(request, pieces=(sum(request.pieces),)))
         if whole != schedule and self._is_right(whole, 0):

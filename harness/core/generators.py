@@ -17,8 +17,8 @@ PATIENCE_SECONDS = 30
 # No ending or lead-in is this many times a request's own audio, with this many frames more.
 _ENDLESS_FACTOR, _SPARE_FRAMES = 16, 64
 
-Start = Callable[[Any, torch.Tensor | None], Any]
-"""A request's chunks and its reference → its generator."""
+Start = Callable[[torch.Tensor | None, Any], Any]
+"""A request's reference and its chunks → its generator."""
 
 
 def _samples(audio: object) -> int:
@@ -58,7 +58,7 @@ class Generators:
     def _turns(self, pieces: list[Piece], doomed: frozenset[str]) -> Iterator[tuple[str, object]]:
         for piece in pieces:
             if (name := piece.request_id) not in self._live:
-                self._live[name] = self._consumer(partial(self._start, reference=piece.reference))
+                self._live[name] = self._consumer(partial(self._start, piece.reference))
             self._room_samples[name] += _ENDLESS_FACTOR * piece.codes.shape[-1] * self._frame_samples
             self._live[name].give(piece.codes, last=piece.last)
             yield from self._yielded(name)

@@ -100,14 +100,14 @@ def reachable(roots: Iterable[object], own_package: str = "", *, machinery: bool
             stack += _referents(thing, own_package)
 
 
-def _storage(thing: object) -> tuple[int, int] | None:
+def _storage(thing: Any) -> tuple[int, int] | None:
     """Where an array's memory lies, and its size. A view keeps all of it alive."""
     if type(thing) is np.ndarray:
         owner = thing.base if isinstance(thing.base, np.ndarray) else thing
         return id(owner), owner.nbytes
     if issubclass(type(thing), torch.Tensor):
         with suppress(RuntimeError, NotImplementedError):
-            storage = thing.untyped_storage()  # type: ignore[attr-defined]
+            storage = thing.untyped_storage()
             return storage.data_ptr(), storage.nbytes()
     return None
 

@@ -73,14 +73,14 @@ class _NoChunks(Iterator[torch.Tensor]):
 
 
 def _as_generators(engine: Engine, module: Any, subject: Subject, job: Job) -> Subject:
-    def start(chunks: Any, reference: torch.Tensor | None) -> Any:
+    def start(reference: torch.Tensor | None, chunks: Any) -> Any:
         return engine.start(module, chunks, *[reference] * engine.references)
 
     if not _takes(engine.start, 2 + engine.references):
         needed = "module, chunks, reference" if engine.references else "module, chunks"
         raise SeamproofError(f"a generator must take ({needed}), not {inspect.signature(engine.start)}")
     with setting_up("the engine does not start"), subject.running():
-        made = start(_NoChunks(), None)
+        made = start(None, _NoChunks())
     if not isinstance(made, Iterator | AsyncIterable):
         getattr(made, "close", str)()
         raise SeamproofError(f"start(module, chunks) must yield audio, and it returns {type(made).__name__}")

@@ -76,7 +76,7 @@ class _Replaying:
             fits.append(len(turns) in batches and all(map(cadence.kept_by, so_far)))
         self._fits = iter(fits)
 
-    def step(self, pieces: list[Piece]) -> Mapping[str, Any]:
+    def step(self, pieces: list[Piece]) -> Any:
         with expecting_replay("a chunk of the configured size" if next(self._fits) else None, self._counters):
             return self._stream.step(pieces)
 

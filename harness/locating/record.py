@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
@@ -70,9 +71,14 @@ class _Recorder:
     def __init__(self, code: TargetCode, limit: float, alive: Callable[[], None], look: Look | None) -> None:
         self.record, self._code, self._limit, self._alive, self._look = Record(), code, limit, alive, look
         self._next_sign = _SIGN_WORK
-        self._stack: list[_Call] = []
+        self._stacks: dict[int, list[_Call]] = {}
         self._writers: dict[Name, dict[Statement, None]] = {}
         self._error: tuple[BaseException, list[Statement]] | None = None
+
+    @property
+    def _stack(self) -> list[_Call]:
+        """A generator that serves a request waits for its turn on a thread, in the middle of its calls."""
+        return self._stacks.setdefault(get_ident(), [])
 
     def _spend(self, work: int) -> None:
         self.record.work += work

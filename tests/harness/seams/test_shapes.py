@@ -246,7 +246,7 @@ def test_a_generator_whose_thread_died_is_a_finding_and_no_hang():
 
 
 def test_a_deadlock_is_an_error_and_no_hang():
-    def stuck(chunks, reference):
+    def stuck(reference, chunks):
         yield threading.Event().wait()
 
     stream = generators.Generators(stuck, 1, is_async=False, patience_seconds=0.5)
