@@ -35,6 +35,11 @@ def test_folders_import_only_those_below_them(folder):
     assert ours - {folder} <= MAY_IMPORT[folder]
 
 
+@pytest.mark.parametrize("package", ["reuse", "locating"])
+def test_what_running_calls_never_imports_it(package):
+    assert not [name for name, _ in imports_of(f"harness/{package}") if name.startswith("seamproof.harness.running")]
+
+
 def test_fixtures_take_only_types_and_constants_from_the_oracles():
     taken = {name for module, name in imports_of("fixtures") if module.startswith("seamproof.oracles")}
     assert taken

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from ...reports.baseline import apply_baseline, read_baseline
 from ...reports.model import Options, Run
 from ..errors import SeamproofError
-from ..reuse.memory import Memory
 from ..running.comparing import run_in_turn
+from ..running.memory import Memory
 from ..running.plan import validate
 from ..running.run import Interrupted, Resources, not_reached
 from ..settings import Settings, read_settings
@@ -69,9 +69,9 @@ def run_checks(
     targets = [resolve(spec) for spec in specs]
     with run_folder(out, targets[-1].label) as folder:
         runs: list[Run] = []
-        memory = Memory(options, targets[-1], folder.scratch, say)
+        memory = None if targets[-1].kind == "adapter" else Memory(options, targets[-1], folder.scratch, say)
         for earlier in reuse:
-            memory.load(earlier)
+            memory.load(earlier) if memory else say(f"not reusing {earlier}: an adapter file always runs again")
         with showing_progress() as progress:
             resources = Resources(
                 scratch=folder.scratch,
@@ -91,4 +91,4 @@ def run_checks(
                     raise
                 runs += (not_reached(runs[0], target) for target in targets[len(runs) :])
         run = apply_baseline(replace(runs[-1], earlier=runs[:-1], expect_fix=expect_fix), accepted)
-        return show(save(memory.recorded(run), folder), folder.path, as_json=as_json)
+        return show(save(memory.recorded(run) if memory else run, folder), folder.path, as_json=as_json)

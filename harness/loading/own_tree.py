@@ -48,7 +48,7 @@ class _OwnFirst:
         """The tree's folders that may hold a module which the environment has in the folder `usual`."""
         for level in self._levels:
             likes = filter(None, [usual, *self._installed_from])
-            ways = [Path(*like.parts[start:]) for like in likes for start in range(1, len(like.parts))]
+            ways = [os.path.join(*like.parts[start:]) for like in likes for start in range(1, len(like.parts))]
             for home in (level / way for way in (*ways, "", *SOURCE_FOLDERS)):
                 if os.path.isdir(home) and not (home / "__init__.py").exists() and self._tree.owns(home.resolve()):
                     yield home

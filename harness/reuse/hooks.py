@@ -8,27 +8,25 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import update_wrapper
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import safetensors
 
+from ..reads import READ_EVENT
 from ..weights.choice import UNPINNED_EVENT
 from .needs import Kind
 
-# Whose doing it must be to count: anyone's, that of the target or of a library that it called, or its very own.
-Doer = Literal["anyone", "for the target", "the target"]
-
 _PROGRAM = "the target started a program"
-_DOUBTS: dict[str, tuple[str, Doer]] = {
-    **dict.fromkeys(["subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"], (_PROGRAM, "for the target")),
-    **dict.fromkeys(["socket.connect", "socket.getaddrinfo"], ("the target used the network", "for the target")),
-    **dict.fromkeys(["ctypes.dlopen", "ctypes.dlsym"], ("the target called native code through ctypes", "the target")),
-    UNPINNED_EVENT: ("the weights are those of a branch, and not of one commit", "anyone"),
+_DOUBTS = {
+    **dict.fromkeys(["subprocess.Popen", "os.system", "os.exec", "os.fork", "os.forkpty", "os.posix_spawn"], _PROGRAM),
+    **dict.fromkeys(["socket.connect", "socket.getaddrinfo"], "the target used the network"),
+    **dict.fromkeys(["ctypes.dlopen", "ctypes.dlsym"], "the target called native code through ctypes"),
+    UNPINNED_EVENT: "the weights are those of a branch, and not of one commit",
 }
 # These list a folder to find one module, which is reported instead, or the installed packages, which always count.
 _SEARCHES = ("FileFinder._fill_cache", "FastPath.children")
 _TEMPORARY = ("tempfile.mkdtemp", "tempfile.mkstemp")
-_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect", *_TEMPORARY, *_DOUBTS])
+_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect", READ_EVENT, *_TEMPORARY, *_DOUBTS])
 
 
 class Listener(Protocol):
@@ -38,7 +36,9 @@ class Listener(Protocol):
 
     def variable(self, name: str) -> None: ...
 
-    def doubt(self, why: str, doer: Doer) -> None: ...
+    def doubt(self, why: str) -> None: ...
+
+    def told(self, paths: list[str]) -> None: ...
 
 
 def _opened_as(descriptor: int, readlink: Callable[[str], str] = os.readlink) -> str:
@@ -84,7 +84,9 @@ def _hook_audit_events(listener: Listener) -> None:
         elif event in _TEMPORARY:
             listener.made(os.path.abspath(os.fsdecode(arguments[0])))
         elif event in _DOUBTS:
-            listener.doubt(*_DOUBTS[event])
+            listener.doubt(_DOUBTS[event])
+        elif event == READ_EVENT:
+            listener.told(arguments[0])
         elif event == "sqlite3.connect":
             listener.path("file", arguments[0])
         elif sys._getframe(1).f_code.co_qualname not in _SEARCHES:
@@ -112,7 +114,7 @@ def _hook_native_calls(listener: Listener) -> None:
         return safe_open(filename, *arguments, **options)
 
     def spawning(*arguments: Any) -> Any:
-        listener.doubt(_PROGRAM, "for the target")
+        listener.doubt(_PROGRAM)
         return spawn(*arguments)
 
     # It stays a class, for the annotations that name it.
@@ -156,6 +158,6 @@ def _hook_variables(listener: Listener) -> None:
 
 
 def install(listener: Listener) -> None:
-    """For the rest of the process, and in its forks."""
+    """For the rest of the process."""
     for hook in (_hook_lookups, _hook_native_calls, _hook_imports, _hook_variables, _hook_audit_events):
         hook(listener)

@@ -6,8 +6,9 @@ A worker notes each need's state when it is first met. The command asks for the 
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import all_suffixes
+from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import quote, unquote_to_bytes
@@ -15,18 +16,24 @@ from urllib.parse import quote, unquote_to_bytes
 import msgspec
 
 from ...reports.files import sha256_of
+from ...reports.store import RESULT
+from ..targets.archives import SEAL
 
 # Past this size a file goes by its inode and its times, of which the time of change cannot be set back.
 _MAX_HASHED_BYTES = 256 << 20
 _MODULE_FORMS = ["", *all_suffixes(), *(f"/__init__{suffix}" for suffix in all_suffixes())]
+# Python is what reads these, so it is known which were read.
+_TEXT = (".py", ".pyi", ".yaml", ".yml", ".toml", ".md", ".rst")
+_MAX_FILES = 50_000
 
-Kind = Literal["file", "presence", "listing", "module", "variable", "doubt"]
+Kind = Literal["file", "presence", "listing", "module", "data", "names", "variable", "doubt"]
 TARGET, CURRENT, WEIGHTS = "target", "current", "weights"
 
 
 class Need(NamedTuple):
     """A `file` was read or looked for, and of a `presence` it was only asked what is there. A `listing` is a folder's
-    names, and a `module` was looked for in a folder.
+    names, and a `module` was looked for in a folder. `data` is every file under an anchor that is not source or text,
+    and `names` are those of all the package's files.
 
     Their `name` is a quoted path from the folder called `anchor`. A `variable` is one of the environment's, or with no
     name the list of them all. A `doubt` says what could not be watched, and is never met again.
@@ -42,6 +49,8 @@ class Need(NamedTuple):
             return self.name
         if self.kind == "variable":
             return f"the variable {self.name} differs" if self.name else "the environment's variables differ"
+        if self.kind in ("data", "names"):
+            return f"a data file of the {self.anchor.strip()} differs" if self.kind == "data" else "a file came or went"
         name = os.fsdecode(unquote_to_bytes(self.name))
         return f"the names in {name}/ differ" if self.kind == "listing" else f"{name} differs"
 
@@ -51,10 +60,15 @@ Needs = list[tuple[Need, str]]
 
 
 class Places(msgspec.Struct, frozen=True):
-    """`anchors` are the folders from which paths count. What lies in `libraries` is told by versions instead."""
+    """`anchors` are the folders from which paths count. What lies in `libraries` is told by versions instead.
+
+    `root` is the folder that is the target's own: its tree, or else just its `package`.
+    """
 
     anchors: dict[str, str]
     libraries: tuple[str, ...]
+    package: str
+    root: str
 
     @property
     def elsewhere(self) -> str:
@@ -81,6 +95,20 @@ def within(path: str, *folders: str) -> bool:
     return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
 
 
+def _files(folder: str, package: str) -> Iterator[str]:
+    """Beside the package, tools' folders, environments, other work trees and runs are left out."""
+    seen = set()
+    for parent, inner, names in os.walk(folder, followlinks=True):
+        marked = {".git", "pyvenv.cfg", "conda-meta", RESULT} & {*inner, *names} or "/." in parent[len(folder) :]
+        aside = (marked or parent.endswith("-info")) and parent != folder and not within(parent, package)
+        if aside or parent.endswith("/__pycache__") or (real := os.path.realpath(parent)) in seen:
+            inner.clear()
+        else:
+            seen.add(real)
+            inner.sort()
+            yield from (f"{parent}/{name}" for name in sorted(names) if name not in (".git", SEAL))
+
+
 class States:
     """The state of a need as it is now. Sizes and times only say when a file must be read again."""
 
@@ -94,6 +122,8 @@ class States:
         if need.kind == "doubt" or (path := self._places.path(need)) is None:
             return None
         try:
+            if need.kind in ("data", "names"):
+                return self._whole(need, path)
             if need.kind == "file":
                 return digest([self._content(path), os.path.islink(path) and os.readlink(path)])
             if need.kind == "presence":
@@ -103,7 +133,18 @@ class States:
             with os.scandir(path) as entries:
                 return digest(sorted((each.name, each.is_dir()) for each in entries if each.name != "__pycache__"))
         except (OSError, ValueError) as error:
-            return type(error).__name__
+            return None if need.kind == "data" else type(error).__name__
+
+    def _whole(self, need: Need, anchor: str) -> str | None:
+        places, is_target = self._places, need.anchor == TARGET
+        folder = places.package if need.kind == "names" else places.root if is_target else anchor
+        files = list(islice(_files(folder, places.package if is_target else anchor), _MAX_FILES))
+        if len(files) == _MAX_FILES:
+            return None
+        if need.kind == "names":
+            return digest(file[len(anchor) :] for file in files)
+        data = (file for file in files if not (is_target and file.endswith(_TEXT)) and os.path.exists(file))
+        return digest((file[len(anchor) :], self._content(file)) for file in data)
 
     def _content(self, path: str) -> object:
         status = os.stat(path)

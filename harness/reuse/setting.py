@@ -1,5 +1,6 @@
 """What every result depends on, found without running the target or importing torch."""
 
+import csv
 import os
 import platform
 import re
@@ -7,13 +8,15 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from base64 import urlsafe_b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ...reports.files import sha256_of
 from ...reports.model import Options
 from ..loading.layout import runtime_fits
-from ..targets.target import Target
+from ..targets.target import Target, content_hash
 from ..targets.trees import OWN_CODE
 from ..weights.choice import split_model
 from .needs import CURRENT, TARGET, WEIGHTS, Places, digest, within
@@ -29,8 +32,9 @@ def _import_path() -> tuple[list[str], list[str]]:
     """A worker's import path, as the folders of Python and of installed packages, and the rest."""
     entries = [os.path.abspath(entry) for entry in sys.path[0 if sys.flags.safe_path else 1 :] if os.path.exists(entry)]
     python = Path(sysconfig.get_path("stdlib"))
-    installed = [e for e in entries if Path(e).is_relative_to(python) or any(Path(e).glob("*.dist-info"))]
-    return installed, [entry for entry in entries if entry not in installed]
+    sites = (e for e in entries if e.endswith(("/site-packages", "/dist-packages")))
+    installed = [*(e for e in entries if Path(e).is_relative_to(python)), *sites]
+    return list(dict.fromkeys(installed)), [entry for entry in entries if entry not in installed]
 
 
 def weight_folders(options: Options) -> dict[str, str]:
@@ -41,16 +45,20 @@ def weight_folders(options: Options) -> dict[str, str]:
 
 def libraries() -> tuple[str, ...]:
     """The folders whose files `setting` stands for."""
-    folders = [*_import_path()[0], *map(str, OWN_CODE)]
-    return tuple(dict.fromkeys([*folders, *map(os.path.realpath, folders)]))
+    installed, archives = _import_path()[0], filter(re.compile(r".*/python3\d+\.zip").match, sys.path)
+    # An environment's packages may be links into another.
+    linked = (str(each.resolve().parent) for folder in installed for each in Path(folder).glob("*.dist-info"))
+    folders = [*installed, *map(str, OWN_CODE), *archives, *linked]
+    return tuple(dict.fromkeys([*folders, *map(os.path.realpath, dict.fromkeys(folders))]))
 
 
 def places_of(target: Target, options: Options) -> Places:
     anchors = {TARGET: os.path.dirname(target.location), CURRENT: os.getcwd(), **weight_folders(options)}
     anchors |= {f"path {number}": entry for number, entry in enumerate(_import_path()[1])}
+    root = anchors[TARGET] if target.kind in ("tree", "revision") else target.location
     # No version stands for a user's own files, wherever they lie.
-    own = target.kind in ("tree", "adapter")
-    return Places(anchors, tuple(folder for folder in libraries() if not (own and within(anchors[TARGET], folder))))
+    shared = tuple(folder for folder in libraries() if not (target.kind == "tree" and within(root, folder)))
+    return Places(anchors, shared, target.location, root)
 
 
 def identity(target: Target, options: Options) -> str:
@@ -67,16 +75,30 @@ def _own_code() -> Iterator[object]:
             yield file.relative_to(OWN_CODE[0].parent).as_posix(), file.read_bytes()
 
 
+def _installed_files(record: Path) -> Iterator[tuple[str, str]]:
+    """Each file's hash as the installer recorded it, or as it is now if the file may have been edited since."""
+    folder, since_ns = record.parent.parent, record.stat().st_mtime_ns
+    for name, recorded, size in csv.reader(record.read_text(errors="replace").splitlines()):
+        # Scripts and the installer's own notes hold the path of the environment.
+        if recorded and not (name.startswith("../") or ".dist-info/" in name):
+            with suppress(OSError):
+                status = os.stat(f"{folder}/{name}")
+                if status.st_mtime_ns > since_ns or str(status.st_size) != size:
+                    recorded = "sha256=" + urlsafe_b64encode(bytes.fromhex(sha256_of(folder / name))).decode()[:-1]
+                yield name, recorded
+
+
 def _packages() -> Iterator[object]:
-    """A version can be built twice, so each package's list of its files' hashes counts too."""
+    """A version can be built twice, or edited in place, so its files count too."""
     installed, others = _import_path()
-    yield [sorted(each.name for each in Path(entry).glob("*.egg-info")) for entry in others]
-    for folder in map(Path, installed):
-        yield sorted(set(os.listdir(folder)) - {"__pycache__"})
-        for record in sorted(folder.glob("*.dist-info/RECORD")):
-            # Scripts and the installer's own notes hold the path of the environment.
-            lines = record.read_bytes().splitlines()
-            yield digest(line for line in lines if not (line.startswith(b"../") or b".dist-info/" in line))
+    for folder in map(Path, [*installed, *others]):
+        files = [each for record in sorted(folder.glob("*.dist-info/RECORD")) for each in _installed_files(record)]
+        yield from filter(None, [files, sorted(each.name for each in folder.glob("*.egg-info"))])
+        if folder.name.endswith("-packages"):
+            yield (names := sorted(set(os.listdir(folder)) - {"__pycache__"}))
+            # What was copied or linked in has no record.
+            for name in sorted(set(names) - {name.partition("/")[0] for name, _ in files}):
+                yield content_hash(folder / name), name.endswith(".py") and sha256_of(folder / name)
 
 
 def _hardware() -> Iterator[object]:

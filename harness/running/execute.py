@@ -27,6 +27,7 @@ from ..loading.source import Source
 from ..locating.inquiry import Failure
 from ..locating.locate import locate, nowhere
 from ..mutation.planting import planted, watching
+from ..reads import accounted
 from ..weights.choice import weights_for_check
 from .ledger import Comparison, Ledger
 from .messages import Alive, Done, FromWorker, Partial, Task
@@ -204,7 +205,9 @@ class _Attempt:
             failures.append(Failure(kinds, case, short if other else None, urgent))
         failures.sort(key=lambda each: (not each.urgent, each.case.position[::-1], each.kinds))
         standins.raise_if_used()
-        self._places = locate(failures, self._sweep, self._job, self._task.parts)
+        # What locating's fork reads decides no verdict.
+        with accounted():
+            self._places = locate(failures, self._sweep, self._job, self._task.parts)
         standins.forget_uses()
 
     def explain(self, build: Build) -> None:

@@ -14,14 +14,14 @@ from ...reports.verdicts import demand_named
 from ..checks import Check
 from ..engines.checks import CHECKS
 from ..engines.vllm_omni.checks import declared_check
-from ..reuse.memory import Memory
-from ..reuse.pool import ReusingPool
 from ..targets.declarations import model_of
 from ..targets.target import Target
 from .environment import timestamp, usable_cores
+from .memory import Memory
 from .messages import Done, Hello, Task
 from .plan import digest_tasks, left_out, plan, validate
 from .pool import INTERRUPTED, Pool, Progress, Quiet
+from .reusing import ReusingPool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,8 @@ class Resources:
         jobs = self.jobs or min(usable_cores(), 4 if options.profile == "release" else 16)
         timeout = self.timeout_seconds or (900 if options.profile == "release" else 60)
         hello, jobs = Hello(target, options, str(self.scratch)), max(1, min(jobs, tasks))
-        if self.memory and self.memory.options == options:
+        # An adapter file can depend on anything, and its checks take seconds.
+        if self.memory and self.memory.options == options and target.kind != "adapter":
             return ReusingPool(hello, self.memory, jobs=jobs, timeout_seconds=timeout)
         return Pool(hello, jobs=jobs, timeout_seconds=timeout)
 

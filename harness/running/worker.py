@@ -65,7 +65,7 @@ def main(confined_to: str | None = None) -> None:
     # Imports make millions of objects that never die, and the default collector walks them again and again.
     gc.set_threshold(100_000)
     shared = hello.places.libraries if hello.places else libraries()
-    recorder = hello.places and Recorder(target, hello.places, hello.scratch)
+    recorder = hello.places and Recorder(hello.places, hello.scratch)
 
     def needs() -> Needs | None:
         return recorder.needs() if recorder else None

@@ -22,6 +22,7 @@ from ..errors import SeamproofError
 from .target import content_hash
 
 MAX_UNPACKED_BYTES = 1 << 30
+SEAL = "sha256"
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 
@@ -31,7 +32,7 @@ _Member = tuple[str, int, Callable[[], bytes]]
 def cached(kind: str, name: str, fill: Callable[[Path], None]) -> Path:
     """The folder that `fill` makes, made once. One that has changed since is made again."""
     folder = cache_folder(kind) / name
-    seal = folder / "sha256"
+    seal = folder / SEAL
 
     def intact() -> bool:
         return seal.is_file() and seal.read_text(errors="replace") == content_hash(folder)

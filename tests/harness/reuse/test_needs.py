@@ -13,12 +13,12 @@ from seamproof.harness.reuse.setting import places_of
 from seamproof.harness.targets.resolve import resolve
 from seamproof.reports.model import Options
 
-# What the target's code does, and the file whose change must then be noticed. `HERE` is the adapter's folder.
+# What the target's code does, and the file whose change must then be noticed. `HERE` is its package.
 WAYS = {
-    "read": ("open(HERE / 'a.txt').read()", "a.txt"),
-    "looked for": ("(HERE / 'absent.txt').exists()", "absent.txt"),
-    "asked about": ("os.access(HERE / 'absent.txt', os.R_OK)", "absent.txt"),
-    "opened in vain": ("open(HERE / 'absent.txt')", "absent.txt"),
+    "read": ("open(HERE / 'a.md').read()", "a.md"),
+    "looked for": ("(HERE / 'absent.md').exists()", "absent.md"),
+    "asked about": ("os.access(HERE / 'absent.md', os.R_OK)", "absent.md"),
+    "opened in vain": ("open(HERE / 'absent.md')", "absent.md"),
     "listed": ("list((HERE / 'data').glob('*.yaml'))", "data/new.yaml"),
     "from an open folder": ("os.open('b.yaml', 0, dir_fd=os.open(HERE / 'data', 0))", "data/b.yaml"),
     "imported": ("import helper", "helper.py"),
@@ -27,25 +27,39 @@ WAYS = {
     "a package takes a module's place": ("import shadowed", "shadowed/__init__.py"),
     "native code": ("ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(HERE / 'c.bin')", "c.bin"),
     "through a temporary link": (
-        "os.symlink(HERE / 'a.txt', link := tempfile.mkdtemp(dir=HERE.parent.parent) + '/a'); open(link)",
-        "a.txt",
+        "os.symlink(HERE / 'a.md', link := tempfile.mkdtemp(dir=HERE.parent.parent) + '/a'); open(link)",
+        "a.md",
     ),
-    "in a fork": ("os.waitpid(os.fork() or os._exit(not open(HERE / 'data/b.yaml')), 0)", "data/b.yaml"),
+    "native code, beside the package": ("ssl.create_default_context(cafile=HERE.parent / 'd.bin')", "../d.bin"),
+    "on a thread": ("ThreadPoolExecutor().submit((HERE / 'data/b.yaml').read_text).result()", "data/b.yaml"),
+    "in a program that says so": (
+        "with accounted(): subprocess.run(['/bin/cat', HERE / 'helper.py'], capture_output=True, env={})\n"
+        "depends_on([HERE / 'helper.py'])",
+        "helper.py",
+    ),
+    "missed by a program that says so": ("depends_on([])", "optional.py"),
 }
 FIXED_IN_PLACE = {
     "outside": ("open(HERE.parent.parent / 'outside.txt').read()", "../../outside.txt"),
     "weights outside": ("safetensors.safe_open(HERE.parent.parent / 'w.safetensors', 'np')", "../../w.safetensors"),
-    "native code, in the project": ("ssl.create_default_context(cafile=HERE.parent / 'd.bin')", "../d.bin"),
+    "outside, on a thread": (
+        "ThreadPoolExecutor().submit((HERE.parent.parent / 'shared.txt').read_text).result()",
+        "../../shared.txt",
+    ),
 }
 OTHERS = {
     "variable": "os.getenv('CHUNK_FRAMES')",
     "program": "subprocess.run(['true'])",
+    "program on a thread": "ThreadPoolExecutor().submit(subprocess.run, ['true']).result()",
+    "fork": "os.waitpid(os.fork() or os._exit(0), 0)",
     "branch": "import seamproof.harness.weights.downloads as d; d._root = None; d.fetch_file('a/b', 'main', '', id)",
     "ctypes": "ctypes.CDLL(None).fopen",
 }
-ADAPTER = """
+ENGINE = """
 import ctypes, os, pathlib, ssl, subprocess, sys, tempfile
+from concurrent.futures import ThreadPoolExecutor
 import safetensors
+from seamproof.harness.reads import accounted, depends_on
 HERE = pathlib.Path(__file__).parent
 
 def do(code):
@@ -61,9 +75,9 @@ from seamproof.harness.reuse.recorder import Recorder
 from seamproof.harness.targets.target import Target
 
 target, places, ways = msgspec.json.decode(sys.stdin.read(), type=tuple[Target, Places, dict[str, str]])
-sys.path.insert(0, places.anchors["target"])
-do = runpy.run_path(target.location)["do"]
-recorder, found = Recorder(target, places, "/nowhere"), {}
+sys.path.insert(0, places.package)
+do = runpy.run_path(f"{places.package}/engine.py")["do"]
+recorder, found = Recorder(places, "/nowhere"), {}
 for recorder.scope, code in ways.items():
     do(code)
     found[recorder.scope] = recorder.needs()
@@ -73,14 +87,14 @@ print(msgspec.json.encode(found).decode())
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    """An adapter's folder, and the needs of each way."""
-    here = tmp_path_factory.mktemp("needs") / "project" / "tests"
+    """A tree's package, and the needs of each way."""
+    here = tmp_path_factory.mktemp("needs") / "project" / "vllm_omni"
     (here / "data").mkdir(parents=True)
-    names = ["a.txt", "c.bin", "data/b.yaml", "helper.py", "shadowed.py", "../pyproject.toml"]
+    names = ["a.md", "c.bin", "data/b.yaml", "helper.py", "shadowed.py", "unrelated.py", "../d.bin"]
     for name in [*names, *(file for _, file in FIXED_IN_PLACE.values())]:
         (here / name).write_text("1")
-    (here / "adapter.py").write_text(ADAPTER)
-    target = resolve(str(here / "adapter.py"))
+    (here / "engine.py").write_text(ENGINE)
+    target = resolve(str(here.parent))
     ways = {name: code for name, (code, _) in (WAYS | FIXED_IN_PLACE).items()} | OTHERS
     question = msgspec.json.encode((target, places_of(target, Options()), ways))
     done = subprocess.run([sys.executable, "-PBc", WORKER], input=question, stdout=subprocess.PIPE, check=True)
@@ -89,7 +103,7 @@ def recorded(tmp_path_factory):
 
 
 def changes(folder, needs, **variables):
-    states = States(places_of(resolve(str(folder / "adapter.py")), Options()), {**os.environ, **variables})
+    states = States(places_of(resolve(str(folder.parent)), Options()), {**os.environ, **variables})
     return [need.change for need, state in needs if states.of(need) != state]
 
 
@@ -105,8 +119,9 @@ def alter(file):
 @pytest.mark.parametrize("way", WAYS)
 def test_a_copy_differs_only_in_what_was_used(recorded, way, tmp_path):
     here, needs = recorded
-    copy = shutil.copytree(here, tmp_path / "copy")
+    copy = shutil.copytree(here.parent, tmp_path / "copy") / here.name
     alter(copy / "unrelated.py")
+    alter(copy / "../page.md")
     assert changes(copy, needs[way]) == []
     alter(copy / WAYS[way][1])
     assert changes(copy, needs[way])
@@ -116,9 +131,9 @@ def test_a_copy_differs_only_in_what_was_used(recorded, way, tmp_path):
 def test_a_file_outside_the_target_holds_only_for_a_target_in_the_same_place(recorded, way, tmp_path):
     here, needs = recorded
     assert changes(here, needs[way]) == []
-    assert changes(shutil.copytree(here, tmp_path / "copy"), needs[way])
+    assert changes(shutil.copytree(here.parent, tmp_path / "copy") / here.name, needs[way])
     alter(here / FIXED_IN_PLACE[way][1])
-    assert changes(here, needs[way]) == [f"{FIXED_IN_PLACE[way][1]} differs"]
+    assert changes(here, needs[way]) == [f"{FIXED_IN_PLACE[way][1][3:]} differs"]
 
 
 def test_a_variable_counts_if_it_was_read(recorded):
@@ -129,6 +144,7 @@ def test_a_variable_counts_if_it_was_read(recorded):
 
 def test_what_cannot_be_watched_never_holds(recorded):
     here, needs = recorded
-    assert "the target started a program" in changes(here, needs["program"])
+    for way in ("program", "program on a thread", "fork"):
+        assert "the target started a program" in changes(here, needs[way])
     assert "the weights are those of a branch, and not of one commit" in changes(here, needs["branch"])
     assert changes(here, needs["ctypes"]) == ["the target called native code through ctypes"]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from seamproof.harness.reuse import setting
-from seamproof.harness.reuse.memory import Memory
+from seamproof.harness.running.memory import Memory
 from seamproof.harness.running.messages import Done
 from seamproof.harness.running.plan import plan
 from seamproof.harness.running.pool import Quiet
@@ -23,31 +23,8 @@ from seamproof.reports.model import Options
 from support import ROOT, SEAMPROOF, Checkout, seamproof
 
 CHEAP = ("--examples", 0, "--jobs", 1, "--json")
-ADAPTER = """
-import torch
-from seamproof.harness.adapter import Codec, crop_check
-from limits import LOST
-
-def crop(decode, codes, contexts, frames):
-    audio = decode(codes)
-    return [audio[row, :, contexts[row] * 8 : frames[row] * 8 - LOST * (row == 1)] for row in range(len(frames))]
-
-def unwritten(decode, codes, contexts, frames):
-    raise SystemExit
-
-class Decoder(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.table = torch.nn.Embedding(64, 8)
-
-    def forward(self, codes):
-        return self.table(codes).sum(1).flatten(1)[:, None].tanh()
-
-CODEC = Codec(codebooks=2, codebook_size=64, hop_samples=8)
-CROPS = {"mine/crop": crop, "next/crop": unwritten}
-CHECKS = [crop_check(name, each, CODEC, decoder=Decoder, seeded=True) for name, each in CROPS.items()]
-"""
-MINE = ("-c", "mine", "-m", "bitwise", *CHEAP)
+GRAPH = ("-c", "qwen3-omni/graph", "-m", "trace", *CHEAP)
+RED = ("reference:own-length-trim", "-c", "qwen3-omni/crop", "-m", "bitwise", *CHEAP)
 # The command, in a process that can start no other and must not import torch.
 ALONE = """
 import atexit, os, sys
@@ -59,62 +36,49 @@ main()
 without_workers = partial(seamproof, program=(sys.executable, "-P", "-c", ALONE))
 
 
-def engine(folder, lost):
-    folder.mkdir()
-    (folder / "engine.py").write_text(ADAPTER)
-    (folder / "limits.py").write_text(f"LOST = {lost}")
-    return folder / "engine.py"
-
-
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     """A red run with audio, and its folder."""
     folder = tmp_path_factory.mktemp("first")
-    done = seamproof("check", engine(folder / "engine", 1), "-m", "bitwise", *CHEAP, "--out", "run", cwd=folder)
-    assert [each["verdict"] for each in done.results()] == ["fail", "error"]
-    return done, folder / "run"
+    return seamproof("check", *RED, "--out", "run", cwd=folder), folder / "run"
 
 
 @pytest.fixture
 def earlier(first, tmp_path):
-    engine(tmp_path / "moved", 1)
     return shutil.copytree(first[1], tmp_path / "run")
 
 
 def test_a_run_is_reused_whole_into_its_own_folder_and_with_no_worker(first, earlier, tmp_path):
-    (fresh,) = first[0].results(check="mine/crop")
+    fresh = first[0].results()[0]
     for _ in range(2):
-        done = without_workers("check", "moved/engine.py", *MINE, "--reuse", "run", "--out", "run", cwd=tmp_path)
-        assert (done.status, "engine.py: reusing 1 of 1 parts" in done.err) == (1, True)
-        (finding,) = done.result()["findings"]
-        assert done.result()["reused"].startswith("engine.py at 20")
-        assert {**done.result(), "reused": None, "findings": []} == {**fresh, "findings": []}
-        for key in ("case", "digest", "where", "sample"):
+        done = without_workers("check", *RED, "--reuse", "run", "--out", "run", cwd=tmp_path)
+        again = done.results()[0]
+        assert (done.status, again["reused"].startswith(f"{RED[0]} at 20")) == (1, True)
+        assert {**again, "reused": None, "findings": []} == {**fresh, "findings": []}
+        finding = again["findings"][0]
+        for key in ("case", "digest", "where", "sample", "sketch"):
             assert finding[key] == fresh["findings"][0][key]
         assert sha256_of(earlier / finding["folder"] / "actual.wav") == fresh["findings"][0]["files"]["actual.wav"]
     assert len(list((earlier / "reuse").iterdir())) == 1
     assert without_workers("baseline", "run", "--reason", "known", cwd=tmp_path).status == 0
     gate = ("--reuse", "run", "--baseline", "seamproof-baseline.toml")
-    assert without_workers("check", "moved/engine.py", *MINE, *gate, cwd=tmp_path).status == 0
-    same = without_workers("compare", "moved/engine.py", engine(tmp_path / "same", 1), *MINE, *gate[:2], cwd=tmp_path)
-    assert (same.status, same.result()["findings"][0]["inherited"]) == (0, True)
-    # The other check ended in an error, so it needs a worker.
-    assert without_workers("check", "moved/engine.py", "-c", "next", *MINE[2:], *gate[:2], cwd=tmp_path).status == 3
+    assert without_workers("check", *RED, *gate, cwd=tmp_path).status == 0
+    same = without_workers("compare", RED[0], *RED, *gate[:2], cwd=tmp_path)
+    assert (same.status, same.results()[0]["findings"][0]["inherited"]) == (0, True)
 
 
-def test_compare_sees_a_fault_get_worse_and_keeps_what_it_needs_to_say_so_again(earlier, tmp_path):
-    command = ("compare", "moved/engine.py", engine(tmp_path / "worse", 2), *MINE, "--reuse", "run", "--out", "run")
-    fresh = seamproof(*command, cwd=tmp_path)
-    assert (fresh.status, fresh.result()["reused"]) == (1, None)
-    assert "running 1 because the last target must be held against their cases" in fresh.err
-    again = without_workers(*command, cwd=tmp_path)
-    assert again.status == 1
-    assert again.result()["findings"][0]["worse"] == fresh.result()["findings"][0]["worse"] is not None
+def test_compare_keeps_what_it_needs_to_say_the_same_again(tmp_path):
+    command = ("compare", "reference:static-output", "reference", *GRAPH, "--expect-fix", "--out", "run")
+    assert seamproof(*command, cwd=tmp_path).status == 0
+    assert without_workers(*command, "--reuse", "run", cwd=tmp_path).status == 0
     # A fix that was compared is not run again once it is the base.
-    reusing = (engine(tmp_path / "fixed", 0), *command[3:])
-    for run in (seamproof, without_workers):
-        assert run("compare", "moved/engine.py", *reusing, "--expect-fix", cwd=tmp_path).status == 0
-    assert without_workers("check", *reusing, cwd=tmp_path).status == 0
+    assert without_workers("check", "reference", *GRAPH, "--reuse", "run", cwd=tmp_path).status == 0
+
+
+def test_an_adapter_file_always_runs_again(earlier, tmp_path):
+    adapter = ROOT / "tests/reports/format-1/sessions/engine.py"
+    done = without_workers("check", adapter, "--reuse", "run", cwd=tmp_path)
+    assert (done.status, "an adapter file always runs again" in done.err) == (3, True)
 
 
 def edit_result(run, change):
@@ -179,17 +143,31 @@ def test_a_run_in_another_setting_is_ignored(earlier, tmp_path, monkeypatch):
     assert loaded(earlier, tmp_path, seed=1).endswith("it differs from this run in its --seed")
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
     assert loaded(earlier, tmp_path).endswith("in its variable ATEN_CPU_CAPABILITY")
-    (tmp_path / "site" / "vllm-1.dist-info").mkdir(parents=True)
-    monkeypatch.syspath_prepend(tmp_path / "site")
+    (tmp_path / "site-packages" / "vllm-1.dist-info").mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(setting, "OWN_CODE", setting.OWN_CODE[:-1])
     assert "in its seamproof code, installed packages" in loaded(earlier, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("folder", "listed"), [("site-packages", "codec"), ("site-packages", "other"), ("target", "codec")]
+)
+def test_an_edit_to_an_installed_package_sets_a_run_aside(tmp_path, monkeypatch, folder, listed):
+    (tmp_path / folder / "codec-1.dist-info").mkdir(parents=True)
+    (module := tmp_path / folder / "codec.py").write_text("HOP = 1")
+    (record := tmp_path / folder / "codec-1.dist-info" / "RECORD").write_text(f"{listed}.py,sha256=recorded,7")
+    monkeypatch.setattr(sys, "path", [SEAMPROOF, str(tmp_path / folder)])
+    before = setting.setting(Options(), {})
+    module.write_text("HOP = 2")
+    os.utime(module, ns=(0, record.stat().st_mtime_ns + 1))
+    assert setting.setting(Options(), {}) != before
+
+
 def test_a_record_whose_contents_are_wrong_is_not_believed(earlier, tmp_path):
     rewrite_record(earlier, lambda name, data: data.replace(b'"failed":', b'"failed":1'))
-    done = without_workers("check", "moved/engine.py", *MINE, "--reuse", "run", cwd=tmp_path)
-    assert (done.status, "running 1 because their record is incomplete" in done.err) == (3, True)
+    done = without_workers("check", *RED, "--reuse", "run", cwd=tmp_path)
+    assert (done.status, "because their record is incomplete" in done.err) == (3, True)
 
 
 PROCESSORS = "model_executor/stage_input_processors"
@@ -222,7 +200,7 @@ def release(tmp_path_factory):
 
 def edited(release, tmp_path, name, change):
     """A copy in which one file is changed, with its time of modification put back."""
-    package = shutil.copytree(release[0], tmp_path / release[0].name, symlinks=True, copy_function=os.link)
+    package = shutil.copytree(release[0], tmp_path / "tree" / release[0].name, symlinks=True, copy_function=os.link)
     file = package / name
     text, status = (file.read_text(), file.stat()) if file.exists() else ("", None)
     file.unlink(missing_ok=True)
@@ -230,7 +208,7 @@ def edited(release, tmp_path, name, change):
         file.parent.mkdir(exist_ok=True)
         file.write_text(change(text))
         os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns) if status else (0, 0))
-    return resolve(str(tmp_path))
+    return resolve(str(package))
 
 
 @pytest.mark.parametrize(
@@ -242,6 +220,8 @@ def edited(release, tmp_path, name, change):
         (f"{PROCESSORS}/audio8_tts/__init__.py", str, [AUDIO8]),
         ("model_executor/models/fish_speech/__init__.py", lambda text: f"{text}#", []),
         ("deploy/audex_tts.yaml", str.upper, [AUDEX]),
+        ("../README.md", str, []),
+        ("../tables.bin", str, [AUDEX, AUDIO8]),
         ("deploy/audio8_tts_new.yaml", str, [AUDEX, AUDIO8]),
         ("deploy/audio8_tts.yaml", None, [AUDEX, AUDIO8]),
         (ADAPTER_FILE, str.upper, [AUDEX, AUDIO8]),

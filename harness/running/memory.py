@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from ...reports.changes import UNDECIDED
 from ...reports.files import sha256_of
 from ...reports.model import Options, ReportError, Run
-from ..running.environment import timestamp
-from ..running.ledger import ledger_file
-from ..running.messages import Done, Ready, Task
-from ..running.process import worker_variables
+from ..reuse.needs import Need, Needs, States, digest
+from ..reuse.record import Contents, Entry, read_record, write_record
+from ..reuse.setting import identity, places_of, setting, weight_folders
 from ..targets.target import Target
 from ..weights.choice import weights_for_check
-from .needs import Need, Needs, States, digest
-from .record import Contents, Entry, read_record, write_record
-from .setting import identity, places_of, setting, weight_folders
+from .environment import timestamp
+from .ledger import ledger_file
+from .messages import Done, Ready, Task
+from .process import worker_variables
 
 _START = "start"
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ..running.environment import describe_environment
-from ..running.messages import Done, Hello, Ready, Task
-from ..running.pool import Pool, Progress
+from ..reuse.setting import places_of
+from .environment import describe_environment
 from .memory import Memory
-from .setting import places_of
+from .messages import Done, Hello, Ready, Task
+from .pool import Pool, Progress
 
 _REASONS_SHOWN = 3
 
