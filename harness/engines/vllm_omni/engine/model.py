@@ -15,6 +15,11 @@ Connector = Mapping[str, Any]
 """The settings of the connector that feeds the last stage."""
 
 
+def configured_context(settings: Connector, delivered: int) -> tuple[int, int]:
+    """The `context` of a producer that sends as much of the past as its setting says, and none of the future."""
+    return min(delivered, int(settings.get("codec_left_context_frames", 25))), 0
+
+
 class Checkpoint(NamedTuple):
     """The one-shot decode of the decoder that was written, and what a result records of its weights."""
 
