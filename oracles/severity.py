@@ -115,7 +115,12 @@ def worsened(after: Account, before: Account) -> dict[str, str | None]:
     if now.size.unanswered < then.size.unanswered:
         return {}
     realigned = now.size.misplaced < then.size.misplaced
-    return {kinds: place for kinds, own in after.items() if (place := _new_place(own, then, realigned=realigned))}
+    moved = {kinds: place for kinds, own in after.items() if (place := _new_place(own, then, realigned=realigned))}
+    # A small fault can grow beside a large one, and leave their sum as it was.
+    grown = [
+        kinds for kinds in after if after.keys() == before.keys() and _exceeds(after[kinds].size, before[kinds].size)
+    ]
+    return {**dict.fromkeys([] if _exceeds(then.size, now.size) else grown), **moved}
 
 
 def sketch_term(case: bytes, mismatch: Mismatch) -> tuple[int, float, float]:

@@ -60,6 +60,8 @@ def _additions(node: ast.AST, function: Function, names: Sequence[str]) -> Itera
         yield altered(node, op=ast.Mult())
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
         yield altered(node, op=ast.FloorDiv())
+    if isinstance(node, ast.Constant) and node.value is None:
+        yield from map(_name, function.unused)
     if isinstance(node, ast.Slice):
         for side, step in (("lower", 1), ("upper", -1)):
             bounds = [] if getattr(node, side) else [ast.Constant(step), *map(_name, names)]

@@ -38,6 +38,7 @@ def off_by(error):
         ([wrong("lost", 0.100)], [wrong("lost", 0.111)], []),
         ([wrong("lost", 0.100)], [wrong("lost", 0.113)], ["lost"]),
         ([wrong("lost", 0.1)], [wrong("lost", float("nan"))], ["lost"]),
+        ([wrong("lost", 9.0), wrong("shifted", 0.1)], [wrong("lost", 9.0), wrong("shifted", 0.2)], ["shifted"]),
         ([off_by(0.1)], [off_by(0.105)], []),
         ([off_by(0.1)], [off_by(0.2)], ["wrong-value"]),
     ],

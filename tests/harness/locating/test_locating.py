@@ -200,6 +200,12 @@ def test_on_a_gpu_only_the_failing_case_runs_again_and_nothing_is_forked(tmp_pat
     assert ([place.line for place in places], runs) == ([3, 2], [Case(4)])
 
 
+def test_a_value_that_is_fetched_and_never_passed_on_is_found(tmp_path):
+    code = "def keep(frames):\n    held = frames.pop()\n    return join(frames, None)\n"
+    places, _ = located(tmp_path, code + "def join(new, old):\n    return [*new, old]\n")
+    assert (3, True) in [(place.line, "with `held` for `None`" in place.reason) for place in places]
+
+
 def test_with_no_evidence_the_entry_point_is_named(tmp_path):
     places, _ = located(tmp_path, "\ndef keep(frames):\n    return []\n")
     assert places == [Place("own.py", 2, "keep", NO_EVIDENCE)]
