@@ -33,13 +33,17 @@ class Method(msgspec.Struct, frozen=True):
 
 
 class Check(msgspec.Struct, frozen=True):
-    """`build` is "module:function[:argument]" under `harness`. It takes a `Job` and returns a `Sweep`."""
+    """`build` is "module:function[:argument]" under `harness`. It takes a `Job` and returns a `Sweep`.
+
+    A check of the `whole_engine` runs in the environment of the target's release.
+    """
 
     id: str
     about: str
     build: str
     methods: tuple[Method, ...]
     engines: tuple[str, ...] = ("vllm-omni",)
+    whole_engine: bool = False
 
     @property
     def model(self) -> str:

@@ -1,6 +1,7 @@
 """Why something could not be checked, in words that are safe to store."""
 
 import errno
+import os
 import re
 import traceback
 from collections.abc import Mapping
@@ -23,6 +24,10 @@ class Unsupported(SeamproofError):
     def __init__(self, reason: str, setup: Mapping[str, str] | None = None) -> None:
         super().__init__(reason)
         self.setup = dict(setup or {})
+
+
+def debugging() -> bool:
+    return bool(os.environ.get("SEAMPROOF_DEBUG"))
 
 
 def scrub(text: str) -> str:

@@ -28,6 +28,7 @@ class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     timeout: Annotated[float, msgspec.Meta(gt=0, le=86_400)] | None = None
     baseline: str | None = None
     min_snr: float | None = None
+    deploy: list[str] = []
     # A target's own, so it is read from the target's file and never from here.
     models: list[str] | str = []
 
@@ -53,12 +54,13 @@ def read_settings(start: Path) -> Settings:
             hint = get_type_hints(Settings)[key]
             if get_origin(hint) is Literal and value not in get_args(hint):
                 raise SeamproofError(f"{file}: {unknown(f'{key} setting', str(value), get_args(hint))}")
-            if key in ("check", "method", "weights", "dtype", "arithmetic") and isinstance(value, str):
+            if key in ("check", "method", "weights", "dtype", "arithmetic", "deploy") and isinstance(value, str):
                 table[key] = [value]
     try:
         settings = msgspec.convert(table, Settings)
     except msgspec.ValidationError as error:
         raise SeamproofError(f"{file}: [tool.seamproof]: {error}") from None
     settings.weights = [_rooted(spec, file.parent) for spec in settings.weights]
+    settings.deploy = [str(file.parent / each) for each in settings.deploy]
     settings.baseline = settings.baseline and str(file.parent / settings.baseline)
     return settings

@@ -326,6 +326,7 @@ class Options(msgspec.Struct, kw_only=True, frozen=True):
     examples: int | None = None
     imports: Literal["auto", "native", "isolated"] = "auto"
     min_snr_db: float | None = None
+    deploys: tuple[str, ...] = ()
     allow_removed: tuple[str, ...] = ()
     expect_fixed: tuple[str, ...] = ()
 

@@ -118,6 +118,9 @@ def _stand_ins(results: Sequence[Result]) -> Iterator[str]:
         yield "a real decoder"
     elif "seeded" in decoders:
         yield f"pretrained weights{' in some checks' if decoders & set(REAL_WEIGHTS) else ''}"
+    if any(setup.get("talker") == "scripted" for setup in ran):
+        yield "the real talker"
+    yield from (each for setup in ran for each in str(setup.get("not_checked") or "").split("; ") if each)
     graphs = {setup.get("graphs") or "none" for setup in ran} - {"none"}
     if graphs - {"real"}:
         yield f"real graphs{' in some checks' if 'real' in graphs else ''}"

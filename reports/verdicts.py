@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from msgspec.structs import replace
 
@@ -12,6 +13,8 @@ from .model import REAL_WEIGHTS, Options, Result, Run
 __all__ = ["COULD_NOT_CHECK", "FINDING", "OK", "UNDECIDED", "changes", "demand_named", "outcome", "selects"]
 
 OK, FINDING, COULD_NOT_CHECK = 0, 1, 2
+# How the reason begins where a check is skipped because each file of `--deploy` is another model's.
+UNDEPLOYED = "none of the deploy files streams "
 
 
 def demand_named(results: Sequence[Result], options: Options) -> list[Result]:
@@ -24,6 +27,9 @@ def demand_named(results: Sequence[Result], options: Options) -> list[Result]:
         for result in results
         if result.method in options.methods and (result.reason or "").startswith(UNDECIDED)
     }
+    deployed = {name for result in results for name in str(result.setup.get("deploys", "")).split(", ")}
+    if {PurePath(file).name for file in options.deploys} - deployed:
+        unanswered |= {result.key for result in results if (result.reason or "").startswith(UNDEPLOYED)}
     unanswered -= {r.key for r in results if any(selects(pattern, r.check) for pattern in options.allow_removed)}
     return [replace(r, verdict="error") if r.verdict == "skip" and r.key in unanswered else r for r in results]
 

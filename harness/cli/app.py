@@ -68,6 +68,7 @@ def check(
     seed: o.Seed = None,
     examples: o.Examples = None,
     min_snr: o.MinSnr = None,
+    deploy: o.Deploys = None,
     imports: o.Imports = None,
     jobs: o.Jobs = None,
     timeout: o.Timeout = None,
@@ -97,6 +98,7 @@ def compare(
     seed: o.Seed = None,
     examples: o.Examples = None,
     min_snr: o.MinSnr = None,
+    deploy: o.Deploys = None,
     imports: o.Imports = None,
     jobs: o.Jobs = None,
     timeout: o.Timeout = None,
@@ -158,6 +160,7 @@ def replay(
     target: Annotated[str | None, Argument(help="Where to run it.  [default: the target that it came from]")] = None,
     weights: o.Weights = None,
     device: o.Device = None,
+    deploy: o.Deploys = None,
     imports: o.Imports = None,
     timeout: o.Timeout = None,
     out: o.Out = None,
@@ -167,7 +170,15 @@ def replay(
     from .replaying import run_replay
 
     return run_replay(
-        case_file, target, weights=weights, device=device, imports=imports, timeout=timeout, out=out, as_json=json
+        case_file,
+        target,
+        weights=weights,
+        device=device,
+        deploys=deploy,
+        imports=imports,
+        timeout=timeout,
+        out=out,
+        as_json=json,
     )
 
 

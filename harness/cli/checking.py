@@ -13,7 +13,7 @@ from ...reports.model import Options, Run
 from ..errors import SeamproofError
 from ..running.comparing import run_in_turn
 from ..running.memory import Memory
-from ..running.plan import validate
+from ..running.plan import deploy_files, validate
 from ..running.run import Interrupted, Resources, not_reached
 from ..settings import Settings, read_settings
 from ..targets.resolve import resolve
@@ -61,6 +61,7 @@ def run_checks(
         examples=settings.examples,
         imports=settings.imports,
         min_snr_db=settings.min_snr,
+        deploys=deploy_files(settings.deploy),
         allow_removed=tuple(allow_removed),
         expect_fixed=tuple(expect_fixed),
     )

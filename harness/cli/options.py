@@ -46,6 +46,10 @@ Examples = Annotated[
     int | None, Option("--examples", metavar="N", help="Generated cases for each method, path and dtype.")
 ]
 MinSnr = Annotated[float | None, Option("--min-snr", metavar="DB", help="A measured seam below this is a finding.")]
+Deploys = Annotated[
+    list[str] | None,
+    Option("--deploy", metavar="FILE", help="Your own deploy file, in place of the shipped ones. Repeatable."),
+]
 Imports = Annotated[ImportMode | None, Option("--imports", help="Load with the real vLLM, or without it.")]
 Jobs = Annotated[int | None, Option("--jobs", metavar="N", min=1, max=256, help="Worker processes.")]
 Timeout = Annotated[

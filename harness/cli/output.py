@@ -111,6 +111,7 @@ def save(run: Run, folder: RunFolder) -> Run:
 
     def stored(each: Run) -> Run:
         options = replace(each.options, weights=tuple(map(storable_argument, each.options.weights)))
+        options = replace(options, deploys=tuple(map(storable, options.deploys)))
         return replace(each, command=each.command or command, options=options)
 
     run = replace(stored(run), earlier=[stored(each) for each in run.earlier])

@@ -12,7 +12,7 @@ from ...reports.store import load_case
 from ..checks import DECODING, Check
 from ..errors import SeamproofError
 from ..running.messages import Task
-from ..running.plan import DTYPES, select
+from ..running.plan import DTYPES, deploy_files, select
 from ..running.run import Resources, run_target
 from ..targets.resolve import resolve
 from ..targets.target import Target
@@ -49,6 +49,7 @@ def run_replay(
     *,
     weights: list[str] | None,
     device: str | None,
+    deploys: list[str] | None,
     imports: str | None,
     timeout: float | None,
     out: Path | None,
@@ -59,6 +60,8 @@ def run_replay(
     first = Sighting.of(saved, [saved.case])
     sightings = [first, *saved.elsewhere]
     decoded = next((each for each in sightings if each.method in DECODING), first)
+    if saved.options.deploys and saved.setup.get("deploy") and not deploys:
+        raise SeamproofError(f"the case was found with {', '.join(saved.options.deploys)}; pass that with --deploy")
     chosen = {
         "profile": saved.options.profile,
         "checks": (saved.check,),
@@ -67,6 +70,7 @@ def run_replay(
         "device": device or "auto",
         "imports": str(imports or "auto"),
         "min_snr_db": saved.options.min_snr_db,
+        "deploys": deploy_files(deploys or ()),
     }
     options = msgspec.convert(chosen, Options)
 

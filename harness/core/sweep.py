@@ -35,7 +35,10 @@ Case_contra = TypeVar("Case_contra", bound=AnyCase, contravariant=True)
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """One check by one method, as the worker was asked for it. `alive` resets the time limit and may show a note."""
+    """One check by one method, as the worker was asked for it. `alive` resets the time limit and may show a note.
+
+    `deploys` are the user's own deploy files. `only_model` says that the run was asked for no other model.
+    """
 
     source: Source
     method: str
@@ -47,6 +50,7 @@ class Job:
     arithmetic: Arithmetic = "native"
     min_snr_db: float | None = None
     deploys: tuple[str, ...] = ()
+    only_model: bool = False
     alive: Callable[[str], None]
 
 

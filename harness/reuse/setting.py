@@ -122,6 +122,7 @@ def setting(options: Options, variables: Mapping[str, str]) -> dict[str, str]:
         "--profile": options.profile,
         "--seed": str(options.seed),
         "--device": options.device or "",
+        "--deploy": digest(options.deploys),
         "--imports": options.imports,
         "--min-snr": str(options.min_snr_db),
         **{f"variable {name}": digest([value]) for name, value in variables.items() if _LIBRARY_VARIABLES.match(name)},

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,7 +22,7 @@ from ..core.blame import out_of_memory
 from ..core.context import measure_context
 from ..core.sweep import Job, Sweep
 from ..devices import repeatable
-from ..errors import SeamproofError, Unsupported, describe, scrub
+from ..errors import SeamproofError, Unsupported, debugging, describe, scrub
 from ..loading import standins
 from ..loading.source import Source
 from ..locating.inquiry import Failure
@@ -32,6 +33,13 @@ from ..weights.choice import weights_for_check
 from .ledger import Comparison, Ledger
 from .messages import Alive, Done, FromWorker, Partial, Task
 from .tally import FirstFailure, Kinds, Tally, sketched
+
+
+def show_traceback(error: BaseException) -> None:
+    """Also of the exceptions that a message has taken the place of."""
+    if debugging() and not isinstance(error, Unsupported):
+        error.__suppress_context__ = False
+        traceback.print_exception(error)
 
 
 def explain(error: BaseException) -> str:
@@ -73,6 +81,8 @@ class Executor:
             dtype=getattr(torch, task.dtype or "float32"),
             arithmetic=task.arithmetic,
             min_snr_db=self._options.min_snr_db,
+            deploys=self._options.deploys,
+            only_model={each.partition("/")[0] for each in self._options.checks} == {task.check.model},
             alive=self.alive,
         )
         standins.forget_uses()
@@ -93,6 +103,7 @@ class Executor:
                     attempt.locate()
         except BaseException as error:
             problem = error
+            show_traceback(error)
         try:
             standins.raise_if_used()
             return Done(
@@ -106,7 +117,7 @@ class Executor:
             )
         except standins.StandInUsed as error:
             # Whatever was found may have come from the stand-in, so none of it stands.
-            return Done(task.result("error", reason=explain(error)))
+            return Done(task.result("error", reason=explain(error)), lacks_packages=True)
         except SeamproofError as error:
             return Done(attempt.result(error, None))
 

@@ -15,6 +15,7 @@ class Hello(msgspec.Struct, tag=True):
     """The first message to a worker. `scratch` is where it leaves evidence.
 
     With `places`, it records what each answer needs. With `apart`, each model gets its own copy of the target.
+    A worker that is `in_environment` has the packages of the target's release.
     """
 
     target: Target
@@ -22,6 +23,7 @@ class Hello(msgspec.Struct, tag=True):
     scratch: str
     places: Places | None = None
     apart: bool = True
+    in_environment: bool = False
 
 
 class Mutant(msgspec.Struct):
@@ -118,7 +120,10 @@ class Suspect(msgspec.Struct):
 
 
 class Done(msgspec.Struct, tag=True):
-    """Among `accounts`, None is a case that the target cannot run."""
+    """Among `accounts`, None is a case that the target cannot run.
+
+    With `lacks_packages`, the result is an error that the release's own environment may not have.
+    """
 
     result: Result
     digests: dict[str, tuple[str, Sketch]] | None = None
@@ -128,6 +133,7 @@ class Done(msgspec.Struct, tag=True):
     suspects: list[Suspect] = []
     accounts: list[dict[str, Severity] | None] = []
     needs: Needs | None = None
+    lacks_packages: bool = False
 
 
 ToWorker = Hello | Task

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
+from pathlib import Path
 from typing import get_args
 
 from ...reports.model import MAX_SNR_DB, Arithmetic, Options
@@ -44,6 +45,16 @@ def validate(options: Options) -> None:
         raise SeamproofError("--seed must be from 0 to 2**63 - 1")
     if options.min_snr_db is not None and not 0 < options.min_snr_db <= MAX_SNR_DB:
         raise SeamproofError(f"--min-snr must be above 0 and at most {MAX_SNR_DB} dB")
+
+
+def deploy_files(given: Iterable[str]) -> tuple[str, ...]:
+    """A case knows a deploy file by its name alone."""
+    files = list(dict.fromkeys(Path(each).expanduser().absolute() for each in given))
+    if missing := [file for file in files if not file.is_file()]:
+        raise SeamproofError(f"there is no deploy file {missing[0]}")
+    if len({file.name for file in files}) < len(files):
+        raise SeamproofError("two deploy files have one name; rename one")
+    return tuple(map(str, files))
 
 
 def select(checks: Sequence[Check], options: Options) -> list[Check]:
@@ -106,6 +117,8 @@ def plan(checks: Sequence[Check], options: Options) -> list[Task]:
     ]
     if options.min_snr_db is not None and not any(task.method == "values" for task in tasks):
         raise SeamproofError("--min-snr needs a measured seam, and nothing that was chosen runs the method values")
+    if options.deploys and not any(task.check.whole_engine for task in tasks):
+        raise SeamproofError("--deploy is for vllm-omni's seams and stream checks, and none of them was chosen")
     if "shape-free" in options.arithmetics and not any(task.method in DECODING for task in tasks):
         raise SeamproofError("--arithmetic needs a real decoder, and nothing that was chosen runs bitwise or values")
     for method in options.methods:

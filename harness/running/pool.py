@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from ..checks import DECODING
 from ..errors import SeamproofError
 from .messages import Alive, Done, Hello, Partial, Ready, Task
 from .process import Worker, WorkerLost
+from .releases import Environment, ReleaseWorker
 
 INTERRUPTED = "the run was interrupted"
 
@@ -41,7 +43,11 @@ class Pool:
     def __init__(self, hello: Hello, *, jobs: int, timeout_seconds: float) -> None:
         self._new_worker: Callable[[], Worker] = lambda: Worker(hello, timeout_seconds, confined=self._confined)
         self._confined = False
+        self._hello, self._timeout, self._environment = hello, timeout_seconds, Environment(hello)
         self._workers: list[Worker | None] = [None] * jobs
+        # Each slot may have a second worker, in the release's environment, and these checks are known to need it.
+        self._release_workers: list[Worker | None] = [None] * jobs
+        self._lacking: set[str] = set()
         self._lost: dict[object, str] = {}
         self._few_decodes = hello.options.profile == "quick" and hello.options.examples is None
         self.interrupted = False
@@ -50,7 +56,7 @@ class Pool:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for worker in filter(None, self._workers):
+        for worker in filter(None, [*self._workers, *self._release_workers]):
             worker.close()
 
     def ready(self) -> Ready:
@@ -58,8 +64,27 @@ class Pool:
         self._workers[:] = workers = [worker or self._new_worker() for worker in self._workers]
         return workers[0].ready()
 
-    def _attempt(self, slot: int, task: Task, progress: Progress) -> Done:
+    def _answer(self, slot: int, task: Task, progress: Progress) -> Done:
+        """A function check runs from the wheel alone, unless its modules need the packages that they import."""
+        target = self._hello.target
+        has_one = target.engine == "vllm-omni" and target.kind != "reference"
+        if has_one and task.check.whole_engine and self._confined:
+            reason = "edited code may not open the sockets that the whole engine needs; choose a function check"
+            return Done(task.result("skip", reason=reason))
+        if has_one and (task.check.whole_engine or task.check.id in self._lacking):
+            return self._attempt(slot, task, progress, in_environment=True)
+        done = self._attempt(slot, task, progress)
+        if done.lacks_packages and has_one and self._hello.options.imports == "auto" and not self._confined:
+            with suppress(SeamproofError):
+                self._environment.python(progress.note)
+                self._lacking.add(task.check.id)
+                again = self._attempt(slot, task, progress, in_environment=True)
+                return replace(again, needs=again.needs and again.needs + (done.needs or []))
+        return done
+
+    def _attempt(self, slot: int, task: Task, progress: Progress, *, in_environment: bool = False) -> Done:
         so_far: list[Result] = []
+        workers = self._release_workers if in_environment else self._workers
 
         def listen(message: Alive | Partial) -> None:
             if isinstance(message, Partial):
@@ -71,8 +96,11 @@ class Pool:
         code = (task.check.id, task.mutant and task.mutant.id)
         reason = INTERRUPTED if self.interrupted else self._lost.get(code)
         if reason is None:
-            worker = self._workers[slot] = self._workers[slot] or self._new_worker()
+            worker = workers[slot]
             try:
+                if worker is None and in_environment:
+                    worker = ReleaseWorker(self._hello, self._timeout, self._environment.python(progress.note))
+                worker = workers[slot] = worker or self._new_worker()
                 if self.interrupted:
                     worker.kill()
                 return worker.run(task, listen)
@@ -80,20 +108,22 @@ class Pool:
                 reason = INTERRUPTED if self.interrupted else str(error)
                 if isinstance(error, WorkerLost):
                     self._lost[code] = reason
-                self._workers[slot] = None
-                worker.close()
+                workers[slot] = None
+                if worker:
+                    worker.close()
         return Done(replace(so_far[0], reason=reason) if so_far else task.result("error", reason=reason))
 
     def _hands(self, tasks: Sequence[Task]) -> deque[list[int]]:
         """Indices of tasks that go to one worker together.
 
         Real decoders take longest and load slowly, so the first worker starts on them and the others end on them.
-        Where loading takes longer than the cases do, a check's decoder is loaded by one worker only.
+        Where loading takes longer than the cases do, only one worker loads a check's decoder or a model's engine.
         """
         hands: dict[object, list[int]] = {}
         for index, task in sorted(enumerate(tasks), key=lambda pair: pair[1].method not in DECODING):
             together = self._few_decodes and task.method in DECODING and not task.mutant
-            hands.setdefault(task.check.id if together else index, []).append(index)
+            owner = task.check.model if task.check.whole_engine else task.check.id
+            hands.setdefault(owner if together else index, []).append(index)
         return deque(hands.values())
 
     def run(self, tasks: Sequence[Task], progress: Progress) -> list[Done]:
@@ -102,6 +132,7 @@ class Pool:
             # Mutants, and the unchanged code that is run after them, get workers that could never write.
             self.__exit__()
             self._workers, self._confined = [None] * len(self._workers), True
+            self._release_workers = [None] * len(self._workers)
         answers = [Done(task.result("error", reason=INTERRUPTED)) for task in tasks]
         waiting = self._hands(tasks)
         failures: list[BaseException] = []
@@ -114,7 +145,7 @@ class Pool:
                     except IndexError:
                         return
                     for index in hand:
-                        answers[index] = self._attempt(slot, tasks[index], progress)
+                        answers[index] = self._answer(slot, tasks[index], progress)
                         if not self.interrupted:
                             progress.advance(tasks[index], answers[index].result)
             except BaseException as error:
@@ -131,7 +162,7 @@ class Pool:
                     event.wait()
             except KeyboardInterrupt:
                 self.interrupted = True
-                for worker in filter(None, self._workers):
+                for worker in filter(None, [*self._workers, *self._release_workers]):
                     worker.kill()
         if failures:
             raise failures[0]

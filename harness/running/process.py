@@ -12,13 +12,13 @@ from typing import TypeVar
 
 import msgspec
 
-from ..errors import SeamproofError, scrub
+from ..errors import SeamproofError, debugging, scrub
 from ..reuse.needs import Needs
 from .messages import Alive, Done, FromWorker, Hello, Partial, Ready, Refused, Task, ToWorker
 
 Answer = TypeVar("Answer", Ready, Done)
 
-# Importing torch is not the target's doing, so a short time limit does not apply to it.
+# Importing torch, or vLLM, is not the target's doing, so a short time limit does not apply to it.
 _START_SECONDS = 300
 
 _ENVIRONMENT = {
@@ -51,17 +51,22 @@ class Worker:
         self._ready: Ready | None = None
         self._spawn()
 
+    def _command(self) -> tuple[list[str], dict[str, str]]:
+        # -P keeps the current folder, which may be the target's, off the import path.
+        command = [sys.executable, "-P", "-m", f"{__package__}.worker", *[self._hello.scratch] * self._confined]
+        return command, {**worker_variables(), "HYPOTHESIS_STORAGE_DIRECTORY": f"{self._hello.scratch}/hypothesis"}
+
     def _spawn(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._buffer = b""
+        command, variables = self._command()
         self._process = subprocess.Popen(
-            # -P keeps the current folder, which may be the target's, off the import path.
-            [sys.executable, "-P", "-m", f"{__package__}.worker", *([self._hello.scratch] if self._confined else [])],
+            command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._log,
+            stderr=None if debugging() else self._log,
             bufsize=0,
-            env={**worker_variables(), "HYPOTHESIS_STORAGE_DIRECTORY": f"{self._hello.scratch}/hypothesis"},
+            env=variables,
             start_new_session=True,
         )
         self._send(self._hello)
@@ -119,7 +124,7 @@ class Worker:
         limit = max(self._timeout, _START_SECONDS)
         while self._ready is None:
             message = self._receive(limit)
-            limit = self._timeout
+            limit = limit if self._hello.in_environment else self._timeout
             if isinstance(message, Refused):
                 self._start_again(message)
                 return self.ready()

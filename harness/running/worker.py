@@ -77,22 +77,28 @@ def main(confined_to: str | None = None) -> None:
     from ..loading.isolated import unrepeatable
     from ..loading.source import Source
     from .copies import Copies
-    from .execute import Executor, explain
+    from .execute import Executor, explain, show_traceback
 
     send(Alive())
     torch.set_num_threads(THREADS)
     native = False
     try:
-        device = choose_device(options.device or ("cuda" if options.profile == "release" else "auto"))
+        wanted = options.device or ("cuda" if options.profile == "release" else "auto")
+        device = choose_device("cpu" if hello.in_environment else wanted)
         graphs.install()
-        if options.imports == "native" and target.kind not in ("reference", "adapter"):
+        if hello.in_environment:
+            from ..engines.vllm_omni.platform.devices import prepare_process
+
+            prepare_process(Path(target.location) if target.kind == "tree" else None)
+        elif options.imports == "native" and target.kind not in ("reference", "adapter"):
             if not runtime_fits(target):
                 raise SeamproofError("--imports native needs the vLLM release that the target is built for; install it")
             native = True
-        native = native or (options.imports == "auto" and runtime_fits(target))
+        native = native or hello.in_environment or (options.imports == "auto" and runtime_fits(target))
         if target.kind in ("tree", "revision"):
             keep_to(Tree(target), list(map(Path, target.declarations)))
         source = Source(target, native=native)
+        sys.dont_write_bytecode &= not hello.in_environment
         declared = {}
         if target.kind == "adapter":
             from ..loading.adapters import load_adapter
@@ -100,7 +106,9 @@ def main(confined_to: str | None = None) -> None:
             declared = load_adapter(target)
     except BaseException as error:
         isolated = replace(hello, options=replace(options, imports="isolated"))
-        send(Refused(explain(error), isolated if native and options.imports == "auto" else None, needs()))
+        again = native and options.imports == "auto" and not hello.in_environment
+        show_traceback(error)
+        send(Refused(explain(error), isolated if again else None, needs()))
         return
     gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else None
     checks = [check._declaration for check in declared.values()]

@@ -97,7 +97,7 @@ def environment_for(root: Path, progress: Progress) -> Path:
     own = _needed(requirements_of(root))
     progress("fetching the vLLM that the release is built on")
     vllm = fetch_release("vllm", vllm_for(root, own), "vllm", suffix=".py")
-    wanted = [*own, *_needed(wheel_requirements(vllm) or ())]
+    wanted = [*own, *_needed(wheel_requirements(vllm, "vllm") or ())]
     wanted = [each for each in wanted if not _LEFT_OUT.fullmatch(canonicalize_name(each.name))]
     torch = _torch_to_share(wanted)
     tops = {(each, file.parts[0]) for each in torch for file in each.files or () if file.parts[0] != ".."}

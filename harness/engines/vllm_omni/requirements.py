@@ -23,9 +23,9 @@ def _parsed(line: str, where: str) -> Requirement:
         raise SeamproofError(f"{where} has {line!r}, which is no requirement; correct it") from None
 
 
-def wheel_requirements(root: Path) -> list[Requirement] | None:
+def wheel_requirements(root: Path, package: str = "vllm_omni") -> list[Requirement] | None:
     """Those of the wheel that was unpacked in `root`, if one was."""
-    for file in root.glob("*.dist-info/METADATA"):
+    for file in root.glob(f"{package}-*.dist-info/METADATA"):
         return [_parsed(line, file.name) for line in message_from_bytes(file.read_bytes()).get_all("Requires-Dist", [])]
     return None
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .....oracles.schedule import Settings
+from .....reports.verdicts import UNDEPLOYED
 from .....sweeps.deliveries import KEEPS_UP, PREFILL_TOKENS, SENDER_LAG, TOKEN_LIMIT
 from ....core.blame import setting_up
 from ....core.stream import Misbehaviour
@@ -17,7 +18,7 @@ from ....core.sweep import Job
 from ....errors import SeamproofError, Unsupported
 from ..pipelines import audio_pipelines
 from . import internals
-from .deploys import Deploy, pipeline_of, shipped_deploys
+from .deploys import Deploy, shipped_deploys, users_deploys
 from .host import Host, Pace
 from .model import Connector, EngineModel
 from .process import EngineProcess, EngineStream, Start
@@ -54,12 +55,11 @@ class Deployments:
         self._talker = max(self._last.input_sources, default=self._last.stage_id)
         defaults = {name: each.default_deploy_config_name or "" for name, each in pipelines.items()}
         if job.deploys:
-            own = (Deploy.read(Path(file)) for file in job.deploys)
-            found = [each for each in own if pipeline_of(each, defaults) in (model.pipeline, None)]
+            found = users_deploys(job, model.pipeline, defaults)
         else:
             found = shipped_deploys(job.source.folder / "deploy", model.pipeline, defaults)
-        if not (found := [each for each in found if each.streams]):
-            raise Unsupported(f"no deploy file streams the {model.pipeline} pipeline")
+        if not found:
+            raise Unsupported(f"{UNDEPLOYED}the {model.pipeline} pipeline")
         self.deploys = {each.file.name: each for each in found}
         self._engines: dict[Settings, EngineProcess] = {}
         folder = tempfile.TemporaryDirectory(prefix="seamproof-")
@@ -118,7 +118,7 @@ class Deployments:
         changes = "".join(f", {name} {value}" for name, value in settings if name != DEPLOY)
         self._job.alive(f"starting the engine with {(title := self.deploy(settings).file.name + changes)}")
         self.counters["engine_starts"] += 1
-        self._engines[settings] = EngineProcess(self._host(settings), title, self._job.alive)
+        self._engines[settings] = EngineProcess(self._host(settings), title, self._job)
         return self._engines[settings]
 
     def cases_served(self, settings: Settings) -> int:

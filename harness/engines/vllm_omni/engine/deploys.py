@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from ....core.blame import setting_up
+from ....core.sweep import Job
 from ....errors import SeamproofError
 from . import internals
 from .model import Connector
@@ -29,6 +30,14 @@ class Deploy:
     def read(cls, file: Path) -> "Deploy":
         with setting_up(f"the engine rejects {file.name}"):
             return cls(file, internals.deploy_config(file))
+
+    @property
+    def files(self) -> list[Path]:
+        """Itself, and then each that it builds on."""
+        files = [self.file]
+        while base := yaml.safe_load(files[-1].read_bytes()).get("base_config"):
+            files.append(files[-1].parent / base)
+        return files
 
     @property
     def _last(self) -> Any:
@@ -96,8 +105,22 @@ def pipeline_of(deploy: Deploy, defaults: Mapping[str, str]) -> str | None:
     """`defaults` has each pipeline's default file. A file that names none goes with the one whose name it extends."""
     if deploy.config.pipeline:
         return str(deploy.config.pipeline)
-    fitting = (name for name, file in defaults.items() if deploy.file.stem.startswith(Path(file).stem))
-    return max(fitting, key=lambda name: len(defaults[name]), default=None)
+    for file in deploy.files:
+        fitting = (name for name, own in defaults.items() if own and file.stem.startswith(Path(own).stem))
+        if name := max(fitting, key=lambda name: len(defaults[name]), default=None):
+            return name
+    return None
+
+
+def users_deploys(job: Job, pipeline: str, defaults: Mapping[str, str]) -> list[Deploy]:
+    found = {
+        deploy.file.name: (deploy, pipeline_of(deploy, defaults)) for deploy in map(Deploy.read, map(Path, job.deploys))
+    }
+    if (unknown := [name for name, (_, own) in found.items() if own is None]) and not job.only_model:
+        raise SeamproofError(
+            f"{unknown[0]} does not say which model it is for; choose one with -c, or set its pipeline"
+        )
+    return [deploy for deploy, own in found.values() if own in (pipeline, None) and deploy.streams]
 
 
 def shipped_deploys(folder: Path, pipeline: str, defaults: Mapping[str, str]) -> list[Deploy]:

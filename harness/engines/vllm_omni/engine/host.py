@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_map_only
 
+from ....arithmetic.mode import shape_free
 from ....core.stream import Misbehaviour, require_sample_rate
 from ....core.sweep import Job
 from ....errors import SeamproofError
@@ -105,7 +106,8 @@ class Host:
             self._model.prompt_talker(model, self._prompter)
         elif number > self._talker_stage:
             # On a GPU the runner copies a decoder's output off it at once. On a CPU that copies nothing.
-            forward = model.forward
+            exact = self._job.arithmetic == "shape-free"
+            forward = shape_free()(model.forward) if exact else model.forward
             model.forward = lambda *given, **options: tree_map_only(
                 torch.Tensor, torch.clone, forward(*given, **options)
             )

@@ -1,6 +1,7 @@
 """An engine in a fork of the worker, and that engine as a `Stream`. The fork has every import already."""
 
 import gc
+import multiprocessing
 import os
 import pickle
 import re
@@ -12,16 +13,21 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, Literal
 
+import huggingface_hub.constants
 import torch
 
 from .....oracles.schedule import Request
 from ....core.blame import out_of_memory
 from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, Said
+from ....core.sweep import Job
 from ....errors import SeamproofError, describe
+from ....reads import accounted, depends_on
+from ..platform import SHARED_MEMORY
 from .host import Goal, Host, Pace
 from .prompter import Script
 
@@ -49,33 +55,64 @@ def _outcome(call: Callable[[], Any]) -> tuple[str, Any]:
         return "fault", ("raised", type(error).__name__, f"the engine raised {describe(error)}")
 
 
-def _serve(start: Start, pipe: Connection, folder: str) -> None:
+def _keep_to_itself(prefix: str, read: set[str]) -> None:
+    """Notes the files that it reads. What it leaves in shared memory is marked for its worker to remove."""
+    folder = Path(tempfile.gettempdir())
+
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | Path):
+            read.add(os.path.abspath(arguments[0]))
+        elif event == "os.mkdir" and (made := Path(os.fsdecode(arguments[0]))).parent == SHARED_MEMORY:
+            with suppress(FileExistsError):
+                if not made.exists():
+                    (folder / made.name).symlink_to(made)
+
+    sys.addaudithook(hear)
+    vars(multiprocessing.current_process())["_config"]["semprefix"] = f"/{prefix}"
+    # The path of a socket must be short, and the folder's may not be.
+    os.environ["VLLM_RPC_BASE_PATH"] = f"/proc/self/fd/{os.open(folder, os.O_RDONLY)}"
+    # Whatever the engine would fetch from the hub is in its checkpoint.
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    vars(huggingface_hub.constants)["HF_HUB_OFFLINE"] = True
+
+
+def _serve(start: Start, pipe: Connection, prefix: str, target: str) -> None:
     gc.freeze()
-    os.environ["TMPDIR"] = os.environ["VLLM_RPC_BASE_PATH"] = tempfile.tempdir = folder
+    read, modules = set[str](), set(sys.modules)
+    _keep_to_itself(prefix, read)
+
+    def answer(kind: str, value: object) -> None:
+        # A module that has bytecode is imported without its source being opened.
+        new = sys.modules.keys() - modules
+        modules.update(new)
+        read.update(str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__")) for name in new)
+        files = [each for each in read.copy() if each.startswith(target)]
+        read.clear()
+        pipe.send_bytes(pickle.dumps((kind, value, files)))
+
     kind, host = _outcome(lambda: start(lambda: pipe.send_bytes(b"")))
-    pipe.send_bytes(pickle.dumps((kind, None if kind == "value" else host)))
+    answer(kind, None if kind == "value" else host)
     while kind == "value":
         method, arguments = pickle.loads(pipe.recv_bytes())
-        pipe.send_bytes(pickle.dumps(_outcome(lambda: getattr(host, method)(*arguments))))  # noqa: B023
+        answer(*_outcome(partial(getattr(host, method), *arguments)))
 
 
 class EngineProcess:
     """It stays up from case to case. One that has raised is not `usable` again."""
 
-    def __init__(self, start: Start, title: str, alive: Callable[[str], None]) -> None:
-        # A socket's path is short, so this is not under the run's own folder.
-        self._folder = tempfile.TemporaryDirectory(prefix="seamproof-", ignore_cleanup_errors=True)
+    def __init__(self, start: Start, title: str, job: Job) -> None:
         self._pipe, theirs = Pipe()
-        self._prefix, self._requests = f"seamproof-{secrets.token_hex(4)}", 0
+        self._prefix, self._requests = f"{Path(tempfile.gettempdir()).name}-{secrets.token_hex(4)}", 0
         sys.stderr.flush()
-        if not (pid := os.fork()):
-            try:
-                self._pipe.close()
-                _serve(start, theirs, self._folder.name)
-            finally:
-                os._exit(1)
+        with accounted():
+            if not (pid := os.fork()):
+                try:
+                    self._pipe.close()
+                    _serve(start, theirs, self._prefix, f"{job.source.folder.parent}/")
+                finally:
+                    os._exit(1)
         theirs.close()
-        self._pid, self._alive, self.usable, self.cases = pid, alive, False, 0
+        self._pid, self._alive, self.usable, self.cases = pid, job.alive, False, 0
         try:
             self._answer()
         except (Misbehaviour, SeamproofError) as error:
@@ -91,13 +128,15 @@ class EngineProcess:
         try:
             while not (data := self._pipe.recv_bytes()):
                 self._alive("")
-            kind, value = pickle.loads(data)
+            kind, value, read = pickle.loads(data)
         except (EOFError, ConnectionError):
             status, self._pid = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1]), 0
             how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
             raise SeamproofError(
                 f"the engine's process {how}; look for an exit call, a crash or a lack of memory"
             ) from None
+        if read:
+            depends_on(read)
         if kind != "value":
             raise Misbehaviour(*value) if kind == "fault" else SeamproofError(value)
         self.usable = True
@@ -114,8 +153,7 @@ class EngineProcess:
             os.waitpid(self._pid, 0)
         self._pid, self.usable = 0, False
         self._pipe.close()
-        self._folder.cleanup()
-        for left in Path("/dev/shm").glob(f"*{self._prefix}*"):
+        for left in SHARED_MEMORY.glob(f"*{self._prefix}*"):
             with suppress(OSError):
                 left.unlink()
 

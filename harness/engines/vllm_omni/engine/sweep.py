@@ -12,11 +12,17 @@ from ....core.player import Subject
 from ....core.sweep import Job, Sweep
 from ....core.truth import holds_speech
 from ....core.values import values_sweep
-from ....errors import SeamproofError
+from ....errors import SeamproofError, Unsupported
+from ... import reference
 from .deployments import DEPLOY, MOST_REQUESTS, RUNNER, Deployments
 from .model import EngineModel
 
 _RUNNERS = ("v1", "v2")
+
+
+def model_in(file: str) -> EngineModel:
+    model: EngineModel = importlib.import_module(f"{__package__}.models.{file}").MODEL
+    return model
 
 
 def _named(deployments: Deployments, name: str) -> Settings:
@@ -107,6 +113,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
             "talker": "scripted" if model.scripted else "real",
             "graphs": "emulated" if model.graphs and default.graphs else "none",
             "deploy": default.file.name,
+            "deploys": ", ".join(sorted({f.name for each in [(), *others] for f in deployments.deploy(each).files})),
             "runner": default.runner,
             "not_checked": "; ".join([*model.not_checked, *(f"{name}, which ci runs" for name in sorted(unrun))]),
         },
@@ -142,6 +149,20 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
     return replace(sweep, judge=judge, pinned=pinned, also=also, strategy=strategy)
 
 
+# The engines of the model that was checked last. Its other check takes them over.
+_latest: dict[object, Deployments] = {}
+
+
 def build(job: Job, file: str, subject: str) -> Sweep[Schedule]:
-    model = importlib.import_module(f"{__package__}.models.{file}").MODEL
-    return engine_sweep(model, Deployments(model, job), job, delivery=subject == "stream")
+    """The reference has no pipelines. It has a stateful engine of its own, for Mimi."""
+    if job.source.is_reference:
+        if (file, subject) != ("personaplex", "seams"):
+            raise Unsupported("this target has no such pipeline")
+        return reference.seams(job)
+    model, key = model_in(file), (file, job.weights, job.dtype, job.arithmetic)
+    if key not in _latest:
+        while _latest:
+            _latest.popitem()[1].close()
+        _latest[key] = Deployments(model, job)
+    _latest[key].counters.clear()
+    return engine_sweep(model, _latest[key], job, delivery=subject == "stream")

@@ -1,5 +1,9 @@
 """A CPU as out-of-tree hardware for vLLM and vllm-omni. A release's environment names these two as entry points."""
 
+from pathlib import Path
+
+SHARED_MEMORY = Path("/dev/shm")
+
 
 def vllm_platform() -> str:
     return f"{__name__}.cpu.Cpu"
@@ -19,5 +23,6 @@ VARIABLES = {
     "TRITON_INTERPRET": "1",
     # Without it, vLLM opens a socket toward a public address to learn its own.
     "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_NO_USAGE_STATS": "1",
 }

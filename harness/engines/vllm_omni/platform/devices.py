@@ -1,9 +1,11 @@
 """What torch is asked about a GPU, answered for a CPU."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -92,3 +94,16 @@ def hasten_interpreter() -> None:
     # The arguments are on the CPU already.
     interpreter.GridExecutor._init_args_hst = lambda executor, arguments, options: (arguments, options)
     interpreter.GridExecutor._restore_args_dev = lambda *given: None
+
+
+def prepare_process(users_tree: Path | None) -> None:
+    """Before vLLM is imported. Bytecode is kept for the environment's packages, and never in a user's tree."""
+    write = SourceFileLoader.set_data
+
+    def write_elsewhere(loader: SourceFileLoader, path: str, *arguments: Any, **options: Any) -> None:
+        if not (users_tree and Path(path).is_relative_to(users_tree.parent)) or path.startswith(sys.prefix):
+            write(loader, path, *arguments, **options)
+
+    SourceFileLoader.set_data = write_elsewhere  # type: ignore[method-assign, assignment]
+    import_vision_and_audio()
+    answer_for_a_gpu()
