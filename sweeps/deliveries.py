@@ -22,6 +22,12 @@ def crowd(chunk_frames: int, settings: Settings = ()) -> Schedule:
     return Schedule(requests, 4, settings=settings)
 
 
+def throng(requests: int, chunk_frames: int, settings: Settings) -> Schedule:
+    """All get past a whole chunk together, and the load falls as they end."""
+    alike = (Request((chunk_frames + 5,), voice=n % 8) for n in range(requests))
+    return Schedule(tuple(alike), requests, settings=settings)
+
+
 def endings(chunk_frames: int, settings: Settings) -> Iterator[Schedule]:
     """Requests end just before, on and just after the end of a first chunk, and of a whole one behind it."""
     for ending in ("with", "after"):

@@ -1,6 +1,7 @@
 """One model's engines: one for each deploy file and each change to its settings, started when it is first needed."""
 
 import importlib
+import json
 import tempfile
 import weakref
 from collections import Counter
@@ -44,7 +45,10 @@ def _close(engines: dict[Settings, EngineProcess], folder: tempfile.TemporaryDir
 
 
 class Deployments:
-    """`deploys` are by name, and the first is the one that a schedule gets unless it names another."""
+    """`deploys` are by name, and the first is the one that a schedule gets unless it names another.
+
+    Where streaming had to be `asked` for, no case is a shipped one.
+    """
 
     def __init__(self, model: EngineModel, job: Job) -> None:
         self._model, self._job, self.counters = model, job, Counter[str]()
@@ -54,16 +58,22 @@ class Deployments:
         self._pipeline, self._last = audio_pipelines(job.source)[model.pipeline]
         self._talker = max(self._last.input_sources, default=self._last.stage_id)
         defaults = {name: each.default_deploy_config_name or "" for name, each in pipelines.items()}
+        self._engines: dict[Settings, EngineProcess] = {}
+        folder = tempfile.TemporaryDirectory(prefix="seamproof-")
+        self._folder, self.close = Path(folder.name), weakref.finalize(self, _close, self._engines, folder)
         if job.deploys:
             found = users_deploys(job, model.pipeline, defaults)
         else:
             found = shipped_deploys(job.source.folder / "deploy", model.pipeline, defaults)
+        self.asked = model.streams_if_asked and not (found or job.deploys)
+        if self.asked:
+            base = job.source.folder / "deploy" / defaults[model.pipeline]
+            file = self._folder / f"{base.stem}+async_chunk.yaml"
+            file.write_text(json.dumps({"base_config": str(base), "async_chunk": True}))
+            found = [Deploy.read(file)]
         if not found:
             raise Unsupported(f"{UNDEPLOYED}the {model.pipeline} pipeline")
         self.deploys = {each.file.name: each for each in found}
-        self._engines: dict[Settings, EngineProcess] = {}
-        folder = tempfile.TemporaryDirectory(prefix="seamproof-")
-        self._folder, self.close = Path(folder.name), weakref.finalize(self, _close, self._engines, folder)
         with setting_up("the model's checkpoint cannot be written"):
             self.checkpoint = model.write(self._folder / "checkpoint", job)
         with setting_up("the engine does not load"):

@@ -161,6 +161,7 @@ def run_stages_as_threads(started: Callable[[Stage], None], failures: list[BaseE
 def sample_greedily() -> None:
     """A prompted talker has one choice. Triton's interpreter would take most of each step to draw it."""
     swap("vllm.v1.worker.gpu.sample.gumbel:gumbel_sample", lambda logits, *rest, **options: logits.argmax(-1))
+    swap("vllm.v1.sample.ops.topk_topp_sampler:apply_top_k_top_p", lambda logits, top_k, top_p: logits)
 
 
 def front_end() -> Any:

@@ -48,6 +48,9 @@ class EngineModel:
     promise after some frames. Any other is owed its one-shot decode. With `references`, some requests carry a voice of
     at least that many frames, and a window lies behind the last `kept_reference` of them, or all if that is 0.
     `variations` are other values for the connector's settings, and each is a start of the engine.
+    `busy_share` is the share of a stage's slots that must be taken for the producer to change its ways, if it does.
+    A talker that refuses a prompt in parts has no `split_prompts`. One that no shipped file streams, but that has a
+    producer, `streams_if_asked`: it is run with its default file and `async_chunk` on.
     `chunk_frames` is the size of a whole chunk. `scripted` says that the real talker cannot run, and that another
     is registered in its place.
     """
@@ -65,6 +68,9 @@ class EngineModel:
     references: int = 0
     kept_reference: Callable[[Connector], int] = lambda settings: 0
     variations: tuple[Mapping[str, int], ...] = ()
+    busy_share: Callable[[Connector], float] = lambda settings: 0
+    split_prompts: bool = True
+    streams_if_asked: bool = False
     chunk_frames: Callable[[Connector], int] = lambda settings: int(settings.get("codec_chunk_frames", 25))
     max_frames: int = 1000
     scripted: bool = False

@@ -50,7 +50,7 @@ def _outcome(call: Callable[[], Any]) -> tuple[str, Any]:
             return "error", describe(problem)
         if isinstance(error, ImportError | SystemExit):
             return "error", f"the engine stopped: {describe(error)}"
-        if _NEEDS_A_GPU.search(str(error)):
+        if _NEEDS_A_GPU.search(str(error)) or type(error).__module__.startswith("triton."):
             return "error", f"the engine needs what seamproof's CPU platform lacks: {describe(error)}"
         return "fault", ("raised", type(error).__name__, f"the engine raised {describe(error)}")
 

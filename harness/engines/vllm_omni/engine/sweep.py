@@ -1,12 +1,13 @@
 """`MODEL/seams` and `MODEL/stream` on the real engine. One varies what is said, and the other how it is delivered."""
 
 import importlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from .....oracles.mismatch import Mismatch, count, in_order
-from .....oracles.schedule import Domain, Schedule, Settings
-from .....sweeps.deliveries import PACES, PREFILL_TOKENS, PREFILLS, crowd, deliveries
+from .....oracles.schedule import MAX_SLOTS, Domain, Schedule, Settings
+from .....sweeps.deliveries import PACES, PREFILL_TOKENS, PREFILLS, crowd, deliveries, throng
 from .....sweeps.schedules import schedules
 from ....core.player import Subject
 from ....core.sweep import Job, Sweep
@@ -88,13 +89,22 @@ def _choices(model: EngineModel, deployments: Deployments) -> tuple[tuple[str, t
     return ((DEPLOY, tuple(deployments.deploys)), (RUNNER, _RUNNERS), *PACES, PREFILLS, *varied.items())
 
 
+def _throngs(model: EngineModel, deployments: Deployments, tried: Sequence[Settings]) -> Iterator[Schedule]:
+    for settings in tried:
+        connector = deployments.connector(settings)
+        busy = math.ceil(model.busy_share(connector) * deployments.deploy(settings).most_requests)
+        if busy > MOST_REQUESTS:
+            yield throng(min(busy, MAX_SLOTS), model.chunk_frames(connector), settings)
+
+
 def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, delivery: bool) -> Sweep[Schedule]:
     default, context = deployments.deploy(()), model.context
     others = list(_other_settings(model, deployments, job))
     unrun = set(deployments.deploys) - {deployments.deploy(each).file.name for each in [(), *others]}
     varied = {name for each in model.variations for name in each}
+    throngs = list(_throngs(model, deployments, [(), *others]))
     domain = Domain(
-        max_requests=MOST_REQUESTS,
+        max_requests=MAX_SLOTS if delivery and throngs else MOST_REQUESTS,
         max_frames=model.max_frames,
         references=bool(model.references),
         shortest_reference=model.references or 1,
@@ -120,7 +130,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
         costly=True,
         promise=context and (lambda settings, delivered: context(deployments.connector(settings), delivered)),
         kept_reference=lambda settings: model.kept_reference(deployments.connector(settings)),
-        shipped=lambda case: not dict(case.settings).keys() & {RUNNER, PREFILL_TOKENS, *varied},
+        shipped=lambda case: not (deployments.asked or dict(case.settings).keys() & {RUNNER, PREFILL_TOKENS, *varied}),
         counters=deployments.counters,
     )
     sweep = values_sweep(subject, job)
@@ -137,8 +147,9 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
         )
 
     def also() -> Iterator[Schedule]:
+        yield from throngs
         if job.profile != "quick":
-            yield judge.crowd(((PREFILL_TOKENS, PREFILLS[1][0]),))
+            yield from [judge.crowd(((PREFILL_TOKENS, PREFILLS[1][0]),))] * model.split_prompts
             for settings in others:
                 for each in deliveries(model.chunk_frames(deployments.connector(settings))):
                     yield domain.fit(replace(each, settings=(*settings, *each.settings)))
