@@ -1,0 +1,60 @@
+"""Fish Speech: a causal DAC, decoded in overlapping windows. A voice goes to the talker alone."""
+
+import importlib
+import pkgutil
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from .....core.sweep import Job
+from ..checkpoints import write_model
+from ..dual_ar import CODEC, FIRST_CODE, SLOW, Dac, prompt_talker, request
+from ..internals import named
+from ..model import Checkpoint, Connector, EngineModel, configured_context
+
+_FOLDER = "vllm_omni.model_executor.models.fish_speech"
+_CONFIG = {
+    "model_type": "fish_qwen3_omni",
+    "semantic_start_token_id": FIRST_CODE,
+    "text_config": SLOW,
+    "audio_decoder_config": SLOW,
+}
+
+
+def _homes() -> list[ModuleType]:
+    files = pkgutil.iter_modules(named(f"{_FOLDER}.dac_modules:__path__"), f"{_FOLDER}.dac_modules.")
+    return [importlib.import_module(each.name) for each in files]
+
+
+def _run(codec: Any, codes: torch.Tensor) -> Any:
+    return codec.decode(codes, codes.new_full((len(codes),), codes.shape[-1]))[0]
+
+
+_DAC = Dac(f"{_FOLDER}.dac_utils:build_dac_codec", _homes, _run, "fish_speech_dac_dtype")
+
+
+def _write(folder: Path, job: Job) -> Checkpoint:
+    write_model(folder, _CONFIG)
+    return _DAC.write(folder, job)
+
+
+def _busy_share(settings: Connector) -> float:
+    """Under load, the producer sends larger chunks."""
+    larger = settings.get("fish_speech_backlog_codec_chunk_frames")
+    return float(settings.get("fish_speech_backlog_load_threshold", 0.75)) if larger else 0
+
+
+MODEL = EngineModel(
+    pipeline="fish_qwen3_omni",
+    codec=CODEC,
+    write=_write,
+    prompt_talker=prompt_talker,
+    request=request,
+    loading=_DAC.loading,
+    not_checked=("the FP16 that the high-concurrency files give the DAC, which runs in --dtype",),
+    busy_share=_busy_share,
+    context=configured_context,
+    variations=({"codec_chunk_frames": 7, "codec_left_context_frames": 3, "initial_codec_chunk_frames": 2},),
+)
