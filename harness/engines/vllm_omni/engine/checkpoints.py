@@ -17,6 +17,18 @@ TALKER = {
     "num_key_value_heads": 2,
     "head_dim": 32,
 }
+_LENGTHS = (".weight_g", ".parametrizations.weight.original0")
+_DIRECTIONS = (".weight_v", ".parametrizations.weight.original1")
+
+
+def as_published(fresh: Any, seeded: Any) -> dict[str, torch.Tensor]:
+    """The state of `fresh`, whose weights may each be a length and a direction, with the plain weights of `seeded`."""
+    state, plain = fresh.state_dict(), seeded.state_dict()
+    for name in state:
+        suffix = next(filter(name.endswith, (*_LENGTHS, *_DIRECTIONS)), None)
+        if (weight := plain.get(name.replace(suffix, ".weight") if suffix else name)) is not None:
+            state[name] = torch.norm_except_dim(weight.float()) if suffix in _LENGTHS else weight
+    return dict(state)
 
 
 def write_model(
