@@ -61,8 +61,8 @@ class Deploy:
 
     @property
     def runner(self) -> str:
-        """A release with one runner has no such setting."""
-        return str(getattr(self.config, "model_runner", "v1"))
+        """The last stage's. A release with one runner has no such setting."""
+        return str(getattr(self._last, "model_runner", None) or getattr(self.config, "model_runner", "v1"))
 
     @property
     def graphs(self) -> bool:
@@ -88,15 +88,21 @@ class Deploy:
     ) -> Path:
         """A file that builds on this one. Its CUDA section has the last word, so it is changed there too."""
         changes = [{"stage_id": each.stage_id, **stages.get(each.stage_id, {})} for each in self.config.stages]
+        for change, stage in zip(changes, self.config.stages, strict=True):
+            if runner and getattr(stage, "model_runner", None):
+                change["model_runner"] = runner
         both = {"stages": changes, **({"model_runner": runner} if runner else {})}
         document = {"base_config": str(self.file), **both, "platforms": {"cuda": both}}
         if getattr(self.config, "cuda_mps", False):
             both["cuda_mps"] = document["cuda_mps"] = False
-        if connector:
-            document["connectors"] = {
-                name: {**own, "extra": {**(own.get("extra") or {}), **(connector if name in self._feeding else {})}}
-                for name, own in self.config.connectors.items()
+        # Any other kind of connector would open the network, or want a GPU's memory.
+        document["connectors"] = {
+            name: {
+                "name": "SharedMemoryConnector",
+                "extra": {**(own.get("extra") or {}), **(connector if name in self._feeding else {})},
             }
+            for name, own in (self.config.connectors or {}).items()
+        }
         into.write_text(yaml.safe_dump(json.loads(json.dumps(document))))
         return into
 
