@@ -4,8 +4,7 @@ Each chunk is decoded behind the request's voice and one attention window of its
 stage decodes frame 0 itself, and the decoder's stage leaves it out.
 """
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,28 +13,17 @@ import torch
 
 from .....core.sweep import Job
 from .....core.truth import Truth
-from .....weights.building import Recipe, real_decoder
-from ...codecs.qwen import CODEC, NARROW, make_gentle, remembered
-from ...codecs.qwen_tokenizer import PRETRAINED, SIZES, run
+from ...codecs.qwen import CODEC, remembered
+from ...codecs.qwen_tokenizer import PRETRAINED
 from ..checkpoints import TALKER, write_model, write_tokenizer
 from ..emulation import answer_as_on_cuda
-from ..internals import attribute, named, swapped
+from ..internals import attribute, swapped
 from ..model import Checkpoint, Connector, EngineModel, Prompt
 from ..prompter import Prompter, Script
+from ..qwen_codec import write_codec
 
-_FOLDER = "vllm_omni.model_executor.models.qwen3_tts"
 _STOP, _SPEAKER = 2150, 3000
-_DECODER = {**NARROW, "latent_dim": 32, "codebook_dim": 16, "head_dim": 16}
-# A voice comes as codes, so the two encoders are built and never run.
-_ENCODER = {
-    **TALKER,
-    "num_filters": 2,
-    "codebook_dim": 8,
-    "vector_quantization_hidden_dimension": 8,
-    "upsample_groups": 64,
-    "codebook_size": 2,
-    "num_quantizers": 2,
-}
+# A voice comes with its embedding, so this is built and never run.
 _SPEAKER_ENCODER = {"enc_dim": TALKER["hidden_size"], "enc_channels": [8, 8, 8, 8, 24]}
 _CONTROL = ("pad", "bos", "think", "nothink", "think_bos", "think_eos")
 _CONFIG = {
@@ -58,21 +46,9 @@ _CONFIG = {
 
 
 def _write(folder: Path, job: Job) -> Checkpoint:
-    config = named(f"{_FOLDER}.qwen3_tts_code2wav:Qwen3TTSTokenizerV2Config")
-    cls, settings = named(f"{_FOLDER}.qwen3_tts_code2wav:Qwen3TTSTokenizerV2Decoder"), {}
-
-    def build(given: Mapping[str, Any]) -> Any:
-        settings.update(model_type=config.model_type, decoder_config=dict(given), encoder_config=_ENCODER)
-        return cls._from_config(config(decoder_config=dict(given)).decoder_config)
-
-    recipe = Recipe(build=build, run=run, small=_DECODER, pretrained=PRETRAINED, adjust=make_gentle, **SIZES)
-    decoder = real_decoder(job, recipe)
     write_model(folder, _CONFIG)
     write_tokenizer(folder)
-    write_model(tokenizer := folder / PRETRAINED.subfolder, settings, decoder.module.state_dict(), PRETRAINED.prefix)
-    (tokenizer / "preprocessor_config.json").write_text(
-        json.dumps({"feature_extractor_type": "EncodecFeatureExtractor"})
-    )
+    decoder = write_codec(folder, job, PRETRAINED)
 
     def whole(codes: torch.Tensor, reference: torch.Tensor | None) -> torch.Tensor:
         frames = codes if reference is None else torch.cat([reference, codes], dim=1)
