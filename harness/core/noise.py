@@ -1,7 +1,7 @@
 """Noise that depends on position alone, so that a decoder which samples can be compared with another run of itself."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any, Literal
 from unittest.mock import patch
@@ -77,11 +77,16 @@ def draws(run: Callable[[], object]) -> bool:
     return not all(map(torch.equal, before, _states()))
 
 
+def noise_by_position() -> AbstractContextManager[None]:
+    """As `same_noise`, while layers are built. Their first weights are drawn by other routes."""
+    return _replacing(_fill)
+
+
 @contextmanager
 def same_noise() -> Iterator[None]:
     """A draw is the same whatever its row, its padded width and the draws before it. A private generator is left be."""
     before = _states()
-    with _replacing(_fill):
+    with noise_by_position():
         yield
     if not all(map(torch.equal, before, _states())):
         raise SeamproofError("the decoder draws noise in a way that seamproof cannot repeat; use torch.randn or rand")

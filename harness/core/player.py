@@ -36,7 +36,7 @@ class Subject:
     go in an engine that approximates on purpose. `shipped` says whether a shipped config produces a schedule.
     An engine with a `promise` decodes windows by design, and is owed those, joined by its `fade`.
     Each lies behind the last `kept_reference` frames of the request's reference, or all of it if that is 0.
-    A `sampled` one draws noise, and is owed what `Sampled` says.
+    A `sampled` one draws noise, and is owed what `Sampled` says, whatever its settings of `paces` are.
 
     Each instance lives inside `running`, and is given to `stop` at its end. `read` reads its audio.
     `rows` turns a request's frames into what the engine is given for them.
@@ -52,6 +52,7 @@ class Subject:
     fade: Fade = lambda settings: torch.zeros(0)
     kept_reference: Callable[[Settings], int] = lambda settings: 0
     sampled: bool = False
+    paces: tuple[str, ...] = ()
     shipped: Callable[[Schedule], bool] | None = None
     running: Callable[[], AbstractContextManager[object]] = torch.inference_mode
     stop: Callable[[Stream], None] = lambda stream: None
@@ -65,7 +66,7 @@ class Player:
         self.subject, self.truth, self._job = subject, subject.truth, job
         promise = subject.promise
         self._windows = Windows(self.truth, promise, subject.kept_reference, subject.fade) if promise else None
-        self.sampled = Sampled(self.truth, subject.domain, self.play) if subject.sampled else None
+        self.sampled = Sampled(self.truth, subject.domain, self.play, subject.paces) if subject.sampled else None
         self._design = self._windows or self.sampled
 
     def said(self, schedule: Schedule) -> list[Said]:
@@ -104,7 +105,7 @@ class Player:
         run = partial(
             drive, stream, schedule, said, device=job.device, alive=job.alive, read=self.subject.read, **options
         )
-        return self.sampled.watching(run) if self.sampled else run()
+        return self.sampled.watching(stream, run) if self.sampled else run()
 
     def play(self, schedule: Schedule, said: Sequence[Said] = (), **options: Any) -> Transcript:
         with self.started(schedule.settings) as stream:

@@ -1,6 +1,6 @@
 """What a stream is owed when its decoder samples, as flow matching does, and so cannot equal a one-shot decode."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -9,7 +9,7 @@ import torch
 from ...oracles.envelope import PCM_STEP, PEAK_FACTOR, Envelope
 from ...oracles.likeness import unlike
 from ...oracles.mismatch import Mismatch
-from ...oracles.schedule import Domain, Request, Schedule, Words
+from ...oracles.schedule import Domain, Request, Schedule, Settings, Words
 from ...oracles.splices import unmade
 from ...oracles.transcript import Transcript
 from ..errors import SeamproofError
@@ -22,21 +22,38 @@ _DECOY_VOICE = 2000
 _LONGEST_FIRST_CHUNK = 64
 
 
-class Sampled:
-    """`play` serves a schedule on a fresh instance, with the same noise every time, through `watching`."""
+class Remote:
+    """A stream whose decoder runs in another process. It fixes the noise there, and hands each take to `keep`."""
 
-    def __init__(self, truth: Truth, domain: Domain, play: Callable[[Schedule], Transcript]) -> None:
-        self._truth, self._domain, self._play = truth, domain, play
+    keep: Callable[[torch.Tensor], None] = staticmethod(lambda take: None)
+
+
+def vocoder_of(truth: Truth) -> Vocoder:
+    return Vocoder.of(lambda: truth.decode(truth.codes(Words(TRIAL_FRAMES))))
+
+
+class Sampled:
+    """`play` serves a schedule on a fresh instance, with the same noise every time, through `watching`.
+
+    The settings that `paces` names say when the engine's parts run, and must change no sample.
+    """
+
+    def __init__(
+        self, truth: Truth, domain: Domain, play: Callable[[Schedule], Transcript], paces: Collection[str] = ()
+    ) -> None:
+        self._truth, self._domain, self._play, self._paces = truth, domain, play, paces
         self._takes: list[list[torch.Tensor]] = []
         self._alone = lru_cache(maxsize=128)(self._play_alone)
 
     @cached_property
     def _vocoder(self) -> Vocoder:
-        return Vocoder.of(lambda: self._truth.decode(self._truth.codes(Words(TRIAL_FRAMES))))
+        return vocoder_of(self._truth)
 
-    def watching(self, drive: Callable[..., Transcript]) -> Transcript:
+    def watching(self, stream: object, drive: Callable[..., Transcript]) -> Transcript:
         """Keeps what the vocoder makes in each step."""
         takes = self._takes = []
+        if isinstance(stream, Remote):
+            stream.keep = lambda take: takes[-1].append(take)
         with self._vocoder.recording(lambda take: takes[-1].append(take)), same_noise():
             return drive(before_step=lambda: takes.append([]))
 
@@ -53,14 +70,17 @@ class Sampled:
         tolerance = PEAK_FACTOR * one_shot.rounding.peak + 2 * PCM_STEP * pcm
         return transcript, unmade(transcript, self._takes, one_shot.exact, tolerance, self._truth.sample_rate)
 
+    def _unpaced(self, schedule: Schedule) -> Settings:
+        return tuple(each for each in schedule.settings if each[0] not in self._paces)
+
     def _by_itself(self, schedule: Schedule, index: int) -> tuple[Transcript, Mismatch | None]:
-        return self._alone(replace(schedule.only(index), reuses_ids=False))
+        return self._alone(replace(schedule.only(index), reuses_ids=False, settings=self._unpaced(schedule)))
 
     def _has_seams(self, transcript: Transcript, index: int) -> bool:
         """With very small chunks a stage may decode several before it lets audio go, so one chunk can have seams."""
         schedule, lengths = transcript.schedule, [len(chunk.audio) for chunk in transcript.chunks[index]]
         whole = len(self._truth.envelope(schedule.requests[index]).exact)
-        return bool(lengths and (schedule.settings or lengths != [whole]))
+        return bool(lengths and (self._unpaced(schedule) or lengths != [whole]))
 
     def owed(self, transcript: Transcript, index: int, one_shot: Envelope) -> torch.Tensor:
         """The request's audio when it is served alone, at the one-shot decode's length. With no seam, that decode."""

@@ -2,9 +2,11 @@
 
 import importlib
 import json
+import os
 import tempfile
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +16,7 @@ from .....oracles.schedule import Settings
 from .....reports.verdicts import UNDEPLOYED
 from .....sweeps.deliveries import KEEPS_UP, PREFILL_TOKENS, SENDER_LAG, TOKEN_LIMIT
 from ....core.blame import setting_up
+from ....core.sampled import vocoder_of
 from ....core.stream import Misbehaviour
 from ....core.sweep import Job
 from ....errors import SeamproofError, Unsupported
@@ -57,7 +60,7 @@ class Deployments:
             raise Unsupported(f"this target has no {model.pipeline} pipeline that ends in audio")
         self._pipeline, self._last = audio_pipelines(job.source)[model.pipeline]
         self._talker = max(self._last.input_sources, default=self._last.stage_id)
-        defaults = {name: each.default_deploy_config_name or "" for name, each in pipelines.items()}
+        defaults = {name: each.default_deploy_config_name or f"{name}.yaml" for name, each in pipelines.items()}
         self._engines: dict[Settings, EngineProcess] = {}
         folder = tempfile.TemporaryDirectory(prefix="seamproof-")
         self._folder, self.close = Path(folder.name), weakref.finalize(self, _close, self._engines, folder)
@@ -76,6 +79,7 @@ class Deployments:
         self.deploys = {each.file.name: each for each in found}
         with setting_up("the model's checkpoint cannot be written"):
             self.checkpoint = model.write(self._folder / "checkpoint", job)
+        self._vocoder = vocoder_of(self.checkpoint.truth) if model.sampled else None
         with setting_up("the engine does not load"):
             for name in (*internals.PRELOADED, f"{__package__.rpartition('.')[0]}.platform.workers"):
                 importlib.import_module(name)
@@ -112,9 +116,13 @@ class Deployments:
             {name: value for name, value in settings if name not in _OWN},
             None if runner is None else str(runner),
         )
-        return lambda alive: Host(
-            self._model, replace(self._job, alive=lambda note: alive()), self._folder / "checkpoint", file, self._talker
-        )
+
+        def start(alive: Callable[[], None]) -> Host:
+            os.environ.update(self.deploy(settings).variables)
+            job = replace(self._job, alive=lambda note: alive())
+            return Host(self._model, job, self._folder / "checkpoint", file, self._talker, self._vocoder)
+
+        return start
 
     def _engine(self, settings: Settings) -> EngineProcess:
         if (engine := self._engines.pop(settings, None)) and engine.usable:

@@ -69,6 +69,11 @@ class Deploy:
         return not self._last.enforce_eager
 
     @property
+    def variables(self) -> dict[str, str]:
+        """Each stage's process would keep its own. Here they share one."""
+        return {name: str(value) for stage in self.config.stages for name, value in (stage.env or {}).items()}
+
+    @property
     def most_requests(self) -> int:
         """That every stage runs together. Left unstated, that is many."""
         return min(int(stage.max_num_seqs or 64) for stage in self.config.stages)

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map_only
 from ....arithmetic.mode import shape_free
 from ....core.stream import Misbehaviour, require_sample_rate
 from ....core.sweep import Job
+from ....core.vocoder import Vocoder
 from ....errors import SeamproofError
 from ....graphs.capture import capturing_on, expecting_replay
 from . import internals
@@ -23,6 +24,7 @@ from .clock import Clock, settle
 from .internals import Stage, attribute, swapped
 from .model import EngineModel
 from .prompter import Prompter, Script
+from .sampling import SamplingDecoder
 
 # A stage has nothing more to do after this many steps in a row that ran no model. Its output lags by one.
 _IDLE_STEPS = 2
@@ -30,6 +32,8 @@ _IDLE_STEPS = 2
 _STUCK_ROUNDS = 150
 # The speech endpoint's rate for audio that states none.
 _UNSTATED_RATE = 24_000
+
+Audio = dict[str, list[torch.Tensor]]
 
 
 class Goal(NamedTuple):
@@ -56,7 +60,9 @@ class _Request:
 
 
 class Host:
-    def __init__(self, model: EngineModel, job: Job, checkpoint: Path, deploy: Path, talker_stage: int) -> None:
+    def __init__(
+        self, model: EngineModel, job: Job, checkpoint: Path, deploy: Path, talker_stage: int, vocoder: Vocoder | None
+    ) -> None:
         from ..platform.devices import hasten_interpreter
         from ..platform.workers import OnCpu
 
@@ -70,6 +76,8 @@ class Host:
         self._clock, self._loop = Clock(), asyncio.SelectorEventLoop()
         self._talker: Any = None
         self._unsent_steps = 0
+        self._sampling = SamplingDecoder(vocoder)
+        model.prepare(job)
         OnCpu.loading = self._loading
         internals.run_stages_as_threads(lambda stage: self._stages.update({stage.number: stage}), self._failures)
         internals.sample_greedily()
@@ -106,8 +114,8 @@ class Host:
             self._model.prompt_talker(model, self._prompter)
         elif number > self._talker_stage:
             # On a GPU the runner copies a decoder's output off it at once. On a CPU that copies nothing.
-            exact = self._job.arithmetic == "shape-free"
-            forward = shape_free()(model.forward) if exact else model.forward
+            forward = self._sampling.watch(model)
+            forward = shape_free()(forward) if self._job.arithmetic == "shape-free" else forward
             model.forward = lambda *given, **options: tree_map_only(
                 torch.Tensor, torch.clone, forward(*given, **options)
             )
@@ -208,7 +216,7 @@ class Host:
     def _short_of(self, goal: Goal) -> bool:
         return not self._requests[goal.name].ended and (goal.last or self._prompter.steps[goal.name] < goal.frames)
 
-    def advance(self, goals: list[Goal], pace: Pace) -> tuple[dict[str, list[torch.Tensor]], Counter[str]]:
+    def advance(self, goals: list[Goal], pace: Pace) -> tuple[Audio, list[torch.Tensor], Counter[str]]:
         """The talker runs until each goal is met, and all live requests talk. Then the decoder runs."""
         counters: Counter[str] = Counter()
         for goal in goals:
@@ -249,7 +257,7 @@ class Host:
         audio = {name: request.chunks[:] for name, request in self._requests.items() if request.chunks}
         for request in self._requests.values():
             request.chunks.clear()
-        return audio, counters
+        return audio, self._sampling.takes(), counters
 
     def clear(self) -> None:
         """Between cases: nothing is live, and every stage has taken that in."""
@@ -259,3 +267,4 @@ class Host:
             pass
         self._requests.clear()
         self._prompter.forget()
+        self._sampling.refresh()

@@ -52,7 +52,8 @@ class EngineModel:
     A talker that refuses a prompt in parts has no `split_prompts`. One that no shipped file streams, but that has a
     producer, `streams_if_asked`: it is run with its default file and `async_chunk` on.
     `chunk_frames` is the size of a whole chunk. `scripted` says that the real talker cannot run, and that another
-    is registered in its place.
+    is registered in its place. A `sampled` model's decoder draws noise, and is owed what `Sampled` says.
+    `prepare` is called in the engine's process before the engine starts.
     """
 
     pipeline: str
@@ -74,3 +75,5 @@ class EngineModel:
     chunk_frames: Callable[[Connector], int] = lambda settings: int(settings.get("codec_chunk_frames", 25))
     max_frames: int = 1000
     scripted: bool = False
+    sampled: bool = False
+    prepare: Callable[[Job], None] = lambda job: None

@@ -23,6 +23,7 @@ import torch
 
 from .....oracles.schedule import Request
 from ....core.blame import out_of_memory
+from ....core.sampled import Remote
 from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, Said
 from ....core.sweep import Job
 from ....errors import SeamproofError, describe
@@ -158,7 +159,7 @@ class EngineProcess:
                 left.unlink()
 
 
-class EngineStream(Foreseeing):
+class EngineStream(Foreseeing, Remote):
     """A real talker takes no pauses. In a step it talks until each request has said its piece, so some run ahead.
 
     With `by_limit`, a request that finishes with its last frame does so by its token limit.
@@ -184,8 +185,10 @@ class EngineStream(Foreseeing):
             for key in [piece.request_id]
         ]
         audio: dict[str, list[torch.Tensor]]
-        audio, counters = self._engine.call("advance", goals, self._pace)
+        audio, takes, counters = self._engine.call("advance", goals, self._pace)
         self._counters.update(counters)
+        for take in takes:
+            self.keep(take)
         return {key: Chunks(audio[name]) for key, name in self._names.items() if name in audio}
 
     def abort(self, request_id: str) -> None:

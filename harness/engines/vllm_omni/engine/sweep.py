@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from .....oracles.mismatch import Mismatch, count, in_order
 from .....oracles.schedule import MAX_SLOTS, Domain, Schedule, Settings
-from .....sweeps.deliveries import PACES, PREFILL_TOKENS, PREFILLS, crowd, deliveries, throng
+from .....sweeps.deliveries import KEEPS_UP, PACES, PREFILL_TOKENS, PREFILLS, SENDER_LAG, crowd, deliveries, throng
 from .....sweeps.schedules import schedules
 from ....core.player import Subject
 from ....core.sweep import Job, Sweep
@@ -131,6 +131,8 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
         promise=context and (lambda settings, delivered: context(deployments.connector(settings), delivered)),
         kept_reference=lambda settings: model.kept_reference(deployments.connector(settings)),
         shipped=lambda case: not (deployments.asked or dict(case.settings).keys() & {RUNNER, PREFILL_TOKENS, *varied}),
+        sampled=model.sampled,
+        paces=(SENDER_LAG, KEEPS_UP),
         counters=deployments.counters,
     )
     sweep = values_sweep(subject, job)

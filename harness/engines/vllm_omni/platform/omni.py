@@ -25,6 +25,14 @@ class OmniCpu(OmniPlatform, Cpu):
         return "vllm_omni/deploy"
 
     @classmethod
+    def get_diffusion_attn_backend_cls(cls, *arguments: object, **options: object) -> str:
+        """Flow-matching decoders ask. It is torch's own attention, which the engine lets only a GPU reach."""
+        from vllm_omni.diffusion.attention.backends import sdpa
+
+        sdpa.SDPAImpl.forward = sdpa.SDPAImpl.forward_cuda
+        return f"{sdpa.__name__}.{sdpa.SDPABackend.__name__}"
+
+    @classmethod
     def supports_torch_inductor(cls) -> bool:
         return False
 
