@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 from unittest.mock import patch
 
+from torch import distributed
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from vllm.v1.worker.worker_base import CompilationTimes
 from vllm_omni.worker.gpu_ar_worker import GPUARWorker
 from vllm_omni.worker.gpu_generation_worker import GPUGenerationWorker
@@ -13,12 +15,20 @@ from vllm_omni.worker.gpu_generation_worker import GPUGenerationWorker
 _CACHE_BYTES = 256 << 20
 
 
+def _alone_in_the_world() -> None:
+    """Every process group has one member. Real ones would open sockets, and keep dozens of threads polling them."""
+    if not distributed.is_initialized():
+        distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+        distributed.new_group = lambda *members, **options: distributed.group.WORLD
+
+
 class OnCpu:
     """`loading` is entered, with the worker, while each stage loads its model."""
 
     loading: ClassVar[Callable[[Any], AbstractContextManager[None]]] = lambda worker: nullcontext()
 
     def init_device(self: Any) -> None:
+        _alone_in_the_world()
         with patch.object(self.device_config, "device_type", "cuda"):
             super().init_device()  # type: ignore[misc]
 
