@@ -209,6 +209,7 @@ class Domain:
 
     max_requests: int
     max_frames: int
+    min_frames: int = 1
     references: bool = False
     shortest_reference: int = 1
     end_markers: bool = False
@@ -221,6 +222,8 @@ class Domain:
         ending = "with" if request.ending == "abort" and not self.aborts else request.ending
         marker = request.end_marker and self.end_markers and self.max_frames > 1
         request = request.first(self.max_frames - marker)
+        if (short := self.min_frames - sum(request.pieces)) > 0:
+            request = replace(request, pieces=(*request.pieces[:-1], request.pieces[-1] + short))
         room = self.max_frames - marker - sum(request.pieces) if self.references else 0
         reference = request.reference if room >= self.shortest_reference else None
         frames = min(room, max(reference.frames, self.shortest_reference)) if reference else 0

@@ -8,6 +8,9 @@ SENDER_LAG, KEEPS_UP, TOKEN_LIMIT, PREFILL_TOKENS = "sender_lag", "decoder_keeps
 # The settings that say how an engine is paced, and their values.
 PACES = ((SENDER_LAG, (1, 2, 5)), (KEEPS_UP, (1,)), (TOKEN_LIMIT, (1,)))
 PREFILLS = (PREFILL_TOKENS, (8,))
+# Each request is a segment of a resumable one. Once that is parked, a later request resumes it, or its input is closed.
+SEGMENTS, RESUMED, CLOSED = "segments", "resumed", "closed"
+SEGMENTINGS = (SEGMENTS, (RESUMED, CLOSED))
 
 
 def crowd(chunk_frames: int, settings: Settings = ()) -> Schedule:
@@ -34,6 +37,15 @@ def endings(chunk_frames: int, settings: Settings) -> Iterator[Schedule]:
         for lengths in ((1, 2, 3, 4), range(max(1, chunk_frames - 1), chunk_frames + 3)):
             requests = (Request((frames,), voice=voice, ending=ending) for voice, frames in enumerate(lengths))
             yield Schedule(tuple(requests), 4, settings=settings)
+
+
+def segmented(chunk_frames: int) -> Iterator[Schedule]:
+    """Segments follow each other alone and in a batch, and a close comes while the sender is behind."""
+    for lengths, slots in (((1, 4, 2), 1), ((chunk_frames + 1, 2, 2, chunk_frames), 2)):
+        requests = tuple(Request((frames,), voice=voice) for voice, frames in enumerate(lengths))
+        yield Schedule(requests, slots, settings=((SEGMENTS, RESUMED),))
+    for pace in ((), ((SENDER_LAG, 5),)):
+        yield Schedule((Request((1,)), Request((6,), voice=1)), settings=((SEGMENTS, CLOSED), *pace))
 
 
 def deliveries(chunk_frames: int) -> Iterator[Schedule]:

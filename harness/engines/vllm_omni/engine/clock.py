@@ -69,7 +69,7 @@ class Clock:
     def __init__(self) -> None:
         self._elapsed = 0.0
         self._alarms: dict[Callable[[], None], float] = {}
-        self._hold: tuple[threading.Thread | None, Any] | None = None
+        self._hold: tuple[Callable[[threading.Thread], bool], Any] | None = None
 
     def tick(self) -> None:
         self._elapsed += TICK_SECONDS
@@ -81,11 +81,12 @@ class Clock:
     def hold(self, but: threading.Thread | None) -> None:
         gate = self._hold[1] if self._hold else threading.Lock()
         gate.acquire(blocking=False)
-        self._hold = but, gate
+        self._hold = (lambda thread: thread is not but), gate
 
-    def release(self) -> None:
+    def release(self, but: threading.Thread | None = None) -> None:
         if hold := self._hold:
-            self._hold = None
+            (gate := threading.Lock()).acquire()
+            self._hold = but and ((lambda thread: thread is but), gate)
             hold[1].release()
         settle()
 
@@ -97,7 +98,7 @@ class Clock:
             yield
         finally:
             self._alarms.pop(wake, None)
-            while (hold := self._hold) and hold[0] is not threading.current_thread():
+            while (hold := self._hold) and hold[0](threading.current_thread()):
                 with hold[1]:
                     pass
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from .....oracles.schedule import Settings
 from .....reports.verdicts import UNDEPLOYED
-from .....sweeps.deliveries import KEEPS_UP, PREFILL_TOKENS, SENDER_LAG, TOKEN_LIMIT
+from .....sweeps.deliveries import KEEPS_UP, PREFILL_TOKENS, SEGMENTS, SENDER_LAG, TOKEN_LIMIT
 from ....core.blame import setting_up
 from ....core.sampled import vocoder_of
 from ....core.stream import Misbehaviour
@@ -29,7 +29,7 @@ from .process import EngineProcess, EngineStream, Start
 
 # The settings of a schedule that are seamproof's own. Any other is the connector's.
 DEPLOY, RUNNER = "deploy", "runner"
-_NO_RESTART = (SENDER_LAG, KEEPS_UP, TOKEN_LIMIT)
+_NO_RESTART = (SENDER_LAG, KEEPS_UP, TOKEN_LIMIT, SEGMENTS)
 _OWN = (DEPLOY, RUNNER, PREFILL_TOKENS, *_NO_RESTART)
 
 # Each engine holds its own decoder and graphs.
@@ -151,5 +151,5 @@ class Deployments:
     def start(self, settings: Settings) -> EngineStream:
         given, engine = dict(settings), self._engine(_at_start(settings))
         engine.cases += 1
-        pace = Pace(int(given.get(SENDER_LAG, 0)), KEEPS_UP in given)
+        pace = Pace(int(given.get(SENDER_LAG, 0)), KEEPS_UP in given, given.get(SEGMENTS))
         return EngineStream(engine, pace, self.counters, by_limit=TOKEN_LIMIT in given)

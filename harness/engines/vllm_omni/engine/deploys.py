@@ -66,7 +66,14 @@ class Deploy:
 
     @property
     def graphs(self) -> bool:
-        return not self._last.enforce_eager
+        """A stage that vLLM runs eagerly may be told to capture graphs of its own."""
+        overrides = self._last.engine_extras.get("hf_overrides") or {}
+        return not self._last.enforce_eager or any(on for name, on in overrides.items() if "graph" in name)
+
+    @property
+    def most_sessions(self) -> int | None:
+        """A duplex deployment refuses more than these at once. Any other makes its requests wait."""
+        return int(self.config.duplex_session.max_sessions) if self.config.session_mode == "duplex" else None
 
     @property
     def variables(self) -> dict[str, str]:
@@ -76,13 +83,14 @@ class Deploy:
     @property
     def most_requests(self) -> int:
         """That every stage runs together. Left unstated, that is many."""
-        return min(int(stage.max_num_seqs or 64) for stage in self.config.stages)
+        return min(self.most_sessions or 64, *(int(stage.max_num_seqs or 64) for stage in self.config.stages))
 
     @property
     def path(self) -> dict[str, str]:
         """What the audio's path reads of it."""
         facts = {key: value for key, value in self.connector.items() if not _OFF_THE_PATH.fullmatch(key)}
         facts |= {"runner": self.runner, "graphs": self.graphs, "batches": self.most_requests > 1}
+        facts["sessions"] = bool(self.most_sessions)
         for stage in self.config.stages:
             own = (getattr(stage, name, None) for name in ("async_scheduling", "enable_prefix_caching", "model_runner"))
             facts[f"stage {stage.stage_id}"] = [*map(bool, own), stage.engine_extras.get("hf_overrides")]
@@ -135,7 +143,10 @@ def users_deploys(job: Job, pipeline: str, defaults: Mapping[str, str]) -> list[
 
 
 def shipped_deploys(folder: Path, pipeline: str, defaults: Mapping[str, str]) -> list[Deploy]:
-    """The default file first, and then each other that streams and differs on the audio's path from those before."""
+    """The default file first, and then each other that streams and differs on the audio's path from those before.
+
+    Those that serve sessions come last.
+    """
     default = Deploy.read(folder / defaults[pipeline])
     found = [default] * default.streams
     for file in sorted(folder.glob("*.yaml")):
@@ -144,4 +155,4 @@ def shipped_deploys(folder: Path, pipeline: str, defaults: Mapping[str, str]) ->
             is_own = deploy.config.stages and pipeline_of(deploy, defaults) == pipeline and deploy.streams
             if is_own and all(deploy.path != each.path for each in found):
                 found.append(deploy)
-    return found
+    return sorted(found, key=lambda deploy: deploy is not default and bool(deploy.most_sessions))

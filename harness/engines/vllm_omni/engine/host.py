@@ -4,7 +4,7 @@ import asyncio
 import copy
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,18 +13,22 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_map_only
 
+from .....sweeps.deliveries import CLOSED
 from ....arithmetic.mode import shape_free
 from ....core.stream import Misbehaviour, require_sample_rate
 from ....core.sweep import Job
 from ....core.vocoder import Vocoder
 from ....errors import SeamproofError
 from ....graphs.capture import capturing_on, expecting_replay
+from ..pipelines import audio_pipelines
 from . import internals
 from .clock import Clock, settle
+from .deploys import Deploy
 from .internals import Stage, attribute, swapped
 from .model import EngineModel
 from .prompter import Prompter, Script
 from .sampling import SamplingDecoder
+from .sessions import Segments, Session
 
 # A stage has nothing more to do after this many steps in a row that ran no model. Its output lags by one.
 _IDLE_STEPS = 2
@@ -46,17 +50,23 @@ class Goal(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """The talker runs `sender_lag` steps ahead of its sender. With `keeps_up`, the decoder runs after every one."""
+    """The talker runs `sender_lag` steps ahead of its sender. With `keeps_up`, the decoder runs after every one.
+
+    With `segments`, a request is a segment of a resumable one, which is then closed or is left for a later request.
+    """
 
     sender_lag: int = 0
     keeps_up: bool = False
+    segments: str | None = None
 
 
 @dataclass
 class _Request:
     script: Script
     chunks: list[torch.Tensor] = field(default_factory=list)
+    begun: bool = False
     ended: bool = False
+    client: Session | Segments | None = None
 
 
 class Host:
@@ -78,6 +88,9 @@ class Host:
         self._unsent_steps = 0
         self._sampling = SamplingDecoder(vocoder)
         model.prepare(job)
+        self._most_sessions = Deploy.read(deploy).most_sessions
+        plugin = getattr(audio_pipelines(job.source)[model.pipeline][0], "duplex_plugin", None)
+        self._duplex = model.duplex if self._most_sessions and plugin else None
         OnCpu.loading = self._loading
         internals.run_stages_as_threads(lambda stage: self._stages.update({stage.number: stage}), self._failures)
         internals.sample_greedily()
@@ -85,7 +98,7 @@ class Host:
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
         async def start() -> Any:
-            return internals.front_end()(model=str(checkpoint), deploy_config=str(deploy))
+            return internals.front_end(duplex=bool(self._duplex))(model=str(checkpoint), deploy_config=str(deploy))
 
         starting = asyncio.run_coroutine_threadsafe(start(), self._loop)
         while not (self._failures or starting.done()):
@@ -125,7 +138,7 @@ class Host:
             raise self._failures[0]
 
     async def _listen(self, name: str, request: _Request) -> None:
-        script = request.script
+        script, client = request.script, request.client
         try:
             prompt = self._model.request(script, self._talker)
             sampling = copy.deepcopy(list(self._engine.default_sampling_params_list))
@@ -134,19 +147,79 @@ class Host:
             talker = sampling[self._talker_stage]
             talker.temperature, talker.top_k, talker.top_p, talker.min_tokens = 0.0, 0, 1.0, 0
             talker.repetition_penalty = 1.0
-            talker.max_tokens = prompt.max_tokens + (script.ending != "limit") * 64
+            talker.max_tokens = prompt.max_tokens + 64 * (
+                script.ending == "abort" or (prompt.stops and script.ending != "limit")
+            )
+            sampling[0].max_tokens = prompt.thinker_tokens or sampling[0].max_tokens
+            inputs: Any = dict(prompt.inputs)
+            if isinstance(client, Segments):
+                client.add(inputs, sampling[0])
+                if name != client.name:
+                    return
+                # A later stage keeps the first segment's limit.
+                talker.max_tokens += self._model.max_frames
+                inputs = client.inputs()
             outputs = self._engine.generate(
-                dict(prompt.inputs), request_id=name, sampling_params_list=sampling, output_modalities=["audio"]
+                inputs, request_id=name, sampling_params_list=sampling, output_modalities=["audio"]
             )
         except Exception as error:
             self._failures.append(SeamproofError(f"the model's request cannot be made: {error}"))
             return
-        try:
-            async for output in outputs:
-                request.chunks += self._audio(output)
-        except Exception as error:
-            self._failures.append(error)
+        async for output in outputs:
+            request = self._requests.get(client.latest, request) if isinstance(client, Segments) else request
+            request.chunks += self._audio(output)
         request.ended = True
+
+    async def _converse(self, session: Session, request: _Request) -> None:
+        await session.listen(self._engine, request.chunks)
+        request.ended = True
+
+    def _begin(self, work: Coroutine[Any, Any, None]) -> None:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        future.add_done_callback(lambda done: self._failures.extend(filter(None, [done.exception()])))
+
+    def _admit(self, pace: Pace) -> None:
+        requests = self._requests.values()
+        for name, request in self._requests.items():
+            if request.begun or request.ended:
+                continue
+            if sum(each.begun and not each.ended for each in requests) == self._most_sessions:
+                return
+            request.begun = True
+            if self._duplex:
+                session = request.client = Session(self._duplex, self._model.codec, request.script)
+                self._prompter.add(name, request.script, session.owns, hears=True)
+                self._begin(self._converse(session, request))
+            else:
+                if pace.segments:
+                    segments = request.client = next(self._parked(), None) or Segments(name)
+                    segments.latest = name
+                    self._prompter.add(name, request.script, segments.owns)
+                self._begin(self._listen(name, request))
+            self._catch_up()
+
+    def _parked(self) -> Iterator[Segments]:
+        for name, request in self._requests.items():
+            if isinstance(client := request.client, Segments) and client.latest == name and request.ended:
+                yield from [client] * (not client.closed)
+
+    def _give_input(self, pace: Pace, *, stalled: bool) -> None:
+        talker, said = self._stages[self._talker_stage], self._prompter.steps
+        for name, request in self._requests.items():
+            if request.ended or not (client := request.client):
+                continue
+            if isinstance(client, Session):
+                self._begin(client.speak(said[name], stalled=stalled))
+            elif said[name] and not client.closed and any(map(client.owns, talker.parked())):
+                client.closed = pace.segments == CLOSED
+                request.ended = not client.closed
+                if client.closed:
+                    self._loop.call_soon_threadsafe(client.close)
+            else:
+                continue
+            # A sender that is behind stays behind.
+            self._clock.release(but=talker.sender)
+            self._clock.tick()
 
     def _audio(self, output: Any) -> Iterator[torch.Tensor]:
         if error := getattr(output, "error", None):
@@ -200,11 +273,15 @@ class Host:
         self._clock.tick()
 
     def abort(self, name: str) -> None:
-        if (request := self._requests[name]).ended:
+        client = (request := self._requests[name]).client
+        if request.ended and client not in self._parked():
             return None
         self._catch_up()
         request.ended = True
-        aborting = asyncio.run_coroutine_threadsafe(self._engine.abort(name), self._loop)
+        if isinstance(client, Segments):
+            name, client.closed = client.name, True
+        ending = client.close() if isinstance(client, Session) else self._engine.abort(name)
+        aborting = asyncio.run_coroutine_threadsafe(ending, self._loop)
         for _ in range(_STUCK_ROUNDS):
             settle()
             self._raise_failure()
@@ -222,12 +299,12 @@ class Host:
         for goal in goals:
             if goal.script:
                 self._prompter.add(goal.name, goal.script)
-                request = self._requests[goal.name] = _Request(goal.script)
-                asyncio.run_coroutine_threadsafe(self._listen(goal.name, request), self._loop)
-                self._catch_up()
+                self._requests[goal.name] = _Request(goal.script)
         stuck = 0
         with expecting_replay(None, counters):
             while waiting := list(filter(self._short_of, goals)):
+                self._admit(pace)
+                self._give_input(pace, stalled=stuck > 0)
                 moved = self._talk(pace)
                 counters["talker_steps"] += moved
                 self._job.alive("")

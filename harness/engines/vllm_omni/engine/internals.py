@@ -125,6 +125,17 @@ class Stage:
         self.busy = True
         self._inbox.put(_STEP)
 
+    def parked(self) -> list[str]:
+        """The ids of the requests that have ended a segment, and wait for more input."""
+        waiting = named("vllm.v1.request:RequestStatus.WAITING_FOR_STREAMING_REQ")
+        return [name for name, request in attribute(self._scheduler, "requests").items() if request.status == waiting]
+
+    @property
+    def sender(self) -> threading.Thread | None:
+        """The thread that sends its chunks on, if the scheduler has one."""
+        adapter = getattr(self._scheduler, "chunk_transfer_adapter", None)
+        return adapter and attribute(adapter, "save_thread")
+
     def owners(self) -> dict[int, tuple[str, int]]:
         """For each block of the stage's cache: its request's id, and the length of that one's prompt."""
         blocks_of = attribute(self._scheduler, "kv_cache_manager.get_block_ids")
@@ -164,8 +175,8 @@ def sample_greedily() -> None:
     swap("vllm.v1.sample.ops.topk_topp_sampler:apply_top_k_top_p", lambda logits, top_k, top_p: logits)
 
 
-def front_end() -> Any:
-    return named("vllm_omni.entrypoints.async_omni:AsyncOmni")
+def front_end(*, duplex: bool = False) -> Any:
+    return named("vllm_omni.entrypoints." + ("duplex_omni:DuplexOmni" if duplex else "async_omni:AsyncOmni"))
 
 
 def deploy_config(file: object) -> Any:

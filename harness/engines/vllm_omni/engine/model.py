@@ -28,10 +28,23 @@ class Checkpoint(NamedTuple):
 
 
 class Prompt(NamedTuple):
-    """A request as the engine's front end takes it. With `max_tokens`, its talker stops having said just its frames."""
+    """A request as the engine's front end takes it. With `max_tokens`, its talker stops having said just its frames.
+
+    One whose talker cannot stop there by itself, as `stops` says, always ends by that limit. `thinker_tokens` is the
+    limit of a stage in front of the talker.
+    """
 
     inputs: Mapping[str, Any]
     max_tokens: int
+    stops: bool = True
+    thinker_tokens: int | None = None
+
+
+class Duplex(NamedTuple):
+    """The `settings` that open a session, and the arguments of `append_audio` for one frame that it has `heard`."""
+
+    settings: Mapping[str, Any]
+    heard: Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +67,9 @@ class EngineModel:
     `chunk_frames` is the size of a whole chunk. `scripted` says that the real talker cannot run, and that another
     is registered in its place. A `sampled` model's decoder draws noise, and is owed what `Sampled` says.
     `prepare` is called in the engine's process before the engine starts.
+
+    With `duplex`, each request is a session wherever the deploy file serves those. A `resumable` model can be given
+    requests as the segments of one, and each segment is owed what it would be as a request of its own.
     """
 
     pipeline: str
@@ -73,7 +89,10 @@ class EngineModel:
     split_prompts: bool = True
     streams_if_asked: bool = False
     chunk_frames: Callable[[Connector], int] = lambda settings: int(settings.get("codec_chunk_frames", 25))
+    min_frames: int = 1
     max_frames: int = 1000
     scripted: bool = False
     sampled: bool = False
     prepare: Callable[[Job], None] = lambda job: None
+    duplex: Duplex | None = None
+    resumable: bool = False

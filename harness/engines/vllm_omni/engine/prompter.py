@@ -63,15 +63,32 @@ class Prompter:
         self._stage, self._blank = stage_of_talker, Cue(Script(blank[None], ending="abort"), 0)
         self._scripts: dict[int, Script] = {}
         self._serials: dict[str, int] = {}
+        self._owns: dict[str, Callable[[str], bool]] = {}
+        self._first_prompts: dict[str, int | None] = {}
         self.steps: dict[str, int] = {}
 
-    def add(self, name: str, script: Script) -> None:
-        self._serials[name] = len(self._serials) % ((1 << _BITS) - 1) + 1
+    def add(self, name: str, script: Script, owns: Callable[[str], bool] | None = None, *, hears: bool = False) -> None:
+        """`owns` knows its id in the engine. A talker that `hears` has each step's input added to its prompt."""
+        # The front end makes an id unique by adding to its end.
+        self._owns[name] = owns or (lambda inner: inner.startswith(name))
+        if hears:
+            self._first_prompts[name] = None
+        self._serials.setdefault(name, len(self._serials) % ((1 << _BITS) - 1) + 1)
         self._scripts[self._serials[name]], self.steps[name] = script, 0
 
     def forget(self) -> None:
-        self._scripts.clear()
-        self.steps.clear()
+        for each in (self._scripts, self.steps, self._owns, self._first_prompts):
+            each.clear()
+
+    def _name(self, inner: str) -> str | None:
+        return next((each for each, owns in reversed(self._owns.items()) if owns(inner)), None)
+
+    def cue(self, inner: str, step: int) -> Cue:
+        """For a talker with no backbone in vLLM, which counts the steps of the request `inner` itself."""
+        if (name := self._name(inner)) is None or step < 0:
+            return self._blank
+        self.steps[name] = max(self.steps[name], step + 1)
+        return Cue(self._scripts[self._serials[name]], step)
 
     def rows(self) -> list[tuple[slice, int, int]]:
         """For each request in the batch that is running: its tokens, its serial number and its step."""
@@ -79,9 +96,11 @@ class Prompter:
 
         owners, found = stage.owners() if (stage := self._stage()) else {}, []
         for row in Builder.latest:
-            # The front end makes an id unique by adding to its end.
             inner, prompt_tokens = owners.get(row.block, ("", 0))
-            name, step = next((each for each in self.steps if inner.startswith(each)), None), row.length - prompt_tokens
+            name = self._name(inner)
+            if name in self._first_prompts:
+                prompt_tokens = self._first_prompts[name] = self._first_prompts[name] or prompt_tokens
+            step = row.length - prompt_tokens
             if name is not None:
                 self.steps[name] = max(self.steps[name], step + 1)
             found.append((row.tokens, self._serials[name] if name and step >= 0 else 0, max(0, step)))

@@ -7,7 +7,18 @@ from dataclasses import replace
 
 from .....oracles.mismatch import Mismatch, count, in_order
 from .....oracles.schedule import MAX_SLOTS, Domain, Schedule, Settings
-from .....sweeps.deliveries import KEEPS_UP, PACES, PREFILL_TOKENS, PREFILLS, SENDER_LAG, crowd, deliveries, throng
+from .....sweeps.deliveries import (
+    KEEPS_UP,
+    PACES,
+    PREFILL_TOKENS,
+    PREFILLS,
+    SEGMENTINGS,
+    SENDER_LAG,
+    crowd,
+    deliveries,
+    segmented,
+    throng,
+)
 from .....sweeps.schedules import schedules
 from ....core.player import Subject
 from ....core.sweep import Job, Sweep
@@ -31,12 +42,13 @@ def _named(deployments: Deployments, name: str) -> Settings:
 
 
 def _other_settings(model: EngineModel, deployments: Deployments, job: Job) -> Iterator[Settings]:
-    """Each is a start of the engine. Of the shipped files, `quick` takes those that add batches or a runner."""
+    """Each is a start of the engine. `quick` takes the shipped files that add batches, sessions or a runner."""
     default, *others = deployments.deploys.values()
     seen = {(default.runner, default.most_requests > 1)}
     for deploy in others:
         batches = deploy.most_requests > 1
         is_new = deploy.runner not in dict(seen) or (batches and not any(batches for _, batches in seen))
+        is_new |= bool(model.duplex and deploy.most_sessions and not default.most_sessions)
         if is_new or job.deploys or job.profile != "quick":
             seen.add((deploy.runner, batches))
             yield _named(deployments, deploy.file.name)
@@ -86,7 +98,8 @@ def _choices(model: EngineModel, deployments: Deployments) -> tuple[tuple[str, t
     varied = {
         name: tuple(each[name] for each in model.variations if name in each) for v in model.variations for name in v
     }
-    return ((DEPLOY, tuple(deployments.deploys)), (RUNNER, _RUNNERS), *PACES, PREFILLS, *varied.items())
+    paces = (*PACES, SEGMENTINGS) if model.resumable else PACES
+    return ((DEPLOY, tuple(deployments.deploys)), (RUNNER, _RUNNERS), *paces, PREFILLS, *varied.items())
 
 
 def _throngs(model: EngineModel, deployments: Deployments, tried: Sequence[Settings]) -> Iterator[Schedule]:
@@ -105,6 +118,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
     throngs = list(_throngs(model, deployments, [(), *others]))
     domain = Domain(
         max_requests=MAX_SLOTS if delivery and throngs else MOST_REQUESTS,
+        min_frames=model.min_frames,
         max_frames=model.max_frames,
         references=bool(model.references),
         shortest_reference=model.references or 1,
@@ -150,6 +164,8 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
 
     def also() -> Iterator[Schedule]:
         yield from throngs
+        if model.resumable:
+            yield from map(domain.fit, segmented(chunk_frames))
         if job.profile != "quick":
             yield from [judge.crowd(((PREFILL_TOKENS, PREFILLS[1][0]),))] * model.split_prompts
             for settings in others:
