@@ -17,14 +17,13 @@ from ....core.blame import Double
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
-from ....core.truth import Codec
 from ....graphs.capture import capturing_on
 from ....loading.definitions import definition
 from ....loading.layout import MODELS
 from ....loading.source import Source, member, require_signature
-from ....weights.building import Recipe, real_decoder
+from ....weights.building import real_decoder
 from ....weights.decoder import Decoder
-from ....weights.pretrained import Pretrained
+from ..codecs.mimo import CHANNELS, CODEC, HOP_SAMPLES, SIZES, SMALL, STEPS, recipe, steps_of
 from ..pipelines import registered_class
 from ..seams import Model, Mounted, Site, one_shot
 from ..shipped import shipped_windows
@@ -70,36 +69,10 @@ PRODUCER = Producer(
 
 
 FOLDER = f"{MODELS}.mimo_audio"
-STEPS, CHANNELS, HOP_SAMPLES = 4, 8, 3840
-SIZES: dict[str, Any] = {"codebooks": STEPS * CHANNELS, "codebook_size": 128, "sample_rate": 24_000}
 # Text tokens: the one that heads a patch of audio, and the one that ends the stream.
 AUDIO_PATCH, END_OF_STREAM = 151_667, 151_671
 # The wrapper's own buckets up to a first chunk, in patches.
 GRAPHS = Graphs((1, 2, 3, 4, 6, 8, 16, 32))
-
-_SMALL = {
-    "d_model": 16,
-    "n_mels": 16,
-    "vocoder_dim": 16,
-    "decoder_ffn_dim": 32,
-    "vocoder_intermediate_dim": 32,
-    "decoder_layers": 1,
-    "vocoder_num_layers": 2,
-    "encoder_attention_heads": 2,
-    "decoder_attention_heads": 2,
-    "vocoder_attention_heads": 2,
-    "avg_pooler": 2,
-    "nfft": 960,
-    "window_size": 960,
-    "num_quantizers": CHANNELS,
-    "codebook_size": [SIZES["codebook_size"]] * CHANNELS,
-}
-PRETRAINED = Pretrained(
-    repository="XiaomiMiMo/MiMo-Audio-Tokenizer",
-    # The codebooks are the encoder's.
-    wanted=r"decoder\..*|encoder\.quantizer\..*\.(embed|project_out\..*)",
-    assumes={"sampling_rate": SIZES["sample_rate"], "avg_pooler": 2, "stride_size": 2, "hop_length": 240},
-)
 
 
 def _build(source: Source, settings: Mapping[str, Any]) -> Any:
@@ -108,25 +81,13 @@ def _build(source: Source, settings: Mapping[str, Any]) -> Any:
     return cls(member(cls, "config_class")(**{**settings, "encoder_layers": 0}))
 
 
-def _steps(patches: torch.Tensor) -> torch.Tensor:
-    """`[32, patches]` → `[steps, 8]`."""
-    return patches.T.reshape(-1, CHANNELS)
-
-
 def _patches(steps: torch.Tensor) -> torch.Tensor:
     """`[batch, steps, 8]` → `[batch, 32, patches]`."""
     return steps.reshape(len(steps), -1, STEPS * CHANNELS).transpose(1, 2)
 
 
-def _run(tokenizer: Any, codes: torch.Tensor) -> torch.Tensor:
-    return torch.cat([tokenizer.decode(_steps(row).T) for row in codes])
-
-
 def _decoder(job: Job) -> Decoder:
-    build = partial(_build, job.source)
-    return real_decoder(
-        job, Recipe(build=build, run=_run, small=_SMALL, pretrained=PRETRAINED, tables=("embed",), **SIZES)
-    )
+    return real_decoder(job, recipe(partial(_build, job.source)))
 
 
 def _traced(source: Source, mount: Mount) -> Any:
@@ -135,7 +96,7 @@ def _traced(source: Source, mount: Mount) -> Any:
     def decode_packed(steps: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         return mount.decode(_patches(pad_sequence(list(steps.split(lengths.tolist())), batch_first=True)))
 
-    tokenizer = _build(source, _SMALL)
+    tokenizer = _build(source, SMALL)
     install(tokenizer.encoder, decode_vq=lambda codes: codes.T)
     install(tokenizer.decoder, forward=decode_packed)
     if mount.graphs:
@@ -156,7 +117,7 @@ def _wrapper(source: Source, tokenizer: Any, graphs: Graphs, device: torch.devic
 
 
 def _send(stage: Any, windows: Sequence[torch.Tensor], call: Call) -> Any:
-    ids = [torch.nn.functional.pad(_steps(window), (1, 0), value=AUDIO_PATCH) for window in windows]
+    ids = [torch.nn.functional.pad(steps_of(window), (1, 0), value=AUDIO_PATCH) for window in windows]
     # A call with no metadata is one of whole utterances.
     stage.vllm_config = vllm_config(stage.device, {}, async_chunk=call.described)
     return run_stage(stage, ids, window_infos(call))
@@ -199,9 +160,6 @@ def sweep(job: Job, subject: str) -> Sweep[StageCase]:
         tapped=False,
     )
     return stage_sweep(stage, job)
-
-
-CODEC = Codec(**SIZES, hop_samples=HOP_SAMPLES)
 
 
 def _say(moment: Moment) -> Step:
