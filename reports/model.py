@@ -352,6 +352,7 @@ class Run(msgspec.Struct, kw_only=True):
     `files` maps evidence that belongs to no one finding, such as a server's takes or the record for reuse, to its
     SHA-256.
     `unchecked_pipelines` end in audio and have no check, and the target before had no such pipeline.
+    `not_run` has, by model, the changed lines and settings on its path that no check ran, as FILE:LINE.
     `left_out` has, for each check of a model that ran, the methods that the profile or the options did not choose.
     It is null in a result from before that was recorded.
     """
@@ -368,6 +369,7 @@ class Run(msgspec.Struct, kw_only=True):
     earlier: list["Run"] = []
     expect_fix: bool = False
     unchecked_pipelines: list[str] = []
+    not_run: dict[str, list[str]] = {}
     left_out: dict[str, list[str]] | None = None
     files: dict[RunFileName, str] = {}
 

@@ -146,6 +146,8 @@ def _gaps(run: Run, model: str, results: Sequence[Result], before: Sequence[Resu
     keys = {result.key for result in results}
     gaps += (f"{r.check.rpartition('/')[2]} (gone)" for r in before if r.decided and r.key not in keys)
     gaps += (f"{r.check.rpartition('/')[2]} on the earlier target (error)" for r in before if r.unfinished)
+    if lines := run.not_run.get(model):
+        gaps.append(f"{len(lines)} changed line{'s' if lines[1:] else ''}")
     gaps += ["the other shards"] if run.shard else []
     return list(dict.fromkeys([*gaps, *_stand_ins(results), *_left_out(run, model, results)]))
 
@@ -162,7 +164,8 @@ def _verdict(run: Run, results: Sequence[Result], before: Sequence[Result], foun
     if not decided:
         return "unchecked"
     wanted = {result.key for result in results} | {result.key for result in before if result.decided}
-    return "partial" if run.shard or wanted - decided else "pass"
+    unrun = any(_model(result.check) in run.not_run for result in results)
+    return "partial" if run.shard or unrun or wanted - decided else "pass"
 
 
 def _row(run: Run, model: str, everything: Sequence[Change], *, has_configs: bool) -> Row:

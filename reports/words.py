@@ -173,6 +173,8 @@ def comparison_notes(run: Run) -> Iterator[tuple[bool, str]]:
         yield not allowed, f"{check} no longer runs ({', '.join(result.how for result in gone)}): {why}; {remedy}"
     for name in newly_unchecked(run):
         yield False, f"{name} is new, and nothing checks it"
+    if unrun := list(dict.fromkeys(place for places in run.not_run.values() for place in places)):
+        yield False, f"no check ran these changed lines, or read these settings: {', '.join(unrun)}"
 
 
 def cell(result: Result | None) -> str:

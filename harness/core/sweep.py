@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import torch
 
@@ -62,6 +63,16 @@ class Recorder(Protocol[Case_contra]):
     def record_passes(self, cases: int, position: tuple[int, int]) -> None: ...
 
 
+class Observer(Protocol):
+    """It is copied into an engine's own process, where each thread enlists with it whenever it wakes."""
+
+    def enlist(self, *, handles_audio: bool) -> None: ...
+
+
+Observation = tuple[Sequence[Case], Callable[[Case], Sequence[Mismatch]], Callable[..., Any]]
+"""A case's neighbours, a judge of them on the observed engine, and a way to call the observer's methods there."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sweep(Generic[Case]):
     """Cases, and a judge that runs the target on one.
@@ -72,7 +83,8 @@ class Sweep(Generic[Case]):
     An exhaustive method gives `exhaust` instead, which runs part i of n; its `named` cases only lend their names.
     `shipped` says whether the engine's shipped configuration produces a case. `usual_checks` are simpler checks, for
     `mutate` to compare with. `seam` is the worst seam of the case that was judged last, and `decoder` the real decoder,
-    if there is one. `setup` and `counters` are read at the end.
+    if there is one. `setup` and `counters` are read at the end. `observed` is for a target that runs in a process of
+    its own.
     """
 
     case_type: type[Case]
@@ -91,5 +103,6 @@ class Sweep(Generic[Case]):
     usual_checks: Mapping[str, Callable[[Case], bool]] = field(default_factory=dict)
     seam: Callable[[Case], Seam | None] = lambda case: None
     decoder: Decoder | None = None
+    observed: Callable[[Case, Observer], AbstractContextManager[Observation[Case]]] | None = None
     setup: dict[str, Scalar] = field(default_factory=dict)
     counters: Counter[str] = field(default_factory=Counter)

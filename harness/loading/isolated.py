@@ -16,6 +16,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from . import probes
 from .deferred import defer
 from .runtime import NEVER_REPLACED, REPLACED, WORKING
 from .standins import StandInModule, importing
@@ -56,7 +57,7 @@ def _import(
 @cache
 def _compiled(source: bytes, file: Path) -> CodeType:
     """Bytecode on disk could be stale, and a target's folder is not ours to fill."""
-    return compile(source, str(file), "exec", dont_inherit=True)
+    return probes.compiled(source, str(file))
 
 
 def _execute(file: Path, module: ModuleType) -> None:

@@ -12,6 +12,7 @@ from ..core.blame import quietly
 from ..core.sweep import Job, Sweep
 from .apart import apart
 from .inquiry import Failure, Inquiry, Kinds
+from .remote import locate_remotely
 from .search import Search
 from .statements import TargetCode
 
@@ -34,6 +35,12 @@ def _observed(inquiry: Inquiry, failures: Sequence[Failure]) -> Iterator[Found]:
 def locate(failures: Sequence[Failure], sweep: Sweep[Any], job: Job, parts: int) -> dict[Kinds, list[Place]]:
     """The places for each way of failing, from its case. One for which that goes wrong has none."""
     code, decodes = TargetCode(job.source.target), job.method in DECODING
+    if sweep.observed:
+        found = {}
+        for failure in failures:
+            with suppress(Exception):
+                found[failure.kinds] = locate_remotely(failure, sweep, code)
+        return found
     if job.device.type == "cuda":
         # A fork cannot use its parent's GPU, so the worker itself does what is safe: it runs the failing cases again.
         own = Inquiry(sweep, code, lambda: job.alive(""), budget=0, patience=math.inf, decodes=decodes)

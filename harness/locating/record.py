@@ -67,7 +67,7 @@ class _Call:
     raising: bool = False
 
 
-class _Recorder:
+class Recorder:
     def __init__(self, code: TargetCode, limit: float, alive: Callable[[], None], look: Look | None) -> None:
         self.record, self._code, self._limit, self._alive, self._look = Record(), code, limit, alive, look
         self._next_sign = _SIGN_WORK
@@ -164,7 +164,7 @@ def record(
     look: Look | None = None,
 ) -> Record:
     """The case is stopped after `limit` work. With `look`, tensor operations are not followed."""
-    recorder = _Recorder(code, limit, alive, look)
+    recorder = Recorder(code, limit, alive, look)
     with suppress(_TooLong), nullcontext() if look else Operations(recorder.note), following(recorder.listener_for):
         recorder.record.mismatches = judge()
     return recorder.record

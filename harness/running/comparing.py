@@ -1,5 +1,6 @@
 """Running targets one after another, with the last held against the one before it on the same cases."""
 
+import dataclasses
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -19,6 +20,7 @@ from .plan import plan, unknown
 from .pool import Quiet
 from .run import Resources, checks_of, run_target
 from .standing import Standing
+from .unrun import changed_lines, not_run
 
 
 def validate_removals(earlier: Target, options: Options) -> None:
@@ -104,6 +106,17 @@ def run_in_turn(targets: Sequence[Target], options: Options, resources: Resource
     ledgers = tempfile.mkdtemp(dir=resources.scratch)
 
     yield (before := run_target(others[-1], options, resources, partial(planned, ledger=ledgers)))
-    review = partial(_ask_earlier, others[-1], before, resources)
-    after = run_target(last, options, resources, partial(planned, against=ledgers), review=review)
-    yield replace(after, unchecked_pipelines=_newly_unchecked(others[-1], last, after, resources))
+    changed, answered = changed_lines(others[-1], last), list[Done]()
+
+    def review(tasks: Sequence[Task], answers: Sequence[Done]) -> None:
+        answered.extend(answers)
+        _ask_earlier(others[-1], before, resources, tasks, answers)
+
+    probing = dataclasses.replace(resources, changed=changed)
+    after = run_target(last, options, probing, partial(planned, against=ledgers), review=review)
+    yield replace(
+        after,
+        unchecked_pipelines=_newly_unchecked(others[-1], last, after, resources),
+        # A shard cannot tell what the others ran.
+        not_run={} if resources.shard else not_run(others[-1], last, changed, answered),
+    )

@@ -15,7 +15,8 @@ class Hello(msgspec.Struct, tag=True):
     """The first message to a worker. `scratch` is where it leaves evidence.
 
     With `places`, it records what each answer needs. With `apart`, each model gets its own copy of the target.
-    A worker that is `in_environment` has the packages of the target's release.
+    A worker that is `in_environment` has the packages of the target's release. It notes which of the `changed`
+    lines run.
     """
 
     target: Target
@@ -24,6 +25,7 @@ class Hello(msgspec.Struct, tag=True):
     places: Places | None = None
     apart: bool = True
     in_environment: bool = False
+    changed: dict[str, list[int]] = {}
 
 
 class Mutant(msgspec.Struct):
@@ -134,6 +136,7 @@ class Done(msgspec.Struct, tag=True):
     accounts: list[dict[str, Severity] | None] = []
     needs: Needs | None = None
     lacks_packages: bool = False
+    ran: list[tuple[str, int]] | None = None
 
 
 ToWorker = Hello | Task

@@ -34,12 +34,13 @@ class Resources:
     shard: tuple[int, int] | None = None
     progress: Progress = field(default_factory=Quiet)
     memory: Memory | None = None
+    changed: dict[str, list[int]] = field(default_factory=dict)
 
     def pool(self, target: Target, options: Options, tasks: int) -> Pool:
         # Each worker holds its own torch and decoder, so past a point more of them only cost memory.
         jobs = self.jobs or min(usable_cores(), 4 if options.profile == "release" else 16)
         timeout = self.timeout_seconds or (900 if options.profile == "release" else 60)
-        hello, jobs = Hello(target, options, str(self.scratch)), max(1, min(jobs, tasks))
+        hello, jobs = Hello(target, options, str(self.scratch), changed=self.changed), max(1, min(jobs, tasks))
         # An adapter file can depend on anything, and its checks take seconds.
         if self.memory and self.memory.options == options and target.kind != "adapter":
             return ReusingPool(hello, self.memory, jobs=jobs, timeout_seconds=timeout)

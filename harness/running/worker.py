@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from ..checks import DECODING
 from ..confinement import confine
 from ..errors import SeamproofError
+from ..loading import probes
 from ..loading.layout import runtime_fits
 from ..loading.own_tree import keep_to
 from ..reuse.needs import Needs
@@ -69,6 +70,10 @@ def main(confined_to: str | None = None) -> None:
 
     def needs() -> Needs | None:
         return recorder.needs() if recorder else None
+
+    root = Path(target.location).parent
+    if hello.changed:
+        probes.watch(root, hello.changed)
 
     import torch
 
@@ -123,7 +128,7 @@ def main(confined_to: str | None = None) -> None:
         if unrepeatable and hello.apart:
             send(Refused("the target cannot be imported twice", replace(hello, apart=False), needs()))
             return
-        send(replace(done, needs=needs()))
+        send(replace(done, needs=needs(), ran=probes.taken(root) if hello.changed else None))
         if task.method in DECODING and options.profile != "quick":
             # Cycles hold a sweep's decodes of long requests, which would add up from check to check.
             gc.collect()

@@ -67,6 +67,7 @@ class Clock:
     """Threads that wake while it is `holding` wait for the hold to end, so that one thread works at a time."""
 
     def __init__(self) -> None:
+        self.on_waking: Callable[[], None] = lambda: None
         self._elapsed = 0.0
         self._alarms: dict[Callable[[], None], float] = {}
         self._hold: tuple[Callable[[threading.Thread], bool], Any] | None = None
@@ -101,6 +102,7 @@ class Clock:
             while (hold := self._hold) and hold[0](threading.current_thread()):
                 with hold[1]:
                     pass
+            self.on_waking()
 
     def _wait(self, condition: Any, timeout: float | None = None) -> bool:
         """`Condition.wait`, under every event, queue and future. A waiter that is still listed was not notified."""

@@ -6,8 +6,8 @@ import os
 import tempfile
 import weakref
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from .....sweeps.deliveries import KEEPS_UP, PREFILL_TOKENS, SEGMENTS, SENDER_LA
 from ....core.blame import setting_up
 from ....core.sampled import vocoder_of
 from ....core.stream import Misbehaviour
-from ....core.sweep import Job
+from ....core.sweep import Job, Observer
 from ....errors import SeamproofError, Unsupported
 from ..pipelines import audio_pipelines
 from . import internals
@@ -62,6 +62,12 @@ class Deployments:
         self._talker = max(self._last.input_sources, default=self._last.stage_id)
         defaults = {name: each.default_deploy_config_name or f"{name}.yaml" for name, each in pipelines.items()}
         self._engines: dict[Settings, EngineProcess] = {}
+        self._observer: Observer | None = None
+        self.producer = next(
+            str(each.async_chunk_process_next_stage_input_func or each.custom_process_next_stage_input_func)
+            for each in self._pipeline.stages
+            if each.stage_id == self._talker
+        ).rpartition(".")[2]
         folder = tempfile.TemporaryDirectory(prefix="seamproof-")
         self._folder, self.close = Path(folder.name), weakref.finalize(self, _close, self._engines, folder)
         if job.deploys:
@@ -120,7 +126,9 @@ class Deployments:
         def start(alive: Callable[[], None]) -> Host:
             os.environ.update(self.deploy(settings).variables)
             job = replace(self._job, alive=lambda note: alive())
-            return Host(self._model, job, self._folder / "checkpoint", file, self._talker, self._vocoder)
+            return Host(self._model, job, self._folder / "checkpoint", file, self._talker, self._vocoder).watched_by(
+                self._observer
+            )
 
         return start
 
@@ -147,6 +155,26 @@ class Deployments:
     def restart(self, settings: Settings) -> None:
         if engine := self._engines.pop(_at_start(settings), None):
             engine.close()
+
+    @contextmanager
+    def observed(self, settings: Settings, observer: Observer) -> Iterator[Callable[..., Any]]:
+        """Meanwhile the engine for `settings` holds a copy of `observer`, whose methods can be called."""
+
+        def tell(method: str, *arguments: object) -> Any:
+            key = _at_start(settings)
+            # An engine that has raised still has what it saw.
+            engine = self._engine(key) if method == "begin" else self._engines[key]
+            usable, told = engine.usable, engine.call("tell", method, *arguments)
+            engine.usable = usable
+            return told
+
+        self.restart(settings)
+        self._observer = observer
+        try:
+            yield tell
+        finally:
+            self._observer = None
+            self.restart(settings)
 
     def start(self, settings: Settings) -> EngineStream:
         given, engine = dict(settings), self._engine(_at_start(settings))

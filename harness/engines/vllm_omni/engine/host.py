@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 from .....sweeps.deliveries import CLOSED
 from ....arithmetic.mode import shape_free
 from ....core.stream import Misbehaviour, require_sample_rate
-from ....core.sweep import Job
+from ....core.sweep import Job, Observer
 from ....core.vocoder import Vocoder
 from ....errors import SeamproofError
 from ....graphs.capture import capturing_on, expecting_replay
@@ -132,6 +132,16 @@ class Host:
             model.forward = lambda *given, **options: tree_map_only(
                 torch.Tensor, torch.clone, forward(*given, **options)
             )
+
+    def watched_by(self, observer: Observer | None) -> "Host":
+        talkers = {stage.thread for number, stage in self._stages.items() if number <= self._talker_stage}
+        if observer:
+            self._clock.on_waking = lambda: observer.enlist(handles_audio=threading.current_thread() not in talkers)
+            self._observer = observer
+        return self
+
+    def tell(self, method: str, *arguments: object) -> Any:
+        return getattr(self._observer, method)(*arguments)
 
     def _raise_failure(self) -> None:
         if self._failures:

@@ -27,6 +27,7 @@ from ....core.sampled import Remote
 from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, Said
 from ....core.sweep import Job
 from ....errors import SeamproofError, describe
+from ....loading import probes
 from ....reads import accounted, depends_on
 from ..platform import SHARED_MEMORY
 from .host import Goal, Host, Pace
@@ -89,7 +90,8 @@ def _serve(start: Start, pipe: Connection, prefix: str, target: str) -> None:
         read.update(str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__")) for name in new)
         files = [each for each in read.copy() if each.startswith(target)]
         read.clear()
-        pipe.send_bytes(pickle.dumps((kind, value, files)))
+        pipe.send_bytes(pickle.dumps((kind, value, files, probes.ran.copy())))
+        probes.ran.clear()
 
     kind, host = _outcome(lambda: start(lambda: pipe.send_bytes(b"")))
     answer(kind, None if kind == "value" else host)
@@ -129,13 +131,14 @@ class EngineProcess:
         try:
             while not (data := self._pipe.recv_bytes()):
                 self._alive("")
-            kind, value, read = pickle.loads(data)
+            kind, value, read, ran = pickle.loads(data)
         except (EOFError, ConnectionError):
             status, self._pid = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1]), 0
             how = f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
             raise SeamproofError(
                 f"the engine's process {how}; look for an exit call, a crash or a lack of memory"
             ) from None
+        probes.ran.update(ran)
         if read:
             depends_on(read)
         if kind != "value":
@@ -143,7 +146,7 @@ class EngineProcess:
         self.usable = True
         return value
 
-    def call(self, method: Literal["advance", "abort", "clear"], *arguments: object) -> Any:
+    def call(self, method: Literal["advance", "abort", "clear", "tell"], *arguments: object) -> Any:
         self.usable = False
         self._pipe.send_bytes(pickle.dumps((method, arguments)))
         return self._answer()

@@ -3,6 +3,7 @@
 import importlib
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from .....oracles.mismatch import Mismatch, count, in_order
@@ -19,9 +20,9 @@ from .....sweeps.deliveries import (
     segmented,
     throng,
 )
-from .....sweeps.schedules import schedules
+from .....sweeps.schedules import schedules, simpler_schedules
 from ....core.player import Subject
-from ....core.sweep import Job, Sweep
+from ....core.sweep import Job, Observation, Observer, Sweep
 from ....core.truth import holds_speech
 from ....core.values import values_sweep
 from ....errors import SeamproofError, Unsupported
@@ -30,6 +31,8 @@ from .deployments import DEPLOY, MOST_REQUESTS, RUNNER, Deployments
 from .model import EngineModel
 
 _RUNNERS = ("v1", "v2")
+# A longer case is followed without its neighbours.
+_MOST_FOLLOWED_FRAMES = 64
 
 
 def model_in(file: str) -> EngineModel:
@@ -86,6 +89,14 @@ class _Judge:
             self._require_paths(schedule.settings, counters - before)
         return found
 
+    @contextmanager
+    def observed(self, case: Schedule, observer: Observer) -> Iterator[Observation[Schedule]]:
+        """Its neighbours are the simpler cases that are most like it, and that need no other engine."""
+        simpler = (each for each in simpler_schedules(case) if self._domain.fit(each) == each)
+        neighbours = sorted((each for each in simpler if each.settings == case.settings), key=lambda each: each.size)
+        with self._deployments.observed(case.settings, observer) as tell:
+            yield neighbours[::-1] * (case.frames <= _MOST_FOLLOWED_FRAMES), self._sweep.judge, tell
+
     def _require_paths(self, settings: Settings, gained: dict[str, int]) -> None:
         deploy = self._deployments.deploy(settings)
         if deploy.most_requests > 1 and not gained.get("mixed_batches"):
@@ -138,6 +149,8 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
             "graphs": "emulated" if model.graphs and default.graphs else "none",
             "deploy": default.file.name,
             "deploys": ", ".join(sorted({f.name for each in [(), *others] for f in deployments.deploy(each).files})),
+            "other_deploys": ", ".join(sorted(unrun)),
+            "producer": deployments.producer,
             "runner": default.runner,
             "not_checked": "; ".join([*model.not_checked, *(f"{name}, which ci runs" for name in sorted(unrun))]),
         },
@@ -151,6 +164,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
     )
     sweep = values_sweep(subject, job)
     judge = _Judge(model, deployments, sweep, domain)
+    sweep = replace(sweep, judge=judge, observed=judge.observed)
     # A generated schedule takes only the settings that need no start of the engine.
     drawn = replace(domain, choices=PACES if delivery else ())
     chunk_frames = model.chunk_frames(default.connector)
@@ -158,9 +172,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
         drawn, max_frames=min(model.max_frames, 12 if job.profile == "quick" else 60), max_requests=4, voices=8
     )
     if not delivery:
-        return replace(
-            sweep, judge=judge, also=lambda: [*sweep.also(), *map(judge.crowd, [(), *others])], strategy=strategy
-        )
+        return replace(sweep, also=lambda: [*sweep.also(), *map(judge.crowd, [(), *others])], strategy=strategy)
 
     def also() -> Iterator[Schedule]:
         yield from throngs
@@ -175,7 +187,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
     def pinned() -> Iterator[Schedule]:
         return map(domain.fit, deliveries(chunk_frames))
 
-    return replace(sweep, judge=judge, pinned=pinned, also=also, strategy=strategy)
+    return replace(sweep, pinned=pinned, also=also, strategy=strategy)
 
 
 # The engines of the model that was checked last. Its other check takes them over.
