@@ -94,7 +94,7 @@ _SMALL: dict[str, Any] = {"semantic_dim": 8, "dim": 32, "hidden_dim": 64, "head_
 _SMALL |= {**_CODEBOOKS, "encoder_transformer_lengths_str": "0,0,0,0"}
 
 
-def _build(module: ModuleType, settings: Mapping[str, Any]) -> Any:
+def build_tokenizer(module: ModuleType, settings: Mapping[str, Any]) -> Any:
     audio = {
         "codec_args": dict(settings),
         "audio_model_args": {**_CODEBOOKS, "n_acoustic_codebook": CODEBOOKS - 1},
@@ -111,8 +111,8 @@ def _run(tokenizer: Any, codes: torch.Tensor) -> Any:
     return tokenizer.decode(codes, dtype=next(tokenizer.parameters()).dtype)
 
 
-def _decoder(job: Job, module: ModuleType) -> Decoder:
-    build, tables = partial(_build, module), ("embedding_sum",)
+def tokenizer_decoder(job: Job, module: ModuleType) -> Decoder:
+    build, tables = partial(build_tokenizer, module), ("embedding_sum",)
     return real_decoder(
         job, Recipe(build=build, run=_run, small=_SMALL, pretrained=VOXTRAL_TTS, tables=tables, **SIZES)
     )
@@ -132,7 +132,7 @@ def _mount_crop(cls: Any, module: ModuleType, mount: Mount, variant: str) -> Cal
         with replaced(module, current_omni_platform=Double(device_type=mount.device.type)):
             return run_stage(stage, ids, None, key="audio")
 
-    tokenizer = fresh_copy(mount.module or _build(module, _SMALL))
+    tokenizer = fresh_copy(mount.module or build_tokenizer(module, _SMALL))
     install(tokenizer, decode=lambda codes, dtype=None: mount.decode(codes))
     return engines(assemble(cls, model_stage="audio_tokenizer", audio_tokenizer=tokenizer, model=tokenizer), send)
 
@@ -144,7 +144,7 @@ def crop(job: Job) -> Sweep[StageCase]:
         **SIZES,
         hop_samples=1920,
         mount=partial(_mount_crop, cls, module),
-        decoder=partial(_decoder, job, module),
+        decoder=partial(tokenizer_decoder, job, module),
         shipped=shipped_windows(job.source, "voxtral_tts.*", first_repeats=True),
         variants=("default", "ended"),
         # A window of over 375 frames is decoded in pieces.
@@ -159,7 +159,7 @@ CODEC = Codec(**SIZES, hop_samples=1920)
 def _mount(site: Site) -> Mounted:
     job = site.job
     module = sys.modules[registered_class(job.source, "VoxtralTTSAudioTokenizer").__module__]
-    decoder = _decoder(job, module)
+    decoder = tokenizer_decoder(job, module)
     assert decoder.module is not None
     # The stage always asks for BF16, whatever the weights are in.
     tokenizer, platform = fresh_copy(decoder.module), Double(device_type=job.device.type)

@@ -1,0 +1,144 @@
+"""Qwen3-Omni: a thinker writes the words, the talker samples each frame's first code, and its predictor the others.
+
+Chunks are overlapping windows, for a decoder that holds the last 555 samples of each back. On the second runner the
+talker's stage can decode frame 0 itself.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from .....core.sweep import Job
+from .....core.truth import Codec, Truth
+from .....errors import Unsupported
+from .....weights.building import real_decoder
+from .....weights.piper import is_piper
+from .....weights.pretrained import QWEN3_OMNI
+from ...codecs.qwen import NARROW, make_gentle
+from ...models.qwen3_omni.calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY
+from ...models.qwen3_omni.decoders import recipe
+from ..checkpoints import TALKER, write_model, write_tokenizer
+from ..emulation import answer_as_on_cuda
+from ..internals import attribute, named, swapped
+from ..model import Checkpoint, Connector, EngineModel, Prompt
+from ..prompter import Prompter, Script, one_hot
+
+_DECODER = "vllm_omni.model_executor.models.qwen3_omni.qwen3_omni_code2wav:Qwen3OmniMoeCode2Wav"
+_CODEC = Codec(
+    codebooks=CODEBOOKS,
+    codebook_size=CODEBOOK_SIZE,
+    hop_samples=GEOMETRY.hop_samples,
+    trim_samples=GEOMETRY.trim_samples,
+)
+# The engine has these ids in its code.
+_STOP, _TURN, _USER, _ASSISTANT = 2150, 151644, 872, 77091
+_WORD = 65
+_CHAT = [_TURN, _USER, _WORD, _WORD, _TURN, _ASSISTANT, _WORD]
+# Without experts, a layer is dense, and needs no compiled kernel.
+_BACKBONE = {**TALKER, "num_experts": 0, "max_position_embeddings": 8192}
+_THINKER_WIDTH = 8
+_UNSEEING = {"depth": 1, "image_size": 32, "apply_vit_abs_pos_embed": True, "deepstack_visual_indexes": []}
+_TEXT_ONLY = {"limit_mm_per_prompt": dict.fromkeys(["audio", "image", "video"], 0)}
+_CONTROL = ("pad", "bos", "nothink", "think_bos", "think_eos")
+_CONFIG = {
+    "model_type": "qwen3_omni_moe",
+    "architectures": ["Qwen3OmniMoeForConditionalGeneration"],
+    "dtype": "bfloat16",
+    "thinker_config": {
+        # The talker takes the states that enter the second layer.
+        "text_config": {**_BACKBONE, "hidden_size": _THINKER_WIDTH, "num_hidden_layers": 2, "vocab_size": 152_064},
+        "vision_config": {**_UNSEEING, "out_hidden_size": _THINKER_WIDTH},
+        "audio_config": {"encoder_layers": 1},
+    },
+    "talker_config": {
+        **{f"codec_{name}_id": _STOP + n for n, name in enumerate(_CONTROL, 1)},
+        "codec_eos_token_id": _STOP,
+        "accept_hidden_layer": 1,
+        "thinker_hidden_size": _THINKER_WIDTH,
+        "speaker_id": {"speaker": 3000},
+        "num_code_groups": CODEBOOKS,
+        "text_config": {**_BACKBONE, "vocab_size": 3072},
+        "code_predictor_config": {**TALKER, "num_code_groups": CODEBOOKS},
+    },
+}
+
+
+def _write(folder: Path, job: Job) -> Checkpoint:
+    if is_piper(job.weights):
+        raise Unsupported("Piper holds back more than a first chunk, so it cannot stand in for a streamed decoder")
+    decoder = real_decoder(job, replace(recipe(job), small=NARROW, adjust=make_gentle))
+    config = {**_CONFIG, "code2wav_config": decoder.module.config.to_diff_dict()}
+    write_model(folder, config, decoder.module.state_dict(), QWEN3_OMNI.prefix)
+    write_tokenizer(folder)
+    # The producer takes a frame of zeros for a step of the prompt.
+    return Checkpoint(
+        Truth(lambda codes, _: decoder.decode(codes[None]), _CODEC, None, job, blank_code=0), decoder.record
+    )
+
+
+def _prompt_talker(stage: Any, prompter: Prompter) -> None:
+    def predict(first: torch.Tensor, embedded: torch.Tensor, hidden: torch.Tensor, **others: object) -> Any:
+        rest = torch.stack([cue.frame[1:] for cue in prompter.cues(hidden)])
+        return torch.cat([first, rest], dim=1)[..., None], embedded.expand(-1, 1 + CODEBOOKS, -1)
+
+    prompter.sign(attribute(stage, "talker"))
+    prompter.choose(attribute(stage, "talker.codec_head"), lambda cue: _STOP if cue.over else cue.frame[0])
+    attribute(stage, "talker.code_predictor").forward = predict
+
+
+def _request(script: Script, talker: Any) -> Prompt:
+    # The predictor completes a frame in the step after its first code, unless the runner has it do so at once.
+    late = not getattr(talker, "eager_frames_active", False)
+    return Prompt({"prompt_token_ids": list(_CHAT)}, len(script.frames) + late)
+
+
+@contextmanager
+def _loading(worker: Any, job: Job) -> Iterator[None]:
+    answer_as_on_cuda("vllm_omni.model_executor.models.common.talker_first_audio:supports_talker_first_audio")
+    enable = named(f"{_DECODER}.enable_cudagraph")
+
+    def on_stage_device(decoder: Any, **options: object) -> None:
+        enable(decoder, **{"device": worker.vllm_config.device_config.device, **options})
+
+    with swapped(named(_DECODER), "enable_cudagraph", on_stage_device):
+        yield
+    stage = worker.model_runner.model
+    if thinker := getattr(stage, "thinker", None):
+        attribute(thinker, "language_model.logits_processor").register_forward_hook(
+            lambda module, arguments, logits: one_hot([_WORD] * len(logits), logits)
+        )
+    if first := getattr(stage, "first_frame_decoder", None):
+        # It is loaded in the talker's BF16. In the run's dtype, frame 0 is held as tightly as the others.
+        first.to(job.dtype).load_weights(
+            load_file(Path(worker.vllm_config.model_config.model, "model.safetensors")).items()
+        )
+
+
+def _context(settings: Connector, delivered: int) -> tuple[int, int]:
+    """Without a ramp, the first chunk is context for the second, and does not count for the others."""
+    first = 0 if settings.get("codec_chunk_ramp") else int(settings.get("initial_codec_chunk_frames", 0))
+    behind = delivered if delivered <= first else delivered - first
+    return min(behind, int(settings.get("codec_left_context_frames", 25))), 0
+
+
+MODEL = EngineModel(
+    pipeline="qwen3_omni_moe",
+    codec=_CODEC,
+    write=_write,
+    prompt_talker=_prompt_talker,
+    request=_request,
+    loading=_loading,
+    graphs=True,
+    stage_settings={
+        0: {**_TEXT_ONLY, "compilation_config": {}, "default_sampling_params": {"max_tokens": 4}},
+        1: {**_TEXT_ONLY},
+        2: {**_TEXT_ONLY},
+    },
+    context=_context,
+    variations=({"codec_chunk_frames": 4, "initial_codec_chunk_frames": 0, "codec_left_context_frames": 12},),
+)
