@@ -4,10 +4,12 @@ Chunks are overlapping windows, for a decoder that holds the last 555 samples of
 talker's stage can decode frame 0 itself.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from safetensors.torch import load_file
 from .....core.sweep import Job
 from .....core.truth import Codec, Truth
 from .....errors import Unsupported
+from .....graphs.capture import capturing_on
 from .....weights.building import real_decoder
 from .....weights.piper import is_piper
 from .....weights.pretrained import QWEN3_OMNI
@@ -23,12 +26,14 @@ from ...codecs.qwen import NARROW, make_gentle
 from ...models.qwen3_omni.calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY
 from ...models.qwen3_omni.decoders import recipe
 from ..checkpoints import TALKER, write_model, write_tokenizer
+from ..deployments import MOST_REQUESTS
 from ..emulation import answer_as_on_cuda
 from ..internals import attribute, named, swapped
 from ..model import Checkpoint, Connector, EngineModel, Prompt
 from ..prompter import Prompter, Script, one_hot
 
 _DECODER = "vllm_omni.model_executor.models.qwen3_omni.qwen3_omni_code2wav:Qwen3OmniMoeCode2Wav"
+_WRAPPER = "vllm_omni.model_executor.models.qwen3_tts.cuda_graph_decoder_wrapper:CUDAGraphDecoderWrapper"
 _CODEC = Codec(
     codebooks=CODEBOOKS,
     codebook_size=CODEBOOK_SIZE,
@@ -97,15 +102,38 @@ def _request(script: Script, talker: Any) -> Prompt:
     return Prompt({"prompt_token_ids": list(_CHAT)}, len(script.frames) + late)
 
 
+def _capturing(worker: Any) -> Callable[..., None]:
+    """The decoder's own capture, less the graphs for whole utterances and large batches, which are slow to take."""
+    enable, wrapper = named(f"{_DECODER}.enable_cudagraph"), named(_WRAPPER)
+    shapes = attribute(wrapper, "_get_capture_shapes")
+
+    def enable_reachable(decoder: Any, **options: Any) -> None:
+        widest = 2 * (options["codec_chunk_frames"] + options["codec_left_context_frames"]) or math.inf
+
+        def reachable(instance: Any) -> list[tuple[int, int]]:
+            return [(rows, frames) for rows, frames in shapes(instance) if rows <= MOST_REQUESTS and frames < widest]
+
+        with swapped(wrapper, "_get_capture_shapes", reachable):
+            enable(decoder, **{"device": worker.vllm_config.device_config.device, **options})
+
+    return enable_reachable
+
+
+def _ready_first_frames(first: Any, worker: Any, job: Job) -> None:
+    """It is loaded in the talker's BF16. In the run's dtype, frame 0 is held as tightly as the others."""
+    tensors = load_file(Path(worker.vllm_config.model_config.model, "model.safetensors"))
+    first.to(job.dtype).load_weights(tensors.items())
+    with (
+        capturing_on(worker.device) as device,
+        swapped(first.code2wav, "parameters", lambda: iter([SimpleNamespace(device=device)])),
+    ):
+        first.capture()
+
+
 @contextmanager
 def _loading(worker: Any, job: Job) -> Iterator[None]:
     answer_as_on_cuda("vllm_omni.model_executor.models.common.talker_first_audio:supports_talker_first_audio")
-    enable = named(f"{_DECODER}.enable_cudagraph")
-
-    def on_stage_device(decoder: Any, **options: object) -> None:
-        enable(decoder, **{"device": worker.vllm_config.device_config.device, **options})
-
-    with swapped(named(_DECODER), "enable_cudagraph", on_stage_device):
+    with swapped(named(_DECODER), "enable_cudagraph", _capturing(worker)):
         yield
     stage = worker.model_runner.model
     if thinker := getattr(stage, "thinker", None):
@@ -113,10 +141,7 @@ def _loading(worker: Any, job: Job) -> Iterator[None]:
             lambda module, arguments, logits: one_hot([_WORD] * len(logits), logits)
         )
     if first := getattr(stage, "first_frame_decoder", None):
-        # It is loaded in the talker's BF16. In the run's dtype, frame 0 is held as tightly as the others.
-        first.to(job.dtype).load_weights(
-            load_file(Path(worker.vllm_config.model_config.model, "model.safetensors")).items()
-        )
+        _ready_first_frames(first, worker, job)
 
 
 def _context(settings: Connector, delivered: int) -> tuple[int, int]:
