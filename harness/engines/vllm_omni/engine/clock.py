@@ -70,13 +70,16 @@ class Clock:
         self.on_waking: Callable[[], None] = lambda: None
         self._elapsed = 0.0
         self._alarms: dict[Callable[[], None], float] = {}
+        # A thread that something else has just woken must not close its alarm while that rings.
+        self._ringing = threading.Lock()
         self._hold: tuple[Callable[[threading.Thread], bool], Any] | None = None
 
     def tick(self) -> None:
         self._elapsed += TICK_SECONDS
         for wake, due in list(self._alarms.items()):
-            if due <= self._elapsed and self._alarms.pop(wake, None) is not None:
-                wake()
+            with self._ringing:
+                if due <= self._elapsed and self._alarms.pop(wake, None) is not None:
+                    wake()
         settle()
 
     def hold(self, but: threading.Thread | None) -> None:
@@ -98,7 +101,8 @@ class Clock:
         try:
             yield
         finally:
-            self._alarms.pop(wake, None)
+            with self._ringing:
+                self._alarms.pop(wake, None)
             while (hold := self._hold) and hold[0](threading.current_thread()):
                 with hold[1]:
                     pass
