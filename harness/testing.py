@@ -3,12 +3,13 @@
 This is a plain module and not a plugin, so it does nothing to a test run that does not import it.
 """
 
+import dataclasses
 import io
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import pytest
@@ -47,6 +48,7 @@ __all__ = [
     "checks",
     "crop_cases",
     "geometries",
+    "replay",
     "speak",
     "utterances",
 ]
@@ -160,3 +162,19 @@ def checks(
         groups.setdefault((task.check.id, task.method), []).append(task)
     accepted = Path(baseline).resolve() if baseline else None
     return [CheckTest(resolved, options, tuple(tasks), accepted, jobs, timeout) for tasks in groups.values()]
+
+
+def replay(
+    adapter: str | Path, check: str, case: dict[str, Any], *, method: str, beside: str | Path = ".", **options: Any
+) -> None:
+    """Play one case on a check of an adapter file, and fail the test if it is wrong. `options` are those of `checks`.
+
+    A relative `adapter` is looked for in each folder above `beside`, and then in the current one and those above it.
+    """
+    __tracebackhide__ = True
+    folders = (*Path(beside).resolve().parents, Path.cwd(), *Path.cwd().parents)
+    if (file := next((each / adapter for each in folders if (each / adapter).is_file()), None)) is None:
+        pytest.fail(f"there is no {adapter} above this test or the current folder; correct the path", pytrace=False)
+    (test,) = checks(file, check=check, method=method, **options)
+    tasks = tuple(replace(task, goal="replay", case=case, parts=1) for task in test._tasks if task.part == 0)
+    dataclasses.replace(test, _tasks=tasks).run()

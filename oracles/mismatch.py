@@ -18,6 +18,7 @@ Kind = Literal[
     "wrong-context",
     "wrong-value",
     "finish",
+    "late",
     "state-left",
     "overwritten",
     "raised",
@@ -53,12 +54,14 @@ class Audio:
     """The tensors that a bitwise comparison read. `tensors` holds at least "expected" and "actual".
 
     Where those are one chunk, `before` and `after` are the right audio on each side of it, for hearing its seams.
+    Several `channels` are interleaved, and `sample_rate` is that of all together.
     """
 
     sample_rate: int
     tensors: Mapping[str, Any]
     before: Any = None
     after: Any = None
+    channels: int = 1
 
 
 @dataclass(frozen=True, slots=True)

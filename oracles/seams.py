@@ -29,6 +29,7 @@ class Owed:
     envelope: Envelope
     sample_rate: int
     hop_samples: int
+    channels: int = 1
     approximate_db: float | None = None
     required_db: float | None = None
 
@@ -180,7 +181,9 @@ def judge_request(transcript: Transcript, request: int, owed: Owed) -> SeamMisma
         ),
         observed=(request, len(got), round(snr_db) if math.isfinite(snr_db) else None),
         timeline=Timeline("samples", owed.hop_samples, tuple(bands)),
-        audio=Audio(owed.sample_rate, {"expected": _listenable(expected), "actual": _listenable(got)}),
+        audio=Audio(
+            owed.sample_rate, {"expected": _listenable(expected), "actual": _listenable(got)}, channels=owed.channels
+        ),
         wrong_by=abs(excess) or 10 ** (-max(-200, snr_db) / 20),
         impact=_impact(
             kind, owed, excess=excess, late=late or 0, wrong=_wrong_in_place(got, owed, close), snr_db=snr_db

@@ -11,6 +11,7 @@ from .harm import gravity
 from .model import NO_EVIDENCE, Place, finding_id
 
 _LEFT_BEHIND = "state-left"
+_MENDED = "the failing case and its neighbours pass with"
 
 
 class Group(NamedTuple):
@@ -52,7 +53,10 @@ def _clues(change: Change) -> Iterator[tuple[Hashable, Place]]:
     # Harm that comes from state left behind has its cause where the same check saw that state being left.
     if _LEFT_BEHIND in finding.kinds and (leak := found.get(finding_id(result.check, [_LEFT_BEHIND]))):
         places += leak[1].where
-    return (((alike, astuple(place)), place) for place in places if place.reason != NO_EVIDENCE)
+    yield from (((alike, astuple(place)), place) for place in places if place.reason != NO_EVIDENCE)
+    # One fault can show in several ways. An edit of one line that mends each of them says that it is one.
+    for place in (place for place in finding.where if _MENDED in place.reason):
+        yield (change.status, change.blocks, result.check, astuple(place)), place
 
 
 def by_cause(found: Iterable[Change]) -> list[Group]:

@@ -23,7 +23,7 @@ Arithmetic = Literal["native", "shape-free"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Amount = Annotated[float, msgspec.Meta(ge=0)]
 FindingId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{6}$")]
-FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9.-]*$")]
+FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9._-]*$")]
 RunFileName = Annotated[str, msgspec.Meta(pattern=r"^(takes|reuse)(/[A-Za-z0-9][A-Za-z0-9._-]*)+$")]
 Scalar = str | int | float | bool | None
 # The errors in a set of cases, as sums that any change moves. Each has the square of what rounding can move it by.

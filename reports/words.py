@@ -38,6 +38,8 @@ def conditions(result: Result) -> str:
     words = [f"{setup['weights']} weights on {setup['device']}"] if decoded else []
     if setup.get("graphs") in ("real", "emulated"):
         words.append(f"{setup['graphs']} graphs")
+    if most := setup.get("stopped_short_of_frames"):
+        words.append(f"stopped at {setup['longest_request_frames']} of {most} frames")
     if result.seam:
         words.append(f"worst seam {result.seam}")
     if result.reused:
@@ -116,6 +118,8 @@ def finding_lines(finding: Finding, folder: PurePath | None = None, *, more: Seq
         lines.append(text)
     if finding.accepted:
         lines.append(f"accepted: {finding.accepted}")
+    if finding.folder and (test := f"test_{finding.id}.py") in finding.files:
+        lines.append(f"keep      {PurePath(folder or '', finding.folder, test)}, as a regression test")
     if command := replay_command(finding, folder):
         lines.append(f"replay: {command}")
     return [plain(line) for line in lines]

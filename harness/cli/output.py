@@ -25,6 +25,12 @@ from ..targets.resolve import storable
 from . import signals
 
 _RUNS = Path("seamproof-runs")
+_NOT_COLLECTED = """\
+# The tests that come with findings run only when they are named.
+import os
+
+collect_ignore = os.listdir(os.path.dirname(__file__))
+"""
 
 
 def print_error(error: BaseException) -> None:
@@ -92,6 +98,7 @@ def run_folder(out: Path | None, name: str) -> RunFolder:
         with suppress(OSError):
             _RUNS.mkdir(exist_ok=True)
             (_RUNS / ".gitignore").write_text("*\n")
+            (_RUNS / "conftest.py").write_text(_NOT_COLLECTED)
     # Any file that the command line names may be an input, whichever command or option takes it.
     inputs = [Path(text) for word in sys.argv[1:] for text in (word, word.partition("=")[2]) if os.path.isfile(text)]
     return RunFolder(out or _RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(2)}", inputs)

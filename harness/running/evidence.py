@@ -18,12 +18,13 @@ from ..errors import SeamproofError, scrub
 _AROUND_SECONDS = 1
 
 
-def _write_wav(path: Path, samples: torch.Tensor, sample_rate: int) -> None:
-    pcm = (samples.reshape(-1).double().nan_to_num() * 32768).floor().clamp(-32768, 32767).numpy().astype("<i2")
+def _write_wav(path: Path, samples: torch.Tensor, audio: Audio) -> None:
+    samples = samples.reshape(-1)[: samples.numel() - samples.numel() % audio.channels]
+    pcm = (samples.double().nan_to_num() * 32768).floor().clamp(-32768, 32767).numpy().astype("<i2")
     with path.open("wb") as file, wave.open(file, "wb") as wav:
-        wav.setnchannels(1)
+        wav.setnchannels(audio.channels)
         wav.setsampwidth(2)
-        wav.setframerate(sample_rate)
+        wav.setframerate(audio.sample_rate // audio.channels)
         wav.writeframes(pcm.tobytes())
 
 
@@ -47,8 +48,9 @@ def _save_sample(heard: Mismatch, audio: Audio, folder: Path) -> Sample:
     span = 2 * _AROUND_SECONDS * rate
     # Near either end, the other side makes up the length.
     start = max(0, min(fault - span // 2, max(map(len, takes.values())) - span))
+    start -= start % audio.channels
     for side, take in takes.items():
-        _write_wav(folder / f"hear-{side}.wav", take[start : start + span], rate)
+        _write_wav(folder / f"hear-{side}.wav", take[start : start + span], audio)
     lines = [*heard.detail, scrub(heard.summary)]
     return Sample(rate, start=start, fault=fault - start, lines=lines, impact=stored(heard.impact))
 
@@ -62,7 +64,7 @@ def save_audio(audio: Audio, heard: Mismatch | None, folder: Path) -> tuple[dict
     try:
         (folder / "tensors.safetensors").write_bytes(save(tensors))
         for name in ("expected", "actual"):
-            _write_wav(folder / f"{name}.wav", tensors[name], audio.sample_rate)
+            _write_wav(folder / f"{name}.wav", tensors[name], audio)
         sample = _save_sample(heard, heard.audio, folder) if heard and heard.audio else None
     except OSError as error:
         raise SeamproofError(f"cannot save the evidence: {error.strerror}; free some space and run again") from None

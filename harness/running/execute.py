@@ -32,6 +32,7 @@ from ..reads import accounted
 from ..weights.choice import weights_for_check
 from .ledger import Comparison, Ledger
 from .messages import Alive, Done, FromWorker, Partial, Task
+from .regression import save_test
 from .tally import FirstFailure, Kinds, Tally, sketched
 
 
@@ -301,6 +302,8 @@ class _Attempt:
         findings = self._tally.findings(task.check.id, scratch)
         for finding in findings if self._shown else ():
             finding.where = self._places.get(tuple(finding.kinds)) or nowhere(self._job)
+            if scratch and self._job.source.target.kind == "adapter":
+                save_test(finding, task, self._job, scratch)
         if not (findings or problem or self._tally.cases):
             reason, skipped = "there were no cases to run", True
         setup = {
