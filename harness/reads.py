@@ -1,29 +1,22 @@
-"""How a check that runs the target in another process says what its result depends on, so that it can be reused.
+"""How a check that runs the target in a fork of its worker keeps its result reusable.
 
-    with accounted():
-        engine = subprocess.Popen(...)
-    ...
-    depends_on(files_that_the_engine_read)
-
-Without `accounted`, a result for which a program was started or a socket was connected is never reused.
+The fork notes what it reads as the worker does. It sends `noted()` back with its answers, and the worker adopts that.
 """
 
-import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-READ_EVENT = "seamproof.read"
+TAKE_EVENT, ADOPT_EVENT = "seamproof.take", "seamproof.adopt"
 is_accounted = ContextVar("is_accounted", default=False)
 
 
 @contextmanager
 def accounted() -> Iterator[None]:
-    """The programs and connections that this thread starts meanwhile read only what `depends_on` is told of.
+    """The programs, connections and native calls of this thread are meanwhile known to read nothing unseen.
 
-    What it reads of the environment still counts. So give a program the variables that it needs by name: a copy of
-    `os.environ` makes a result depend on them all, and one that is inherited is not seen.
+    Otherwise a result for which there was one is never reused.
     """
     token = is_accounted.set(True)
     try:
@@ -32,10 +25,12 @@ def accounted() -> Iterator[None]:
         is_accounted.reset(token)
 
 
-def depends_on(paths: Iterable[str | os.PathLike[str]]) -> None:
-    """The present model's results depend on the content of these files, by their absolute paths.
+def noted() -> list[object]:
+    """In a fork: the files and variables that it has read since it last asked."""
+    sys.audit(TAKE_EVENT, notes := list[object]())
+    return notes
 
-    They then depend on the names of all the package's files too, so what was listed or not found needs no mention.
-    Nor do data files: only source and text, such as `.py` and `.yaml`. Call it in each task, before the task ends.
-    """
-    sys.audit(READ_EVENT, [os.fspath(path) for path in paths])
+
+def adopt(notes: list[object]) -> None:
+    """The present model's results depend on these."""
+    sys.audit(ADOPT_EVENT, notes)

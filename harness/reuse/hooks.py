@@ -12,9 +12,9 @@ from typing import Any, Protocol
 
 import safetensors
 
-from ..reads import READ_EVENT
+from ..reads import ADOPT_EVENT, TAKE_EVENT
 from ..weights.choice import UNPINNED_EVENT
-from .needs import Kind
+from .needs import Kind, Needs
 
 _PROGRAM = "the target started a program"
 _DOUBTS = {
@@ -26,7 +26,8 @@ _DOUBTS = {
 # These list a folder to find one module, which is reported instead, or the installed packages, which always count.
 _SEARCHES = ("FileFinder._fill_cache", "FastPath.children")
 _TEMPORARY = ("tempfile.mkdtemp", "tempfile.mkstemp")
-_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect", READ_EVENT, *_TEMPORARY, *_DOUBTS])
+_OF_FORKS = (TAKE_EVENT, ADOPT_EVENT)
+_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect", *_TEMPORARY, *_DOUBTS, *_OF_FORKS])
 
 
 class Listener(Protocol):
@@ -38,7 +39,9 @@ class Listener(Protocol):
 
     def doubt(self, why: str) -> None: ...
 
-    def told(self, paths: list[str]) -> None: ...
+    def take(self) -> Needs: ...
+
+    def adopt(self, needs: Needs) -> None: ...
 
 
 def _opened_as(descriptor: int, readlink: Callable[[str], str] = os.readlink) -> str:
@@ -85,8 +88,8 @@ def _hook_audit_events(listener: Listener) -> None:
             listener.made(os.path.abspath(os.fsdecode(arguments[0])))
         elif event in _DOUBTS:
             listener.doubt(_DOUBTS[event])
-        elif event == READ_EVENT:
-            listener.told(arguments[0])
+        elif event in _OF_FORKS:
+            arguments[0].extend(listener.take()) if event == TAKE_EVENT else listener.adopt(arguments[0])
         elif event == "sqlite3.connect":
             listener.path("file", arguments[0])
         elif sys._getframe(1).f_code.co_qualname not in _SEARCHES:

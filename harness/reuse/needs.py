@@ -26,14 +26,13 @@ _MODULE_FORMS = ["", *all_suffixes(), *(f"/__init__{suffix}" for suffix in all_s
 _TEXT = (".py", ".pyi", ".yaml", ".yml", ".toml", ".md", ".rst")
 _MAX_FILES = 50_000
 
-Kind = Literal["file", "presence", "listing", "module", "data", "names", "variable", "doubt"]
+Kind = Literal["file", "presence", "listing", "module", "data", "variable", "doubt"]
 TARGET, CURRENT, WEIGHTS = "target", "current", "weights"
 
 
 class Need(NamedTuple):
     """A `file` was read or looked for, and of a `presence` it was only asked what is there. A `listing` is a folder's
-    names, and a `module` was looked for in a folder. `data` is every file under an anchor that is not source or text,
-    and `names` are those of all the package's files.
+    names, and a `module` was looked for in a folder. `data` is every file under an anchor that is not source or text.
 
     Their `name` is a quoted path from the folder called `anchor`. A `variable` is one of the environment's, or with no
     name the list of them all. A `doubt` says what could not be watched, and is never met again.
@@ -49,8 +48,8 @@ class Need(NamedTuple):
             return self.name
         if self.kind == "variable":
             return f"the variable {self.name} differs" if self.name else "the environment's variables differ"
-        if self.kind in ("data", "names"):
-            return f"a data file of the {self.anchor.strip()} differs" if self.kind == "data" else "a file came or went"
+        if self.kind == "data":
+            return f"a data file of the {self.anchor.strip()} differs"
         name = os.fsdecode(unquote_to_bytes(self.name))
         return f"the names in {name}/ differ" if self.kind == "listing" else f"{name} differs"
 
@@ -122,7 +121,7 @@ class States:
         if need.kind == "doubt" or (path := self._places.path(need)) is None:
             return None
         try:
-            if need.kind in ("data", "names"):
+            if need.kind == "data":
                 return self._whole(need, path)
             if need.kind == "file":
                 return digest([self._content(path), os.path.islink(path) and os.readlink(path)])
@@ -137,12 +136,10 @@ class States:
 
     def _whole(self, need: Need, anchor: str) -> str | None:
         places, is_target = self._places, need.anchor == TARGET
-        folder = places.package if need.kind == "names" else places.root if is_target else anchor
+        folder = places.root if is_target else anchor
         files = list(islice(_files(folder, places.package if is_target else anchor), _MAX_FILES))
         if len(files) == _MAX_FILES:
             return None
-        if need.kind == "names":
-            return digest(file[len(anchor) :] for file in files)
         data = (file for file in files if not (is_target and file.endswith(_TEXT)) and os.path.exists(file))
         return digest((file[len(anchor) :], self._content(file)) for file in data)
 

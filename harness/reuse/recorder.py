@@ -3,9 +3,8 @@
 import os
 import sys
 import threading
-import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -20,15 +19,18 @@ _CHANGED = Need("doubt", "", "a file changed while it ran")
 class Recorder:
     """Whatever a task loads may be kept for a later one, so a task needs all that was met before it in its `scope`.
 
-    A scope is one copy of the target's modules. What was met in the scope None counts for every task.
+    A scope is one copy of the target's modules. What was met in the scope None counts for every task. A worker in
+    a release's environment is given the `variables` that it would have outside. It has one copy, so only what it adopts
+    from its forks is scoped.
     """
 
-    def __init__(self, places: Places, scratch: str) -> None:
+    def __init__(self, places: Places, scratch: str, variables: dict[str, str] | None = None) -> None:
         self.scope: str | None = None
-        self._places, self._states = places, States(places, dict(os.environ))
+        self._places, self._states = places, States(places, variables or dict(os.environ))
+        self._shared, self._new = variables is not None, Needs()
         self._neutral = (scratch, *places.libraries, "/proc", "/sys", "/dev")
         self._cache = str(cache_root())
-        self._busy, self._since_ns = threading.local(), time.time_ns()
+        self._busy = threading.local()
         self._made: set[str] = set()
         self._met: defaultdict[str | None, dict[Need, str]] = defaultdict(dict)
         # Native code tells nobody what it reads, so all that it could read in these folders counts from the start.
@@ -56,8 +58,14 @@ class Recorder:
     def _note(self, need: Need, scope: str | None) -> None:
         with self._unheard():
             state = self._states.of(need) or ""
-        if self._met[scope].setdefault(need, state) != state:
-            self._met[scope][_CHANGED] = ""
+        self._meet(need, state, None if self._shared else scope)
+
+    def _meet(self, need: Need, state: str, scope: str | None) -> None:
+        if (known := self._met[scope].get(need)) is None:
+            self._met[scope][need] = state
+            self._new.append((need, state))
+        elif known != state:
+            self._meet(_CHANGED, "", scope)
 
     def _anchors(self, path: str, *, relative: bool, importing: bool) -> list[str]:
         """Which folder the code counted from is not known, so the path is held against each that it lies in."""
@@ -91,13 +99,14 @@ class Recorder:
             shared = anchor.startswith(WEIGHTS) or (importing and not within(full, self._places.package))
             self._note(self._places.need(kind, anchor, full), None if shared else self.scope)
 
-    def told(self, paths: Iterable[str]) -> None:
-        """These were read earlier, so their state is that of the time only if they have not changed."""
-        self._note(Need("names", TARGET, ""), self.scope)
-        for path in paths:
-            self.path("file", path, reading=True)
-            if within(path, self._places.root) and os.path.isfile(path) and os.stat(path).st_ctime_ns >= self._since_ns:
-                self._note(_CHANGED, self.scope)
+    def take(self) -> Needs:
+        """A fork's own sockets and helpers are accounted for, so of its doubts only a changed file counts."""
+        new, self._new = self._new, []
+        return [(need, state) for need, state in new if need.kind != "doubt" or need == _CHANGED]
+
+    def adopt(self, needs: Needs) -> None:
+        for need, state in needs:
+            self._meet(need, state, self.scope)
 
     def made(self, path: str) -> None:
         with self._unheard():

@@ -15,8 +15,8 @@ class Hello(msgspec.Struct, tag=True):
     """The first message to a worker. `scratch` is where it leaves evidence.
 
     With `places`, it records what each answer needs. With `apart`, each model gets its own copy of the target.
-    A worker that is `in_environment` has the packages of the target's release. It notes which of the `changed`
-    lines run.
+    A worker with the packages of the target's release is told the `outer_variables` of one without them.
+    It notes which of the `changed` lines run.
     """
 
     target: Target
@@ -24,8 +24,12 @@ class Hello(msgspec.Struct, tag=True):
     scratch: str
     places: Places | None = None
     apart: bool = True
-    in_environment: bool = False
+    outer_variables: dict[str, str] | None = None
     changed: dict[str, list[int]] = {}
+
+    @property
+    def in_environment(self) -> bool:
+        return self.outer_variables is not None
 
 
 class Mutant(msgspec.Struct):

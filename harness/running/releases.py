@@ -15,7 +15,7 @@ from ..engines.vllm_omni.platform import SHARED_MEMORY, VARIABLES
 from ..errors import SeamproofError
 from ..targets.trees import OWN_CODE
 from .messages import Hello
-from .process import Worker
+from .process import Worker, worker_variables
 
 
 class Environment:
@@ -44,11 +44,11 @@ class ReleaseWorker(Worker):
 
     def __init__(self, hello: Hello, timeout_seconds: float, python: Path) -> None:
         self._python = python
-        super().__init__(replace(hello, in_environment=True), timeout_seconds)
+        super().__init__(replace(hello, outer_variables=worker_variables()), timeout_seconds)
 
     def _command(self) -> tuple[list[str], dict[str, str]]:
         command, variables = super()._command()
-        self._folder = Path(tempfile.mkdtemp(prefix="seamproof-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="seamproof-", dir=self._hello.scratch)).absolute()
         (package := self._folder / "path" / "seamproof").mkdir(parents=True)
         for folder in OWN_CODE:
             (package / folder.name).symlink_to(folder)

@@ -6,8 +6,10 @@ import os
 import queue
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from ..errors import SeamproofError
 from ..loading import probes
 from ..loading.layout import runtime_fits
 from ..loading.own_tree import keep_to
+from ..reads import accounted
 from ..reuse.needs import Needs
 from ..reuse.recorder import Recorder
 from ..reuse.setting import libraries
@@ -66,7 +69,10 @@ def main(confined_to: str | None = None) -> None:
     # Imports make millions of objects that never die, and the default collector walks them again and again.
     gc.set_threshold(100_000)
     shared = hello.places.libraries if hello.places else libraries()
-    recorder = hello.places and Recorder(hello.places, hello.scratch)
+    places = hello.places
+    if places and hello.in_environment:
+        places = replace(places, libraries=(*places.libraries, sys.prefix, tempfile.gettempdir()))
+    recorder = places and Recorder(places, hello.scratch, hello.outer_variables)
 
     def needs() -> Needs | None:
         return recorder.needs() if recorder else None
@@ -102,7 +108,9 @@ def main(confined_to: str | None = None) -> None:
         native = native or hello.in_environment or (options.imports == "auto" and runtime_fits(target))
         if target.kind in ("tree", "revision"):
             keep_to(Tree(target), list(map(Path, target.declarations)))
-        source = Source(target, native=native)
+        # The engine looks for a GPU through native calls.
+        with accounted() if hello.in_environment else nullcontext():
+            source = Source(target, native=native)
         sys.dont_write_bytecode &= not hello.in_environment
         declared = {}
         if target.kind == "adapter":
@@ -123,7 +131,7 @@ def main(confined_to: str | None = None) -> None:
     while isinstance(task := receive(), Task):
         source = copies.enter(task.check.model)
         if recorder:
-            recorder.scope = copies.scope
+            recorder.scope = task.check.model if hello.in_environment else copies.scope
         done = Executor(source, options, device, Path(hello.scratch), builder, send).run(task)
         if unrepeatable and hello.apart:
             send(Refused("the target cannot be imported twice", replace(hello, apart=False), needs()))

@@ -95,7 +95,7 @@ def _fill(folder: Path, lines: list[str], vllm: Path, shared: list[Path]) -> Non
 def environment_for(root: Path, progress: Progress) -> Path:
     """The interpreter for the target whose package is in `root`. Targets with the same requirements share one."""
     own = _needed(requirements_of(root))
-    progress("fetching the vLLM that the release is built on")
+    progress("preparing the release's environment")
     vllm = fetch_release("vllm", vllm_for(root, own), "vllm", suffix=".py")
     wanted = [*own, *_needed(wheel_requirements(vllm, "vllm") or ())]
     wanted = [each for each in wanted if not _LEFT_OUT.fullmatch(canonicalize_name(each.name))]

@@ -32,12 +32,13 @@ WAYS = {
     ),
     "native code, beside the package": ("ssl.create_default_context(cafile=HERE.parent / 'd.bin')", "../d.bin"),
     "on a thread": ("ThreadPoolExecutor().submit((HERE / 'data/b.yaml').read_text).result()", "data/b.yaml"),
-    "in a program that says so": (
-        "with accounted(): subprocess.run(['/bin/cat', HERE / 'helper.py'], capture_output=True, env={})\n"
-        "depends_on([HERE / 'helper.py'])",
+    "in a fork that reports it": (
+        "near, far = multiprocessing.Pipe()\n"
+        "with accounted(): child = os.fork()\n"
+        "child or (open(HERE / 'helper.py'), far.send(noted()), os._exit(0))\n"
+        "adopt(near.recv())",
         "helper.py",
     ),
-    "missed by a program that says so": ("depends_on([])", "optional.py"),
 }
 FIXED_IN_PLACE = {
     "outside": ("open(HERE.parent.parent / 'outside.txt').read()", "../../outside.txt"),
@@ -56,10 +57,10 @@ OTHERS = {
     "ctypes": "ctypes.CDLL(None).fopen",
 }
 ENGINE = """
-import ctypes, os, pathlib, ssl, subprocess, sys, tempfile
+import ctypes, multiprocessing.connection, os, pathlib, ssl, subprocess, sys, tempfile
 from concurrent.futures import ThreadPoolExecutor
 import safetensors
-from seamproof.harness.reads import accounted, depends_on
+from seamproof.harness.reads import accounted, adopt, noted
 HERE = pathlib.Path(__file__).parent
 
 def do(code):

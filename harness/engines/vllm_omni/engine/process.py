@@ -22,13 +22,13 @@ import huggingface_hub.constants
 import torch
 
 from .....oracles.schedule import Request
+from .... import reads
 from ....core.blame import out_of_memory
 from ....core.sampled import Remote
 from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, Said
 from ....core.sweep import Job
 from ....errors import SeamproofError, describe
 from ....loading import probes
-from ....reads import accounted, depends_on
 from ..platform import SHARED_MEMORY
 from .host import Goal, Host, Pace
 from .prompter import Script
@@ -57,14 +57,12 @@ def _outcome(call: Callable[[], Any]) -> tuple[str, Any]:
         return "fault", ("raised", type(error).__name__, f"the engine raised {describe(error)}")
 
 
-def _keep_to_itself(prefix: str, read: set[str]) -> None:
-    """Notes the files that it reads. What it leaves in shared memory is marked for its worker to remove."""
+def _keep_to_itself(prefix: str) -> None:
+    """What the engine leaves in shared memory is marked for its worker to remove."""
     folder = Path(tempfile.gettempdir())
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], str | Path):
-            read.add(os.path.abspath(arguments[0]))
-        elif event == "os.mkdir" and (made := Path(os.fsdecode(arguments[0]))).parent == SHARED_MEMORY:
+        if event == "os.mkdir" and (made := Path(os.fsdecode(arguments[0]))).parent == SHARED_MEMORY:
             with suppress(FileExistsError):
                 if not made.exists():
                     (folder / made.name).symlink_to(made)
@@ -78,19 +76,14 @@ def _keep_to_itself(prefix: str, read: set[str]) -> None:
     vars(huggingface_hub.constants)["HF_HUB_OFFLINE"] = True
 
 
-def _serve(start: Start, pipe: Connection, prefix: str, target: str) -> None:
+def _serve(start: Start, pipe: Connection, prefix: str) -> None:
     gc.freeze()
-    read, modules = set[str](), set(sys.modules)
-    _keep_to_itself(prefix, read)
+    # What the worker has read so far is its own.
+    reads.noted()
+    _keep_to_itself(prefix)
 
     def answer(kind: str, value: object) -> None:
-        # A module that has bytecode is imported without its source being opened.
-        new = sys.modules.keys() - modules
-        modules.update(new)
-        read.update(str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__")) for name in new)
-        files = [each for each in read.copy() if each.startswith(target)]
-        read.clear()
-        pipe.send_bytes(pickle.dumps((kind, value, files, probes.ran.copy())))
+        pipe.send_bytes(pickle.dumps((kind, value, reads.noted(), probes.ran.copy())))
         probes.ran.clear()
 
     kind, host = _outcome(lambda: start(lambda: pipe.send_bytes(b"")))
@@ -107,11 +100,11 @@ class EngineProcess:
         self._pipe, theirs = Pipe()
         self._prefix, self._requests = f"{Path(tempfile.gettempdir()).name}-{secrets.token_hex(4)}", 0
         sys.stderr.flush()
-        with accounted():
+        with reads.accounted():
             if not (pid := os.fork()):
                 try:
                     self._pipe.close()
-                    _serve(start, theirs, self._prefix, f"{job.source.folder.parent}/")
+                    _serve(start, theirs, self._prefix)
                 finally:
                     os._exit(1)
         theirs.close()
@@ -139,8 +132,7 @@ class EngineProcess:
                 f"the engine's process {how}; look for an exit call, a crash or a lack of memory"
             ) from None
         probes.ran.update(ran)
-        if read:
-            depends_on(read)
+        reads.adopt(read)
         if kind != "value":
             raise Misbehaviour(*value) if kind == "fault" else SeamproofError(value)
         self.usable = True

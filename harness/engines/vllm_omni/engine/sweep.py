@@ -26,6 +26,7 @@ from ....core.sweep import Job, Observation, Observer, Sweep
 from ....core.truth import holds_speech
 from ....core.values import values_sweep
 from ....errors import SeamproofError, Unsupported
+from ....reads import accounted
 from ... import reference
 from .deployments import DEPLOY, MOST_REQUESTS, RUNNER, Deployments
 from .model import EngineModel
@@ -204,6 +205,7 @@ def build(job: Job, file: str, subject: str) -> Sweep[Schedule]:
     if key not in _latest:
         while _latest:
             _latest.popitem()[1].close()
-        _latest[key] = Deployments(model, job)
+        with accounted():
+            _latest[key] = Deployments(model, job)
     _latest[key].counters.clear()
     return engine_sweep(model, _latest[key], job, delivery=subject == "stream")
