@@ -152,6 +152,13 @@ class Deployments:
         engine = self._engines.get(_at_start(settings))
         return engine.cases if engine and engine.usable else 0
 
+    def holders(self, settings: Settings) -> list[str]:
+        """Where the engine still holds a request of its last case, now that they have all left."""
+        engine = self._engines.get(_at_start(settings))
+        with suppress(Misbehaviour):
+            return list(engine.call("clear")) if engine and engine.usable else []
+        return []
+
     def restart(self, settings: Settings) -> None:
         if engine := self._engines.pop(_at_start(settings), None):
             engine.close()

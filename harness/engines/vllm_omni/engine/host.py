@@ -346,12 +346,14 @@ class Host:
             request.chunks.clear()
         return audio, self._sampling.takes(), counters
 
-    def clear(self) -> None:
-        """Between cases: nothing is live, and every stage has taken that in."""
+    def clear(self) -> list[str]:
+        """Between cases: nothing is live, and every stage has taken that in. Gives what still holds a request."""
         for name in self._requests:
             self.abort(name)
         while self._talk(Pace()) | self._decode():
             pass
+        holders = sorted({each for stage in self._stages.values() for each in stage.holders(self._requests)})
         self._requests.clear()
         self._prompter.forget()
         self._sampling.refresh()
+        return holders

@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -91,7 +92,7 @@ class Stage:
     """One stage's core. It takes in requests and aborts as they come, and runs a step only when it is asked to."""
 
     def __init__(self, core: Any, failures: list[BaseException]) -> None:
-        self.thread, self._failures = threading.current_thread(), failures
+        self.thread, self._core, self._failures = threading.current_thread(), core, failures
         self._inbox, self._scheduler = attribute(core, "input_queue"), attribute(core, "scheduler")
         self._has_work, self._step = attribute(core, "has_work"), attribute(core, "_process_engine_step")
         self._take = attribute(core, "_handle_client_request")
@@ -120,6 +121,20 @@ class Stage:
                 # The real core ends here. Its shutdown would tear down what the other stages share.
                 self._failures.append(error)
             self.busy = self.busy and message is not _STEP
+
+    def holders(self, names: Collection[str]) -> Iterator[str]:
+        """The dictionaries of the stage's transfer with a key that begins with one of `names`.
+
+        Each runner has a transfer of its own. Sets and ordered dictionaries are its bounded lists of ids that have left.
+        """
+        runner = attribute(self._core, "model_executor.driver_worker.worker.model_runner")
+        for transfer in (
+            getattr(self._scheduler, "chunk_transfer_adapter", None),
+            getattr(runner, "_omni_data_plane", None),
+        ):
+            for name, value in vars(transfer).items() if transfer else ():
+                keys = list(value) if type(value) in (dict, defaultdict) else ()
+                yield from [name] * any(str(key).startswith(tuple(names)) for key in keys)
 
     def begin_step(self) -> None:
         self.busy = True
