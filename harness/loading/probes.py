@@ -69,6 +69,11 @@ def watch(root: Path, lines: Mapping[str, Collection[int]]) -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
+def is_watched(name: str, line: int) -> bool:
+    """`name` is a path from the root."""
+    return any(line in lines and file.endswith(f"/{name}") for file, lines in _watched.items())
+
+
 def taken(root: Path) -> list[tuple[str, int]]:
     """What has run since this was last asked."""
     found = sorted((Path(file).relative_to(root).as_posix(), line) for file, line in ran.copy())

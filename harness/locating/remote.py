@@ -9,13 +9,17 @@ from typing import Any
 from ...oracles.mismatch import Mismatch
 from ...reports.model import Place
 from ..core.sweep import Sweep
+from ..loading import probes
 from .effects import Operations, on_samples
 from .inquiry import Failure, Kinds
 from .record import Record, Recorder
-from .statements import TargetCode
+from .statements import Statement, TargetCode
 from .suspicion import Evidence
 
-_NEIGHBOURS = 3
+_NEIGHBOURS, _PLACES = 3, 3
+# The runners and the orchestrator handle every model's tensors, so a fault is less likely there than in this folder.
+_MODELS = "/model_executor/"
+_CHANGED = "was changed, and runs in the failing case"
 
 
 class _Follower:
@@ -44,10 +48,19 @@ class _Follower:
         on_path = {
             each.function.file
             for each, events in own.events.items()
-            if each.function.name == self._producer or any(map(on_samples, events))
+            if each.function.name == self._producer or (_MODELS in each.function.file and any(map(on_samples, events)))
         }
         ranked = Evidence(kinds, own, others, {each.function.file for each in own.events} - on_path).ranked()
-        return [statement.place(suspicion.reason) for statement, suspicion in islice(ranked.items(), 3)]
+        changed = [each for each in reversed(own.events) if self._is_changed(each)]
+        reasons = {each: _CHANGED for each in changed[:_PLACES] if len(changed) <= _PLACES}
+        # Among many changes, the evidence chooses.
+        reasons |= {each: f"{_CHANGED}; it {ranked[each].reason}" for each in ranked if each in changed}
+        reasons |= {each: suspicion.reason for each, suspicion in ranked.items() if each not in reasons}
+        return [statement.place(reason) for statement, reason in islice(reasons.items(), _PLACES)]
+
+    @staticmethod
+    def _is_changed(statement: Statement) -> bool:
+        return probes.is_watched(statement.function.file, statement.node.lineno)
 
 
 def locate_remotely(failure: Failure, sweep: Sweep[Any], code: TargetCode) -> list[Place]:

@@ -125,7 +125,7 @@ class Stage:
     def holders(self, names: Collection[str]) -> Iterator[str]:
         """The dictionaries of the stage's transfer with a key that begins with one of `names`.
 
-        Each runner has a transfer of its own. Sets and ordered dictionaries are its bounded lists of ids that have left.
+        Each runner has a transfer of its own. Its sets and ordered dictionaries are bounded lists of ids.
         """
         runner = attribute(self._core, "model_executor.driver_worker.worker.model_runner")
         for transfer in (

@@ -90,6 +90,13 @@ class _Judge:
             self._require_paths(schedule.settings, counters - before)
         return found
 
+    def with_leftovers(self, schedule: Schedule) -> Sequence[Mismatch]:
+        found = self(schedule)
+        if holders := self._deployments.holders(schedule.settings):
+            summary = f"the transfer still holds a request that has left, in {', '.join(holders)}"
+            return [*found, Mismatch(("state-left",), summary, schedule.heading(0), observed=holders)]
+        return found
+
     @contextmanager
     def observed(self, case: Schedule, observer: Observer) -> Iterator[Observation[Schedule]]:
         """Its neighbours are the simpler cases that are most like it, and that need no other engine."""
@@ -128,6 +135,10 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
     unrun = set(deployments.deploys) - {deployments.deploy(each).file.name for each in [(), *others]}
     varied = {name for each in model.variations for name in each}
     throngs = list(_throngs(model, deployments, [(), *others]))
+    if delivery and job.profile == "quick" and not job.deploys:
+        others = []
+    started = [(), *others, *(each.settings for each in throngs if delivery)]
+    gaps = [*model.not_checked, *[f"{count(len(unrun), 'deploy file')} that only ci runs"] * bool(unrun)]
     domain = Domain(
         max_requests=MAX_SLOTS if delivery and throngs else MOST_REQUESTS,
         min_frames=model.min_frames,
@@ -149,11 +160,11 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
             "talker": "scripted" if model.scripted else "real",
             "graphs": "emulated" if model.graphs and default.graphs else "none",
             "deploy": default.file.name,
-            "deploys": ", ".join(sorted({f.name for each in [(), *others] for f in deployments.deploy(each).files})),
-            "other_deploys": ", ".join(sorted(unrun)),
+            "deploys": ", ".join(sorted({f.name for each in started for f in deployments.deploy(each).files})),
+            "other_deploys": ", ".join(deployments.deploys),
             "producer": deployments.producer,
             "runner": default.runner,
-            "not_checked": "; ".join([*model.not_checked, *(f"{name}, which ci runs" for name in sorted(unrun))]),
+            "not_checked": "; ".join(gaps),
         },
         costly=True,
         promise=context and (lambda settings, delivered: context(deployments.connector(settings), delivered)),
@@ -181,18 +192,18 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
             yield from map(domain.fit, segmented(chunk_frames))
         if job.profile != "quick":
             yield from [judge.crowd(((PREFILL_TOKENS, PREFILLS[1][0]),))] * model.split_prompts
-            for settings in others:
-                for each in deliveries(model.chunk_frames(deployments.connector(settings))):
-                    yield domain.fit(replace(each, settings=(*settings, *each.settings)))
+        for settings in others:
+            for each in deliveries(model.chunk_frames(deployments.connector(settings))):
+                yield domain.fit(replace(each, settings=(*settings, *each.settings)))
 
     def pinned() -> Iterator[Schedule]:
         return map(domain.fit, deliveries(chunk_frames))
 
-    return replace(sweep, pinned=pinned, also=also, strategy=strategy)
+    return replace(sweep, judge=judge.with_leftovers, pinned=pinned, also=also, strategy=strategy)
 
 
 # The engines of the model that was checked last. Its other check takes them over.
-_latest: dict[object, Deployments] = {}
+_latest: dict[tuple[object, ...], Deployments] = {}
 
 
 def build(job: Job, file: str, subject: str) -> Sweep[Schedule]:
@@ -203,8 +214,9 @@ def build(job: Job, file: str, subject: str) -> Sweep[Schedule]:
         return reference.seams(job)
     model, key = model_in(file), (file, job.weights, job.dtype, job.arithmetic)
     if key not in _latest:
-        while _latest:
-            _latest.popitem()[1].close()
+        # A sweep in another dtype or arithmetic may still be using its own.
+        for other in [each for each in _latest if each[0] != file]:
+            _latest.pop(other).close()
         with accounted():
             _latest[key] = Deployments(model, job)
     _latest[key].counters.clear()
