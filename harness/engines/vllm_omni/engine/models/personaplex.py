@@ -61,6 +61,9 @@ def _prompt_talker(talker: Any, prompter: Prompter) -> None:
     prompter.sign(attribute(talker, "model"))
     prompter.choose(attribute(talker, "logits_processor"), lambda cue: 3)
     attribute(talker, "depformer").forward = predict
+    # What it hears does not change what it says, and encoding that would take most of a step.
+    mimi = named(f"{_MIMI}:PersonaPlexMimiCodec")
+    mimi.encode_frame = lambda codec, pcm, *active: torch.zeros(len(pcm), CODEC.codebooks, dtype=torch.long)
 
 
 def _request(script: Script, talker: Any) -> Prompt:
