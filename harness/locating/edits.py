@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any
 
 from ..mutation.operators import altered, changes, off_by_one, swapped
-from .rewriting import compiled, rewritten
+from ..mutation.rewriting import compiled, rewritten
 from .statements import Function, Statement
 
 _LONGEST_QUOTE = 48

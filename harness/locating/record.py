@@ -10,8 +10,8 @@ from types import FrameType
 from typing import Any
 
 from ...oracles.mismatch import Mismatch
+from ..mutation.following import Listener, following
 from .effects import Effect, Operations
-from .following import Listener, following
 from .statements import Function, Name, Statement, TargetCode
 
 # Work is counted in calls of Python functions. An operation costs about this many, and one is worth this many elements.

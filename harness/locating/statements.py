@@ -13,9 +13,9 @@ from typing import Any
 
 from ...reports.model import Place
 from ..mutation.operators import only_talks, own_nodes
+from ..mutation.rewriting import plain_function, syntax
 from ..targets.target import Target
 from ..targets.trees import OWN_CODE, Tree
-from .rewriting import plain_function, syntax
 
 _NEVER = [*OWN_CODE, Path(ast.__file__).parent]
 # The methods by which a container is changed. Those of a tensor end in an underscore.

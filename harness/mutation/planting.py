@@ -12,10 +12,10 @@ from pathlib import Path
 from types import CodeType, FrameType
 
 from ..loading.source import Source
-from ..locating.following import Listener, following
-from ..locating.rewriting import compiled, plain_function, rewritten, syntax
 from ..running.messages import Mutant
+from .following import Listener, following
 from .operators import functions
+from .rewriting import compiled, plain_function, rewritten, syntax
 
 
 def _blocks(node: ast.AST) -> Iterator[ast.stmt]:

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from types import CodeType, FunctionType
 from typing import Any
 
-from ..mutation.operators import altered
+from .operators import altered
 
 _HOLDERS = {property: "fget", cached_property: "func", classmethod: "__func__", staticmethod: "__func__"}
 
