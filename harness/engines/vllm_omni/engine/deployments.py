@@ -1,6 +1,5 @@
 """One model's engines: one for each deploy file and each change to its settings, started when it is first needed."""
 
-import importlib
 import json
 import os
 import tempfile
@@ -88,7 +87,9 @@ class Deployments:
         self._vocoder = vocoder_of(self.checkpoint.truth) if model.sampled else None
         with setting_up("the engine does not load"):
             for name in (*internals.PRELOADED, f"{__package__.rpartition('.')[0]}.platform.workers"):
-                importlib.import_module(name)
+                # A release may have one runner only. What stepping needs and does not find, it names.
+                with suppress(SeamproofError):
+                    internals.named(f"{name}:__name__")
                 job.alive("")
 
     def deploy(self, settings: Settings) -> Deploy:
