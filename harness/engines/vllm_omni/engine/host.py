@@ -108,6 +108,7 @@ class Host:
         self._clock.take_over()
         self._loop.call_soon_threadsafe(lambda: None)
         settle()
+        self._sampling.remember()
 
     @contextmanager
     def _loading(self, worker: Any) -> Iterator[None]:

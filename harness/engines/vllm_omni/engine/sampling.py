@@ -1,7 +1,7 @@
 """A decoder that draws noise, inside the engine's process.
 
 A request is owed the audio that it gets alone from a fresh decoder. A start of the engine takes seconds, so between
-cases the decoder's attributes are put back as they were before its first step. What one request leaves for another
+cases the decoder's attributes are put back as they were when the engine had started. What one request leaves for another
 shows within a case.
 """
 
@@ -36,6 +36,7 @@ class SamplingDecoder:
     def __init__(self, vocoder: Vocoder | None) -> None:
         self._vocoder = vocoder
         self._takes: list[torch.Tensor] = []
+        self._models: list[Any] = []
         self._fresh: list[tuple[Any, Any]] = []
 
     def watch(self, model: Any) -> Callable[..., Any]:
@@ -43,13 +44,16 @@ class SamplingDecoder:
         forward: Callable[..., Any] = model.forward
         if not (vocoder := self._vocoder):
             return forward
+        self._models.append(model)
 
         def watched(*arguments: object, **options: object) -> Any:
-            self._fresh = self._fresh or [(each, copy.copy(each)) for each in _containers(model, set())]
             with vocoder.recording(self._takes.append), same_noise():
                 return forward(*arguments, **options)
 
         return watched
+
+    def remember(self) -> None:
+        self._fresh = [(each, copy.copy(each)) for each in _containers(tuple(self._models), set())]
 
     def takes(self) -> list[torch.Tensor]:
         """Since the last call."""

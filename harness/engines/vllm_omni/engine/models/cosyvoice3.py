@@ -129,6 +129,8 @@ MODEL = EngineModel(
     request=_request,
     sampled=True,
     references=1,
+    # Every step pads a table to this size, in Triton's interpreter. All prompts together are far shorter.
+    stage_settings={0: {"max_num_batched_tokens": 2048}},
     split_prompts=False,
     not_checked=("the TensorRT estimator", "Hopper's packed flow and vocoder graphs", "the encoders of a voice"),
     variations=({"codec_chunk_frames": 4, "codec_max_chunk_frames": 8, "codec_stream_scale_factor": 3},),

@@ -40,7 +40,8 @@ _CONFIG = {
         "text_eos_token_id": 257,
     },
 }
-_TEXT_ONLY = {"limit_mm_per_prompt": {"image": 0, "audio": 0, "video": 0}}
+# Every step pads a table to the most tokens in a batch, in Triton's interpreter.
+_TEXT_ONLY = {"limit_mm_per_prompt": {"image": 0, "audio": 0, "video": 0}, "max_num_batched_tokens": 512}
 
 
 def _write(folder: Path, job: Job) -> Checkpoint:
