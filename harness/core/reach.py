@@ -9,12 +9,12 @@ from math import ceil
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ...oracles.schedule import Words
 from ..arithmetic.mode import natively
 from ..errors import SeamproofError
+from .modes import Mode
 from .truth import TRIAL_FRAMES, Truth
 
 # In inference mode a convolution keeps the name that it was called by. Each has its dilation at this argument.
@@ -24,16 +24,12 @@ _DILATION_AT = {
 }
 
 
-class _Watch(TorchDispatchMode):
+class _Watch(Mode):
     """Shows each operation's name, arguments and result to `seen`."""
 
     def __init__(self, seen: Callable[[str, Any, Any], None]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._seen = seen
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from ..core.modes import Mode
 from .waiting import Host
 
 
@@ -68,11 +68,11 @@ def _deep_copy_as_clone(self: torch.Tensor, memo: Any) -> torch.Tensor:
     return self.clone()
 
 
-class Recording(TorchDispatchMode):
+class Recording(Mode):
     """Captures while it is entered. Intermediates are held weakly, so a capture costs no more memory than a decode."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._steps: list[_Step] = []
         self._slots = WeakTensorKeyDictionary()
         self._tensors: list[weakref.ref[torch.Tensor]] = []
@@ -81,11 +81,6 @@ class Recording(TorchDispatchMode):
         # The tensors whose memory the capture allocated, and what the others held before each write to them.
         self._fresh = WeakTensorKeyDictionary()
         self._overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # The default imports torch's compiler, which takes seconds.
-        return False
 
     @contextmanager
     def capturing(self) -> Iterator[None]:

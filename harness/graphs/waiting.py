@@ -20,7 +20,7 @@ _FACTORIES = ("arange", "linspace", "zeros", "ones", "full", "empty")
 
 
 def refusal(what: str) -> RuntimeError:
-    return RuntimeError(f"{what} waits for the device, which is not permitted while a graph is being captured")
+    return RuntimeError(f"{what} is not permitted: the device cannot be read or waited for while a graph is captured")
 
 
 def _is_the_hosts(device: object) -> bool:
@@ -57,6 +57,9 @@ class Host:
 
     def vet(self, operation: Any, args: Any, kwargs: dict[str, Any], given: list[torch.Tensor]) -> bool:
         """Whether the operation runs on the host. Raises for one that a capture refuses."""
+        if operation.overloadpacket.__name__ in ("item", "_local_scalar_dense"):
+            # Even from what seems the host's: a default device may have put it elsewhere.
+            raise refusal("item")
         if operation is torch.ops.aten.lift_fresh.default or (given and all(each in self for each in given)):
             return True
         if self._waits(operation, args, kwargs):
@@ -104,7 +107,7 @@ class Host:
     @contextmanager
     def watching(self) -> Iterator[None]:
         """These calls run no operation on a CPU. They are replaced, since a function mode changes which kernels run."""
-        methods = {name: self._reading(name) for name in ("tolist", "numpy", "cpu")}
-        functions = {name: self._making(name) for name in (*_FROM_DATA, *_FACTORIES)}
+        methods: dict[str, Any] = {name: self._reading(name) for name in ("tolist", "numpy", "cpu")}
+        functions: dict[str, Any] = {name: self._making(name) for name in (*_FROM_DATA, *_FACTORIES)}
         with patch.multiple(torch.Tensor, to=self._moving(), **methods), patch.multiple(torch, **functions):
             yield

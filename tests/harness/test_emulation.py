@@ -39,7 +39,7 @@ ALLOWED = [
     "x.clone().masked_fill_(x > 1, 0)",
     "(y := x.clone(), y.__setitem__(x > 1, 0), y.__setitem__(0, 5))[0]",
     "x.repeat_interleave(2)",
-    "x * torch.tensor([2, 3]).prod().item()",
+    "x * torch.tensor([2, 3]).prod().tolist()",
     "x * len(torch.arange(3).tolist())",
     "torch.as_tensor(x, device=x.device) + 1",
 ]
