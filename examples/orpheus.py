@@ -17,7 +17,7 @@ with patch.object(SNAC, "from_pretrained"):
 
 def snac():
     """The 24 kHz model's strides, at a fraction of its width."""
-    return SNAC(24_000, 2, [2, 4, 8, 8], 16, 64, [8, 8, 4, 2], None, vq_strides=[4, 2, 1]).eval()
+    return SNAC(24_000, 2, [2, 4, 8, 8], 16, 128, [8, 8, 4, 2], None, vq_strides=[4, 2, 1]).eval()
 
 
 def whole(model, codes, reference):

@@ -11,7 +11,7 @@ voxcpm = import_module("voxcpm.modules.audiovae.audio_vae_v2")
 
 
 def vae():
-    return voxcpm.AudioVAE(voxcpm.AudioVAEConfig(encoder_dim=2, latent_dim=16, decoder_dim=128)).eval()
+    return voxcpm.AudioVAE(voxcpm.AudioVAEConfig(encoder_dim=2, latent_dim=16, decoder_dim=256)).eval()
 
 
 def whole(model, latents, reference):
