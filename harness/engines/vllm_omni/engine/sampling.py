@@ -1,8 +1,8 @@
 """A decoder that draws noise, inside the engine's process.
 
 A request is owed the audio that it gets alone from a fresh decoder. A start of the engine takes seconds, so between
-cases the decoder's attributes are put back as they were when the engine had started. What one request leaves for another
-shows within a case.
+cases the decoder's attributes are put back as they were when the engine had started. What one request leaves for
+another shows within a case.
 """
 
 import copy
