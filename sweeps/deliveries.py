@@ -10,7 +10,6 @@ PACES = ((SENDER_LAG, (1, 2, 5)), (KEEPS_UP, (1,)), (TOKEN_LIMIT, (1,)))
 PREFILLS = (PREFILL_TOKENS, (8,))
 # Each request is a segment of a resumable one. Once that is parked, a later request resumes it, or its input is closed.
 SEGMENTS, RESUMED, CLOSED = "segments", "resumed", "closed"
-SEGMENTINGS = (SEGMENTS, (RESUMED, CLOSED))
 
 
 def crowd(chunk_frames: int, settings: Settings = ()) -> Schedule:
@@ -39,13 +38,14 @@ def endings(chunk_frames: int, settings: Settings) -> Iterator[Schedule]:
             yield Schedule(tuple(requests), 4, settings=settings)
 
 
-def segmented(chunk_frames: int) -> Iterator[Schedule]:
-    """Segments follow each other alone and in a batch, and a close comes while the sender is behind."""
-    for lengths, slots in (((1, 4, 2), 1), ((chunk_frames + 1, 2, 2, chunk_frames), 2)):
-        requests = tuple(Request((frames,), voice=voice) for voice, frames in enumerate(lengths))
-        yield Schedule(requests, slots, settings=((SEGMENTS, RESUMED),))
-    for pace in ((), ((SENDER_LAG, 5),)):
-        yield Schedule((Request((1,)), Request((6,), voice=1)), settings=((SEGMENTS, CLOSED), *pace))
+def segmented(ways: tuple[str, ...]) -> Iterator[Schedule]:
+    """Segments follow each other, or a close comes with the sender behind. Each outlasts the text of a thinker."""
+    requests = tuple(Request((frames,), voice=voice) for voice, frames in enumerate((5, 4, 6)))
+    if RESUMED in ways:
+        yield Schedule(requests, 1, settings=((SEGMENTS, RESUMED),))
+    if CLOSED in ways:
+        for pace in ((), ((SENDER_LAG, 5),)):
+            yield Schedule(requests, 3, settings=((SEGMENTS, CLOSED), *pace))
 
 
 def deliveries(chunk_frames: int) -> Iterator[Schedule]:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from seamproof.fixtures.words import spoken
 from seamproof.harness.core.stream import Said, drive
-from seamproof.oracles.schedule import Domain, Schedule, Words
+from seamproof.oracles.schedule import Domain, Request, Schedule, Words
 from seamproof.sweeps.schedules import every_length, long_schedules, pinned_schedules, schedules, simpler_schedules
 
 FULL = Domain(max_requests=3, max_frames=400, references=True, end_markers=True, speech=True, choices=(("a", (1, 2)),))
@@ -89,3 +89,8 @@ def test_fewer_frames_are_the_beginning_of_more(content, voice, frames):
 def test_what_saved_cases_and_baselines_depend_on_has_not_changed():
     codes = [spoken(Words(300, content, 3), 32, 2048).tolist() for content in CONTENTS]
     assert hashlib.sha256(msgspec.json.encode([codes, pinned_schedules(FULL)])).hexdigest()[:16] == "3466bf5b9e04caca"
+
+
+def test_a_request_is_lengthened_to_the_least_that_its_talker_says():
+    fitted = Domain(max_requests=2, min_frames=5, max_frames=9).fit(Schedule((Request((1, 2)), Request((6,)))))
+    assert [request.pieces for request in fitted.requests] == [(1, 4), (6,)]

@@ -214,23 +214,27 @@ class Host:
             if isinstance(client := request.client, Segments) and client.latest == name and request.ended:
                 yield from [client] * (not client.closed)
 
-    def _give_input(self, pace: Pace, *, stalled: bool) -> None:
-        talker, said = self._stages[self._talker_stage], self._prompter.steps
+    def _pass_on_input(self) -> None:
+        """A sender that is behind stays behind."""
+        self._clock.release(but=self._stages[self._talker_stage].sender)
+        self._clock.tick()
+
+    def _speak(self, *, stalled: bool) -> None:
         for name, request in self._requests.items():
-            if request.ended or not (client := request.client):
+            if isinstance(request.client, Session) and not request.ended:
+                self._begin(request.client.speak(self._prompter.steps[name], stalled=stalled))
+                self._pass_on_input()
+
+    def _end_segments(self, pace: Pace) -> None:
+        for name, request in self._requests.items():
+            if not isinstance(client := request.client, Segments) or request.ended or client.closed:
                 continue
-            if isinstance(client, Session):
-                self._begin(client.speak(said[name], stalled=stalled))
-            elif said[name] and not client.closed and any(map(client.owns, talker.parked())):
+            if self._prompter.steps[name] and any(map(client.owns, self._stages[self._talker_stage].parked())):
                 client.closed = pace.segments == CLOSED
                 request.ended = not client.closed
                 if client.closed:
                     self._loop.call_soon_threadsafe(client.close)
-            else:
-                continue
-            # A sender that is behind stays behind.
-            self._clock.release(but=talker.sender)
-            self._clock.tick()
+                    self._pass_on_input()
 
     def _audio(self, output: Any) -> Iterator[torch.Tensor]:
         if error := getattr(output, "error", None):
@@ -315,8 +319,9 @@ class Host:
         with expecting_replay(None, counters):
             while waiting := list(filter(self._short_of, goals)):
                 self._admit(pace)
-                self._give_input(pace, stalled=stuck > 0)
+                self._speak(stalled=stuck > 0)
                 moved = self._talk(pace)
+                self._end_segments(pace)
                 counters["talker_steps"] += moved
                 self._job.alive("")
                 said = self._prompter.steps

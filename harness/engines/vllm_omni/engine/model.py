@@ -68,8 +68,8 @@ class EngineModel:
     is registered in its place. A `sampled` model's decoder draws noise, and is owed what `Sampled` says.
     `prepare` is called in the engine's process before the engine starts.
 
-    With `duplex`, each request is a session wherever the deploy file serves those. A `resumable` model can be given
-    requests as the segments of one, and each segment is owed what it would be as a request of its own.
+    With `duplex`, each request is a session wherever the deploy file serves those. `segments` are the ways in which
+    a request may be a segment of a resumable one. It is then owed what it would be as a request of its own.
     """
 
     pipeline: str
@@ -95,4 +95,4 @@ class EngineModel:
     sampled: bool = False
     prepare: Callable[[Job], None] = lambda job: None
     duplex: Duplex | None = None
-    resumable: bool = False
+    segments: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from .....sweeps.deliveries import (
     PACES,
     PREFILL_TOKENS,
     PREFILLS,
-    SEGMENTINGS,
+    SEGMENTS,
     SENDER_LAG,
     crowd,
     deliveries,
@@ -117,7 +117,7 @@ def _choices(model: EngineModel, deployments: Deployments) -> tuple[tuple[str, t
     varied = {
         name: tuple(each[name] for each in model.variations if name in each) for v in model.variations for name in v
     }
-    paces = (*PACES, SEGMENTINGS) if model.resumable else PACES
+    paces = (*PACES, (SEGMENTS, model.segments))
     return ((DEPLOY, tuple(deployments.deploys)), (RUNNER, _RUNNERS), *paces, PREFILLS, *varied.items())
 
 
@@ -188,8 +188,9 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
 
     def also() -> Iterator[Schedule]:
         yield from throngs
-        if model.resumable:
-            yield from map(domain.fit, segmented(chunk_frames))
+        for settings in [(), *others * (job.profile != "quick")]:
+            for each in segmented(model.segments):
+                yield domain.fit(replace(each, settings=(*settings, *each.settings)))
         if job.profile != "quick":
             yield from [judge.crowd(((PREFILL_TOKENS, PREFILLS[1][0]),))] * model.split_prompts
         for settings in others:

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
+from ......sweeps.deliveries import CLOSED, RESUMED
 from .....core.sweep import Job
 from .....core.truth import Codec, Truth
 from .....errors import Unsupported
@@ -165,5 +166,6 @@ MODEL = EngineModel(
         2: {**_TEXT_ONLY},
     },
     context=_context,
+    segments=(RESUMED, CLOSED),
     variations=({"codec_chunk_frames": 4, "initial_codec_chunk_frames": 0, "codec_left_context_frames": 12},),
 )

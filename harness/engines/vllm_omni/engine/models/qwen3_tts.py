@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ......sweeps.deliveries import CLOSED
 from .....core.sweep import Job
 from .....core.truth import Truth
 from ...codecs.qwen import CODEC, remembered
@@ -117,5 +118,7 @@ MODEL = EngineModel(
     # The server refuses a voice of under a second.
     references=13,
     kept_reference=_kept_reference,
+    # The second runner joins the segments of a request into one utterance.
+    segments=(CLOSED,),
     variations=({"codec_chunk_frames": 4, "initial_codec_chunk_frames": 2, "ref_code_context_frames": 20},),
 )
