@@ -35,6 +35,7 @@ from ..prompter import Prompter, Script, one_hot
 
 _DECODER = "vllm_omni.model_executor.models.qwen3_omni.qwen3_omni_code2wav:Qwen3OmniMoeCode2Wav"
 _WRAPPER = "vllm_omni.model_executor.models.qwen3_tts.cuda_graph_decoder_wrapper:CUDAGraphDecoderWrapper"
+_PRODUCERS = "vllm_omni.model_executor.stage_input_processors.qwen3_omni"
 _CODEC = Codec(
     codebooks=CODEBOOKS,
     codebook_size=CODEBOOK_SIZE,
@@ -45,40 +46,45 @@ _CODEC = Codec(
 _STOP, _TURN, _USER, _ASSISTANT = 2150, 151644, 872, 77091
 _WORD = 65
 _CHAT = [_TURN, _USER, _WORD, _WORD, _TURN, _ASSISTANT, _WORD]
-# Without experts, a layer is dense, and needs no compiled kernel.
-_BACKBONE = {**TALKER, "num_experts": 0, "max_position_embeddings": 8192}
+# vLLM picks its runner by whether there are experts. No layer here gets any, since they need a compiled kernel.
+_BACKBONE = {**TALKER, "num_experts": 8, "decoder_sparse_step": 1000, "max_position_embeddings": 8192}
 _THINKER_WIDTH = 8
 _UNSEEING = {"depth": 1, "image_size": 32, "apply_vit_abs_pos_embed": True, "deepstack_visual_indexes": []}
 _TEXT_ONLY = {"limit_mm_per_prompt": dict.fromkeys(["audio", "image", "video"], 0)}
 _CONTROL = ("pad", "bos", "nothink", "think_bos", "think_eos")
-_CONFIG = {
-    "model_type": "qwen3_omni_moe",
-    "architectures": ["Qwen3OmniMoeForConditionalGeneration"],
-    "dtype": "bfloat16",
-    "thinker_config": {
-        # The talker takes the states that enter the second layer.
-        "text_config": {**_BACKBONE, "hidden_size": _THINKER_WIDTH, "num_hidden_layers": 2, "vocab_size": 152_064},
-        "vision_config": {**_UNSEEING, "out_hidden_size": _THINKER_WIDTH},
-        "audio_config": {"encoder_layers": 1},
-    },
-    "talker_config": {
-        **{f"codec_{name}_id": _STOP + n for n, name in enumerate(_CONTROL, 1)},
-        "codec_eos_token_id": _STOP,
-        "accept_hidden_layer": 1,
-        "thinker_hidden_size": _THINKER_WIDTH,
-        "speaker_id": {"speaker": 3000},
-        "num_code_groups": CODEBOOKS,
-        "text_config": {**_BACKBONE, "vocab_size": 3072},
-        "code_predictor_config": {**TALKER, "num_code_groups": CODEBOOKS},
-    },
-}
+
+
+def _config() -> dict[str, Any]:
+    """The talker takes the states that enter one of the thinker's layers. A producer may fix which."""
+    layer = int(named(f"{_PRODUCERS}:__dict__").get("_HIDDEN_LAYER_KEY", 1))
+    thinker = {**_BACKBONE, "hidden_size": _THINKER_WIDTH, "num_hidden_layers": layer + 1, "vocab_size": 152_064}
+    return {
+        "model_type": "qwen3_omni_moe",
+        "architectures": ["Qwen3OmniMoeForConditionalGeneration"],
+        "dtype": "bfloat16",
+        "thinker_config": {
+            "text_config": thinker,
+            "vision_config": {**_UNSEEING, "out_hidden_size": _THINKER_WIDTH},
+            "audio_config": {"encoder_layers": 1},
+        },
+        "talker_config": {
+            **{f"codec_{name}_id": _STOP + n for n, name in enumerate(_CONTROL, 1)},
+            "codec_eos_token_id": _STOP,
+            "accept_hidden_layer": layer,
+            "thinker_hidden_size": _THINKER_WIDTH,
+            "speaker_id": {"speaker": 3000},
+            "num_code_groups": CODEBOOKS,
+            "text_config": {**_BACKBONE, "vocab_size": 3072},
+            "code_predictor_config": {**TALKER, "num_code_groups": CODEBOOKS},
+        },
+    }
 
 
 def _write(folder: Path, job: Job) -> Checkpoint:
     if is_piper(job.weights):
         raise Unsupported("Piper holds back more than a first chunk, so it cannot stand in for a streamed decoder")
     decoder = real_decoder(job, replace(recipe(job), small=NARROW, adjust=make_gentle))
-    config = {**_CONFIG, "code2wav_config": decoder.module.config.to_diff_dict()}
+    config = {**_config(), "code2wav_config": decoder.module.config.to_diff_dict()}
     write_model(folder, config, decoder.module.state_dict(), QWEN3_OMNI.prefix)
     write_tokenizer(folder)
     # The producer takes a frame of zeros for a step of the prompt.
@@ -100,7 +106,9 @@ def _prompt_talker(stage: Any, prompter: Prompter) -> None:
 def _request(script: Script, talker: Any) -> Prompt:
     # The predictor completes a frame in the step after its first code, unless the runner has it do so at once.
     late = not getattr(talker, "eager_frames_active", False)
-    return Prompt({"prompt_token_ids": list(_CHAT)}, len(script.frames) + late)
+    # A real talker has taken in all of the thinker's words, one at each step, before it stops.
+    words = min(4, len(script.frames) + 1)
+    return Prompt({"prompt_token_ids": list(_CHAT)}, len(script.frames) + late, thinker_tokens=words)
 
 
 def _capturing(worker: Any) -> Callable[..., None]:
@@ -161,7 +169,7 @@ MODEL = EngineModel(
     loading=_loading,
     graphs=True,
     stage_settings={
-        0: {**_TEXT_ONLY, "compilation_config": {}, "default_sampling_params": {"max_tokens": 4}},
+        0: {**_TEXT_ONLY, "compilation_config": {}},
         1: {**_TEXT_ONLY},
         2: {**_TEXT_ONLY},
     },
