@@ -215,7 +215,7 @@ def mutate(
     out: o.Out = None,
     json: o.Json = False,
 ) -> int:
-    """Plant faults in the target's code, and count those that the gate catches."""
+    """Plant faults in the target's code, and count those that the function checks catch."""
     from ...reports.model import Options
     from .mutating import run_mutate
 

@@ -76,14 +76,14 @@ class Campaign:
         checks = [check for check in self._checks if check.id in region.checks]
         own = {method.name for check in checks for method in check.methods}
         methods = tuple(method for method in self._options.methods if method in own)
-        if self._options.methods and region.method not in methods:
-            return survey.refuse("skip", f"mutate finds this code with the method {region.method}; add it to -m")
+        if self._options.methods and "trace" not in methods:
+            return survey.refuse("skip", "mutate finds this code with the method trace; add it to -m")
         # The tracer is the cheapest and catches nearly all, so the other methods see only what it leaves.
         planned = plan(checks, replace(self._options, checks=(), methods=methods))
-        planned.sort(key=lambda task: (task.part, task.method != region.method))
+        planned.sort(key=lambda task: (task.part, task.method != "trace"))
         planned = [replace(task, first_failure=True) for task in planned]
         watched = [
-            replace(task, ledger=self._ledgers, watch=region.entry_points if task.method == region.method else {})
+            replace(task, ledger=self._ledgers, watch=region.entry_points if task.method == "trace" else {})
             for task in planned
         ]
         answers = self._run(f"{region.checks[0]} as it is", watched)
@@ -99,8 +99,6 @@ class Campaign:
             survey.covered.setdefault(module, set()).update(lines)
         if not survey.covered:
             return survey.refuse("error", "none of the code ran, so there was nothing to mutate")
-        if region.borrows:
-            return survey
         # Code that several checks run counts once, under the first of them.
         for subject in make_subjects(self._target, survey.covered, survey.not_run):
             if (key := (subject.mutant.module, subject.mutant.function, subject.mutant.code)) not in self._made:
@@ -136,7 +134,7 @@ class Campaign:
     def _try(self, survey: _Survey, subjects: Sequence[Subject]) -> None:
         """Run a region's gate on the mutants that it reaches. A finding outranks an error, so only one ends a trial."""
         for task, unchanged in survey.gate:
-            covered = unchanged.lines if task.method == survey.region.method else survey.covered
+            covered = unchanged.lines if task.method == "trace" else survey.covered
             reached = [subject for subject in subjects if subject.runs_in(covered)]
             alive = [subject for subject in reached if subject.caught_as != "fail"]
             verdicts = self._hold(survey, task, [subject.mutant for subject in alive], f"{len(alive)} mutants")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ...reports.changes import selects
 from ...reports.model import Options
 from ..checks import Check
+from ..engines.vllm_omni.checks import COVERAGE
 from ..errors import SeamproofError
 from ..running.plan import select
 
@@ -17,16 +18,10 @@ _HIGGS_ENTRIES = ("", "_token_only", "_full_payload", "_async_chunk", "_async_ch
 
 @dataclass(frozen=True)
 class Region:
-    """The code to mutate: whatever `method` runs of `checks` in these modules or packages, under these entry points.
-
-    A package that has no entry points is entered anywhere. A region that `borrows` has no mutants of its own, and only
-    meets those of the others.
-    """
+    """The code to mutate: what the tracer runs of `checks` in these modules or packages, under these functions."""
 
     checks: tuple[str, ...]
     entry_points: dict[str, list[str]]
-    method: str = "trace"
-    borrows: bool = False
 
 
 # Every survivor of these has a reason built in, on 0.30.0 and the reference, wherever the check is green.
@@ -46,27 +41,20 @@ EXPLAINED = (
 )
 
 
-def _region(check: Check, checks: Sequence[Check]) -> Region | None:
-    """`bitwise` is judged against the target's own network, so only the other two can say what to mutate."""
-    methods = {method.name for method in check.methods}
-    if "trace" in methods:
-        return Region((check.id,), {_PRODUCERS: []} if check.id.endswith("/stream") else {_STAGES: _STAGE_ENTRIES})
-    if "values" not in methods:
-        return None
-    # A stage that only crops shares its network with the one-shot decode, so a change there would move both sides.
-    crops = any(other.id == f"{check.model}/crop" for other in checks)
-    return Region((check.id,), {_PRODUCERS: [], _STAGES: _STAGE_ENTRIES}, "values", borrows=crops)
-
-
 def chosen_regions(checks: Sequence[Check], options: Options) -> list[Region]:
-    """With no `-c`, the explained regions. Any other check has its producer, or else its stage."""
+    """With no `-c`, the explained regions. Any other function check has its stage."""
     if not options.checks:
         return list(EXPLAINED)
     chosen = select(checks, options)
     regions = [region for region in EXPLAINED if any(check.id in region.checks for check in chosen)]
     others = (check for check in chosen if not any(check.id in region.checks for region in EXPLAINED))
-    regions += filter(None, (_region(check, checks) for check in others))
+    # `bitwise` is judged against the target's own network, so only `trace` can say what to mutate.
+    traced = (check for check in others if any(method.name == "trace" for method in check.methods))
+    regions += (Region((check.id,), {_STAGES: _STAGE_ENTRIES}) for check in traced if check != COVERAGE)
     for pattern in options.checks:
         if not any(selects(pattern, check) for region in regions for check in region.checks):
-            raise SeamproofError(f"mutate finds its code with trace or values, and {pattern} has neither")
+            raise SeamproofError(
+                f"{pattern} has no function check, and mutate runs no other: edited code may not open the sockets "
+                "that the whole engine needs; edit a copy and run `seamproof compare`"
+            )
     return regions

@@ -1,7 +1,13 @@
 import ast
 import shutil
 
+import pytest
+
+from seamproof.harness.engines.checks import CHECKS
+from seamproof.harness.errors import SeamproofError
 from seamproof.harness.mutation.operators import mutations
+from seamproof.harness.mutation.regions import chosen_regions
+from seamproof.reports.model import Options
 from support import HIGGS, ROOT, TAIL, verdicts_of_variants
 
 FUNCTION = '''
@@ -56,23 +62,30 @@ def test_a_survivor_fails_until_it_has_a_reason(checkout, run, tmp_path):
 
 
 def test_a_red_check_catches_what_makes_it_worse_and_not_what_leaves_it_alone(checkout, run):
-    # Every line of this wrapper is mutated. The producer under it lies outside the target's package, so none of it is.
-    producer = checkout.package / "model_executor" / "stage_input_processors" / "voxtral_tts.py"
-    shutil.copy(producer, checkout.package / "voxtral_as_released.py")
-    checkout.append(
-        producer,
-        """
-        from vllm_omni.voxtral_as_released import generator2tokenizer_async_chunk as _released
-
-        def generator2tokenizer_async_chunk(transfer_manager, multimodal_output, request, is_finished=False):
-            payload = _released(transfer_manager, multimodal_output, request, is_finished)
-            unused = payload
-            return payload
-        """,
+    # Every line of this wrapper is mutated. The producer under it lies outside the region, so none of it is.
+    shutil.copy(checkout.package / HIGGS, checkout.package / "higgs_as_released.py")
+    (checkout.package / HIGGS).write_text(
+        "from vllm_omni.higgs_as_released import talker2code2wav_async_chunk, talker2code2wav as _released\n"
+        "def talker2code2wav(outputs, prompt):\n"
+        "    prompts = _released(outputs, prompt)\n"
+        "    unused = prompts\n"
+        "    return prompts\n"
     )
-    done = run("mutate", checkout.root, "-c", "voxtral-tts/stream", "--examples", 0, "--jobs", 1, "--json")
-    assert [each["detail"][1] for each in done.result()["findings"]] == ["- unused = payload"]
-    assert done.result()["counters"] == {"made": 3, "open_findings": 1, "exit_1": 2, "exit_2": 0}
+    done = run("mutate", checkout.root, "-c", TAIL, "-m", "trace", "--examples", 0, "--jobs", 1, "--json")
+    assert [each["detail"][1] for each in done.result()["findings"]] == ["- unused = prompts"]
+    assert done.result()["counters"] == {"made": 3, "open_findings": 3, "exit_1": 2, "exit_2": 0}
+
+
+@pytest.mark.parametrize("pattern", ["audex", "fish-speech/stream", "*/seams"])
+def test_checks_of_the_whole_engine_are_refused(pattern):
+    with pytest.raises(SeamproofError, match="has no function check"):
+        chosen_regions(CHECKS, Options(checks=(pattern,)))
+
+
+def test_a_model_is_mutated_under_its_function_checks():
+    assert [region.checks for region in chosen_regions(CHECKS, Options(checks=("fish-speech",)))] == [
+        ("fish-speech/crop",)
+    ]
 
 
 def test_a_seed_decides_the_sample_of_a_stage(run):
