@@ -92,6 +92,12 @@ def apply_baseline(run: Run, entries: Sequence[Accepted]) -> Run:
     return replace(run, results=results, baseline=list(entries))
 
 
+def _is_superseded(run: Run, entry: Accepted) -> bool:
+    """Whether it was written before its check ran the real engine, which shows a fault in other cases and ways."""
+    real = any(result.check == entry.check and result.setup.get("engine") == "real" for result in run.results)
+    return real and not entry.sketches and not entry.sweeps.keys() & _whole_sweeps(run, entry.check).keys()
+
+
 def baseline_notes(run: Run) -> list[str]:
     """The entries that no longer describe the target."""
     found = run.distinct_findings()
@@ -99,7 +105,12 @@ def baseline_notes(run: Run) -> list[str]:
     for entry in run.baseline:
         name = f"baseline entry {entry.id} ({entry.check}: {', '.join(entry.kinds)})"
         results = [result for result in run.results if result.check == entry.check and result.verdict != "skip"]
-        if entry.id in found:
+        if _is_superseded(run, entry) and not (entry.id in found and found[entry.id][1].accepted):
+            notes.append(
+                f"{name} was written for cases that its check no longer plays; run `seamproof baseline` on this run "
+                "to carry its reason over to the check's findings, and then remove it if it is still named"
+            )
+        elif entry.id in found:
             if not found[entry.id][1].accepted:
                 notes.append(f"{name} no longer matches: the wrong outputs are not the ones that were accepted")
             elif not _covers(run, entry):
@@ -114,11 +125,12 @@ def baseline_notes(run: Run) -> list[str]:
 
 def _reason(run: Run, check: str, finding: Finding, known: Mapping[str, Accepted], given: str | None) -> str:
     """That of the entry which the finding now stands for, with any that is given."""
-    gone = (each for each in known.values() if each.check == check and not run.sightings(each.id))
-    old = known.get(finding.id) or next((each for each in gone if set(each.kinds) & set(finding.kinds)), None)
-    if old is None and given is None:
+    gone = [each for each in known.values() if each.check == check and not run.sightings(each.id)]
+    alike = [known[finding.id]] if finding.id in known else [e for e in gone if set(e.kinds) & set(finding.kinds)]
+    old = alike[:1] or [each for each in gone if _is_superseded(run, each)]
+    if not old and given is None:
         raise ReportError(f"finding {finding.id} is new to the baseline; say with --reason why it is accepted")
-    reasons = [old.reason] if old else []
+    reasons = list(dict.fromkeys(each.reason for each in old))
     return "; ".join([*reasons, given] if given and given not in "".join(reasons) else reasons)
 
 

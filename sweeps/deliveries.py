@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ..oracles.schedule import Request, Schedule, Settings, Words
 
+DEPLOY = "deploy"
 SENDER_LAG, KEEPS_UP, TOKEN_LIMIT, PREFILL_TOKENS = "sender_lag", "decoder_keeps_up", "token_limit", "prefill_tokens"
 # The settings that say how an engine is paced, and their values.
 PACES = ((SENDER_LAG, (1, 2, 5)), (KEEPS_UP, (1,)), (TOKEN_LIMIT, (1,)))

@@ -13,7 +13,7 @@ from ..checks import DECODING, Check
 from ..errors import SeamproofError
 from ..running.messages import Task
 from ..running.plan import DTYPES, deploy_files, select
-from ..running.run import Resources, run_target
+from ..running.run import Resources, builtin_checks, run_target
 from ..targets.resolve import resolve
 from ..targets.target import Target
 from .output import run_folder, save, say, show
@@ -43,6 +43,13 @@ def _weights(saved: Sighting) -> tuple[str, ...]:
     return (f"{source}@{revision}",)
 
 
+def _as_run_now(saved: SavedCase, target: Target) -> SavedCase:
+    """Format 1 has cases that were traced through a `stream` check which now runs the whole engine."""
+    if saved.method != "trace" or not any(c.id == saved.check and c.whole_engine for c in builtin_checks(target)):
+        return saved
+    return replace(saved, method="values", path=None, dtype=DTYPES[0], elsewhere=[])
+
+
 def run_replay(
     case_file: Path,
     spec: str | None,
@@ -57,6 +64,7 @@ def run_replay(
 ) -> int:
     saved = load_case(case_file)
     target = _original(saved) if spec is None else resolve(spec)
+    saved = _as_run_now(saved, target)
     first = Sighting.of(saved, [saved.case])
     sightings = [first, *saved.elsewhere]
     decoded = next((each for each in sightings if each.method in DECODING), first)
@@ -97,7 +105,7 @@ def run_replay(
         resources = Resources(scratch=folder.scratch, jobs=1, timeout_seconds=timeout)
         run = run_target(target, options, resources, every_path, digests=False)
         found_with, used = (setup.get("weights_sha256") for setup in (saved.setup, run.results[0].setup))
-        if used and used != found_with:
+        if used and found_with and used != found_with:
             say("note: these weights are not the ones that the case was found with")
         if run.distinct_findings() and saved.id not in run.distinct_findings():
             say(f"note: the case fails here, but not as it did when saved ({', '.join(saved.kinds)})")

@@ -37,6 +37,7 @@ class Subject:
     An engine with a `promise` decodes windows by design, and is owed those, joined by its `fade`.
     Each lies behind the last `kept_reference` frames of the request's reference, or all of it if that is 0.
     A `sampled` one draws noise, and is owed what `Sampled` says, whatever its settings of `paces` are.
+    With `any_settings`, a stored case may have others than the domain's, and `start` refuses those that it cannot take.
 
     Each instance lives inside `running`, and is given to `stop` at its end. `read` reads its audio.
     `rows` turns a request's frames into what the engine is given for them.
@@ -53,6 +54,7 @@ class Subject:
     kept_reference: Callable[[Settings], int] = lambda settings: 0
     sampled: bool = False
     paces: tuple[str, ...] = ()
+    any_settings: bool = False
     shipped: Callable[[Schedule], bool] | None = None
     running: Callable[[], AbstractContextManager[object]] = torch.inference_mode
     stop: Callable[[Stream], None] = lambda stream: None

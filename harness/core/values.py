@@ -66,7 +66,8 @@ class Values:
                 return
 
     def judge(self, schedule: Schedule) -> list[Mismatch]:
-        if (fitted := self._subject.domain.fit(schedule)) != schedule:
+        asked = replace(schedule, settings=()) if self._subject.any_settings else schedule
+        if (fitted := self._subject.domain.fit(asked)) != asked:
             other = "its requests" if fitted.requests != schedule.requests else "its slots, ids or settings"
             raise Unsupported(f"this engine cannot be given the case, because of {other}")
         transcript = self._player.play(schedule)

@@ -14,8 +14,8 @@ import torch
 
 from ...oracles.mismatch import Mismatch
 from ...oracles.severity import Severity, account
-from ...oracles.stored import read_case
 from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Place, Result, Scalar, Sketch, finding_id
+from ...sweeps.stored import read_case
 from ..arithmetic.sweeps import Build, built, explanations
 from ..checks import DECODING
 from ..core.blame import out_of_memory
@@ -336,4 +336,4 @@ def _read_case(document: object, sweep: Sweep[Any]) -> Any:
     try:
         return read_case(document, sweep.case_type)
     except ValueError as error:
-        raise SeamproofError(f"the saved case is not valid: {error}") from None
+        raise SeamproofError(f"the saved case cannot be played: {error}") from None

@@ -7,7 +7,7 @@ from seamproof.oracles.geometry import Geometry
 from seamproof.oracles.pushes import Chunking, pushed
 from seamproof.oracles.schedule import Request, Schedule
 from seamproof.oracles.stage_cases import StageCall, StageCase, Window
-from seamproof.oracles.stored import read_case
+from seamproof.sweeps.stored import read_case
 
 EXACT = torch.sin(torch.arange(4000, dtype=torch.float64))
 CADENCE = Cadence((1,), 25)
