@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 
 from seamproof.harness.core.crops.driver import Mount
-from seamproof.harness.engines.vllm_omni.models.qwen3_omni.calls import CODEBOOKS, GEOMETRY, load
+from seamproof.harness.engines.vllm_omni.functions.qwen3_omni.calls import CODEBOOKS, GEOMETRY, load
 from seamproof.harness.loading.source import Source
 from seamproof.harness.running.environment import describe_environment
 from seamproof.harness.targets.resolve import resolve

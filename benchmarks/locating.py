@@ -18,7 +18,6 @@ ROWS = [
     (GREEN, "fish-speech/crop", ()),
     (GREEN, "higgs-audio-v3/tail", ()),
     (GREEN, "qwen3-omni/offline", ()),
-    (GREEN, "voxtral-tts/stream", ()),
     (RED, "qwen3-omni/crop", ("trace",)),
     (RED, "qwen3-omni/crop", ("proof",)),
     ("reference:stale-slot", "personaplex/seams", ()),

@@ -23,16 +23,13 @@ from seamproof.harness.targets.resolve import resolve
 PROCESSORS = "model_executor/stage_input_processors"
 UNRELATED, FISH = "entrypoints/openai/api_server.py", f"{PROCESSORS}/fish_speech.py"
 STAGE = "model_executor/models/audio8_tts/audio8_tts_codec_decoder.py"
-ADAPTER = "distributed/omni_connectors/transfer_adapter/chunk_transfer_adapter.py"
 DEPLOY = "deploy/voxtral_tts.yaml"
-CHECKS = ("audex/stream", "audio8-tts/crop", "audio8-tts/stream", "voxtral-tts/stream")
+CHECKS = ("audio8-tts/crop", "higgs-audio-v3/tail", "voxtral-tts/crop")
 FEW = [*(f"--check={check}" for check in CHECKS), "--method=trace", "--examples=5"]
 MUTATED = {
-    f"{PROCESSORS}/voxtral_tts.py": "async_chunk",
-    f"{PROCESSORS}/audio8_tts.py": "async_chunk",
-    f"{PROCESSORS}/audex.py": "async_chunk",
+    f"{PROCESSORS}/higgs_audio_v3.py": "async_chunk",
+    "model_executor/models/voxtral_tts/voxtral_tts.py": "forward",
     STAGE: "forward",
-    ADAPTER: "_send_single_request",
 }
 
 

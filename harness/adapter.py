@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -32,29 +32,52 @@ from .core.pushes import Push, producer_sweep, streaming_sweep
 from .core.stream import Piece
 from .core.sweep import Job, Sweep
 from .core.tracing import MovesOnly
-from .engines.vllm_omni.declared import VllmOmniModel
 from .errors import SeamproofError
 from .proof.crops import crop_proof
+from .weights.building import Recipe, real_decoder
 from .weights.decoder import Decoder
 from .weights.pretrained import Pretrained
 
+if TYPE_CHECKING:
+    from .engines.vllm_omni.engine.checkpoints import TALKER, write_model, write_tokenizer
+    from .engines.vllm_omni.engine.model import Checkpoint, Duplex, Prompt
+    from .engines.vllm_omni.engine.model import EngineModel as VllmOmniModel
+
 __all__ = [
+    "TALKER",
     "AdapterCheck",
+    "Checkpoint",
     "Chunk",
     "Chunking",
     "Codec",
     "Decode",
+    "Duplex",
     "Latents",
     "Piece",
     "Pretrained",
+    "Prompt",
     "Push",
+    "Recipe",
     "VllmOmniModel",
     "crop_check",
     "decoder_check",
     "producer_check",
+    "real_decoder",
     "seam_check",
     "streaming_check",
+    "write_model",
+    "write_tokenizer",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """What only the declaration of a vllm-omni model needs is imported when it is first asked for."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .engines.vllm_omni.engine import checkpoints, model
+
+    return {**vars(checkpoints), **vars(model), "VllmOmniModel": model.EngineModel}[name]
+
 
 _TRACE = Method("trace", (150, 1000, 4000))
 _BITWISE = Method("bitwise", (8, 50, 500), part_examples=100)

@@ -17,9 +17,9 @@ from seamproof.harness.arithmetic.unseen import nothing_unseen
 from seamproof.harness.core.crops.driver import Driver
 from seamproof.harness.core.sweep import Job
 from seamproof.harness.devices import choose_device, repeatable
-from seamproof.harness.engines.vllm_omni.models.qwen3_omni.calls import GEOMETRY, load
-from seamproof.harness.engines.vllm_omni.models.qwen3_omni.crops import qwen_subject
-from seamproof.harness.engines.vllm_omni.models.qwen3_omni.decoders import decoder_for
+from seamproof.harness.engines.vllm_omni.functions.qwen3_omni.calls import GEOMETRY, load
+from seamproof.harness.engines.vllm_omni.functions.qwen3_omni.crops import qwen_subject
+from seamproof.harness.engines.vllm_omni.functions.qwen3_omni.decoders import decoder_for
 from seamproof.harness.graphs import capture as graphs
 from seamproof.harness.loading.source import Source
 from seamproof.harness.targets.resolve import resolve

@@ -18,9 +18,10 @@ from seamproof.reports.store import load_run
 PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
 RED, GREEN = "vllm-omni==0.28.0", "vllm-omni==0.30.0"
 SGLANG, MOSHI = "sglang-omni==0.1.9", "moshi==0.2.13"
-RELEASES = [f"vllm-omni==0.{minor}.0" for minor in range(16, 31, 2)]
+WHOLE_RELEASES = [f"vllm-omni=={version}" for version in ("0.28.0", "0.30.0", "0.31.0rc1", "0.32.0rc1")]
+RELEASES = [*(f"vllm-omni==0.{minor}.0" for minor in range(16, 27, 2)), *WHOLE_RELEASES]
 CROP, GRAPH, TAIL = (("-c", check) for check in ("qwen3-omni/crop", "qwen3-omni/graph", "higgs-audio-v3/tail"))
-EXACT_CHECKS = [word for each in ("stream", "crop", "graph", "tail", "offline") for word in ("-c", f"*/{each}")]
+EXACT_CHECKS = [word for each in ("crop", "graph", "tail", "offline") for word in ("-c", f"*/{each}")]
 BOTH_DTYPES = ("--dtype", "float32", "--dtype", "bfloat16")
 
 
@@ -83,7 +84,8 @@ def founding_faults(options):
 
 
 def releases(options):
-    done = run("compare", *RELEASES, "--device", "cpu", errors_expected=True)
+    done = run("compare", *RELEASES, *EXACT_CHECKS, "--device", "cpu", errors_expected=True)
+    whole = run("compare", *WHOLE_RELEASES, "-c", "*/seams", "-c", "*/stream", "--device", "cpu")
     second = run("check", SGLANG, "--device", "cpu")
     errors = {
         f"- {e.target.label}: {markdown.escape(r.reason)}" for e in done.targets for r in e.results if r.unfinished
@@ -92,10 +94,12 @@ def releases(options):
         "## Where each fault came and went",
         "",
         "`unknown` means that the release lacks the code, or that the check could not run on it. Before 0.22.0,",
-        "seamproof can call the producers and Qwen3-Omni's decoder, and no other stage.",
+        "seamproof can call Qwen3-Omni's decoder, and no other stage. The whole engine runs from 0.28.0.",
         "",
         *markdown.history_table(done),
-        *section("Every check on every release", done, *markdown.results_table(done), *sorted(errors), ""),
+        *markdown.history_table(whole),
+        *section("The function checks on every release", done, *markdown.results_table(done), *sorted(errors), ""),
+        *section("The whole engine", whole, *markdown.results_table(whole)),
         *section(f"Every check on {second.target.label}", second, *markdown.results_table(second)),
     ]
 
@@ -130,13 +134,13 @@ def sampled_mutants():
     survivors = [[each.id, f"{each.where}: {each.change}"] for result in done.results for each in result.survivors]
     survivors += [[each.id, each.detail[0]] for _, each in done.findings()]
     return section(
-        f"A seeded sample of the producers and stages of {done.target.label}",
+        f"A seeded sample of the function checks' code in {done.target.label}",
         done,
         f"`compare` in the `quick` profile exits 1 on {found} of {drawn} mutants ({found / drawn:.0%}) and 2 on",
         f"{errors} more. {survived} survive. None is excused here, though a survivor may change nothing, or only an",
         "input that the engine never gives. Statements that no check runs are not mutated. A red check is one that has",
         "an open finding; code that several checks run is counted under the first.",
-        "The `seams` checks are left out of this run, for their time. A survivor here may be one that they catch.",
+        "`mutate` cannot run the checks of the whole engine. A survivor here may be one that they catch.",
         "",
         *table("Checks", totals),
         *table("Check", {f"{check} (red)" if check in red else check: row for check, row in rows.items()}),
@@ -175,7 +179,7 @@ def locating(options):
     rows = [row("A statement changed", "changed"), row("A statement dropped", "dropped")]
     missed = [[r.check, each] for r in done.results for each in r.setup.get("not_located", "").split("; ") if each]
     return section(
-        f"A seeded sample of the producers and stages of {done.target.label}",
+        f"A seeded sample of the function checks' code in {done.target.label}",
         done,
         f"Of {drawn} mutants drawn from {counts['made']:,}, every one that gives a finding is counted.",
         "The sweep that caught it is run in full, and the places are those of its first finding that is new or worse.",

@@ -19,9 +19,9 @@ from speech_server import HIGGS, QWEN, Cut, serving, speak
 
 from seamproof.harness.core.blame import Double
 from seamproof.harness.core.crops.driver import Mount
-from seamproof.harness.engines.vllm_omni.deploy import read_deploys
-from seamproof.harness.engines.vllm_omni.models.higgs_audio_v3 import calls as higgs_audio_v3_calls
-from seamproof.harness.engines.vllm_omni.models.qwen3_omni import calls as qwen3_omni_calls
+from seamproof.harness.engines.vllm_omni.functions.deploy import read_deploys
+from seamproof.harness.engines.vllm_omni.functions.higgs_audio_v3 import calls as higgs_audio_v3_calls
+from seamproof.harness.engines.vllm_omni.functions.qwen3_omni import calls as qwen3_omni_calls
 from seamproof.harness.loading.source import Source
 from seamproof.harness.targets.resolve import resolve
 from seamproof.oracles.crop_cases import Call, Request

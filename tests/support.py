@@ -101,6 +101,16 @@ class Checkout:
         return self
 
 
+def declare(root, project=None):
+    """Give a tree the model that the manual declares."""
+    blocks = dict(re.findall(r'title="(.+?)"\n(.*?)```', (ROOT / "docs/models.md").read_text(), re.DOTALL))
+    (root / "vllm_omni").mkdir(exist_ok=True)
+    (root / "tests").mkdir()
+    (root / "tests/my_audex.py").write_text(blocks["my_audex.py"])
+    (root / "pyproject.toml").write_text(project or blocks["models.toml"])
+    return root
+
+
 def verdicts_of_variants(target, check, method, module, function, variants, scratch):
     """Run one sweep with each of `variants` in the place of `function`, all in one worker."""
     options = Options(checks=(check,), methods=(method,), examples=40, device="cpu")

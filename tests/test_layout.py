@@ -61,8 +61,9 @@ def test_every_package_is_in_the_wheel():
     [
         ("harness.cli.app", {"torch", "numpy", "rich", "msgspec", "hypothesis"}),
         ("harness.cli.checking", {"torch", "hypothesis"}),
+        ("harness.adapter", {"seamproof.harness.engines.vllm_omni.engine"}),
         ("reports.html", {"torch"}),
-        ("harness.engines.vllm_omni.models.qwen3_omni.crops", {"transformers", "hypothesis", "crosshair"}),
+        ("harness.engines.vllm_omni.functions.qwen3_omni.crops", {"transformers", "hypothesis", "crosshair"}),
     ],
 )
 def test_heavy_libraries_load_only_when_needed(module, heavy):

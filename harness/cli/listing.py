@@ -26,22 +26,34 @@ def run_list(spec: str | None, timeout: float | None) -> int:
         ]
         print_table(make_console(), [("check", "methods", "what it covers"), *rows])
         return OK
-    probed: list[Check] = []
+    target, probed = resolve(spec), list[Check]()
+
+    def is_built(check: Check) -> bool:
+        """The whole engine would need its environment, so its checks are known by their pipelines alone."""
+        return not check.whole_engine or target.kind == "reference"
 
     def builds(checks: Sequence[Check], options: Options) -> list[Task]:
         probed[:] = checks
-        return [Task(check=c, method=c.methods[0].name, path=c.methods[0].paths[0], goal="build") for c in checks]
+        return [
+            Task(check=c, method=c.methods[0].name, path=c.methods[0].paths[0], goal="build")
+            for c in filter(is_built, checks)
+        ]
 
     with tempfile.TemporaryDirectory() as scratch:
         resources = Resources(scratch=Path(scratch), jobs=1, timeout_seconds=timeout)
-        run = run_target(resolve(spec), Options(device="cpu"), resources, builds)
-    rows = [("check", "methods", run.target.label)]
-    pipelines: list[tuple[str, str]] = []
-    for check, result in zip(probed, run.results, strict=True):
-        if check == COVERAGE and result.setup:
-            pipelines = [(name, str(checks)) for name, checks in result.setup.items()]
-            continue
-        rows.append((check.id, _methods(check), f"{result.verdict}: {result.reason}" if result.reason else "supported"))
+        run = run_target(target, Options(device="cpu"), resources, builds)
+    rows, results = [("check", "methods", run.target.label)], {result.check: result for result in run.results}
+    coverage = results.get(COVERAGE.id)
+    pipelines = [(name, str(checks)) for name, checks in coverage.setup.items()] if coverage else []
+    for check in probed:
+        if result := results.get(check.id):
+            status = f"{result.verdict}: {result.reason}" if result.reason else "supported"
+        elif any(check.id in checks.split(", ") for _, checks in pipelines):
+            status = "has its pipeline"
+        else:
+            status = "skip: this target has no such pipeline"
+        if not (check == COVERAGE and pipelines):
+            rows.append((check.id, _methods(check), status))
     print_table(make_console(), rows)
     if pipelines:
         make_console().print()

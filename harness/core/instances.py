@@ -36,37 +36,6 @@ def replaced(owner: object, **values: object) -> Iterator[None]:
         scope.update(before)
 
 
-class Off(int):
-    """Any feature of an engine, switched off: false, zero and empty, as is all that comes of it."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return self
-
-    def __call__(self, *arguments: object, **options: object) -> Any:
-        return self
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(())
-
-    def __len__(self) -> int:
-        return 0
-
-    def __getitem__(self, key: object) -> Any:
-        return self
-
-
-class Sparse:
-    """An object with these attributes, and every other one off."""
-
-    def __init__(self, **attributes: object) -> None:
-        vars(self).update(attributes)
-
-    def __getattr__(self, name: str) -> Any:
-        return Off()
-
-
 def without_layers(module: ModuleType) -> AbstractContextManager[None]:
     """While this lasts, the transformers layers that `module` builds are empty, and are not even imported.
 

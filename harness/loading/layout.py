@@ -33,7 +33,6 @@ ARCHITECTURES = {
         "qwen3_omni.qwen3_omni_code2wav": "Qwen3OmniMoeCode2Wav",
         "qwen3_tts.qwen3_tts_code2wav": "Qwen3TTSCode2Wav",
         "voxtral_tts.voxtral_tts": "VoxtralTTSForConditionalGeneration",
-        "voxtral_tts.voxtral_tts_audio_generation": "VoxtralTTSAudioGeneration",
         "voxtral_tts.voxtral_tts_audio_tokenizer": "VoxtralTTSAudioTokenizer",
     }.items()
 }
@@ -64,9 +63,5 @@ def module_file(target: Target, module: str) -> Path:
 
 def pipeline_files(target: Target) -> list[bytes]:
     """What defines the target's pipelines. Two targets in which it is the same have the same pipelines."""
-    places = (
-        "config/pipeline_registry.py",
-        "model_executor/models/*/pipeline.py",
-        "model_executor/stage_configs/*.yaml",
-    )
+    places = ("config/pipeline_registry.py", "model_executor/models/*/pipeline.py")
     return [file.read_bytes() for place in places for file in sorted(Path(target.location).glob(place))]

@@ -9,7 +9,6 @@ from typing import Any, TypedDict
 import torch
 import yaml
 
-from .requests import ConstantList, RequestStatus
 from .standins import Partial
 
 
@@ -57,10 +56,6 @@ class _Config(SimpleNamespace):
         super().__init__(**values)
 
 
-def _window(name: str, samples: int, fftbins: bool = True) -> Any:
-    return getattr(torch, f"{name}_window")(samples, periodic=fftbins, dtype=torch.float64).numpy()
-
-
 _OTHER_HARDWARE = dict.fromkeys(["is_npu", "is_rocm", "is_xpu", "is_musa", "is_tpu"], _no)
 _REGISTRY = "vllm.model_executor.models.registry"
 _PROMPT_MODULES = ("vllm.inputs", "vllm.inputs.data", "vllm.inputs.engine", "vllm.inputs.llm")
@@ -71,8 +66,6 @@ WORKING: dict[str, object] = {
     "vllm.__version_tuple__": (0, 0),
     "vllm.envs.VLLM_USE_MODELSCOPE": False,
     "vllm.logger.init_logger": init_logger,
-    "vllm.v1.request.RequestStatus": RequestStatus,
-    "vllm.v1.utils.ConstantList": ConstantList,
     "vllm.platforms.current_platform": Partial(
         "vllm.platforms.current_platform", get_global_graph_pool=_graph_pool, **_OTHER_HARDWARE
     ),
@@ -81,10 +74,8 @@ WORKING: dict[str, object] = {
     f"{_REGISTRY}._VLLM_MODELS": {},
     f"{_REGISTRY}._LazyRegisteredModel": SimpleNamespace,
     f"{_REGISTRY}._ModelRegistry": lambda models: SimpleNamespace(models=models),
-    "vllm.v1.metrics.stats.PrefillStats": SimpleNamespace,
     "omegaconf.OmegaConf": Partial("omegaconf.OmegaConf", load=_load_yaml, to_container=lambda plain, resolve: plain),
     "omegaconf.DictConfig": _Config,
-    "scipy.signal.get_window": _window,
     # No model runner is there to set a forward context.
     "vllm.forward_context.is_forward_context_available": lambda: False,
 }

@@ -16,7 +16,6 @@ from ..errors import SeamproofError, Unsupported, describe
 from ..targets.target import Target
 from .isolated import Finder
 from .layout import ARCHITECTURES, MODEL_REGISTRY, REFERENCE_MODULES, module_file, own_name, runtime_of
-from .traits import renamed_in
 
 _REFERENCE_PACKAGE = "seamproof_reference"
 
@@ -117,18 +116,12 @@ class Source:
             raise SeamproofError(f"{file} does not load: {describe(error)}; {remedy}") from None
 
 
-def name_in(owner: object, name: str, *traits: str) -> str:
-    """What `owner` calls a member that a check cannot do without. A renamed one is known by its `traits`."""
+def member(owner: object, name: str) -> Any:
+    """One that a check cannot do without."""
     if hasattr(owner, name):
-        return name
-    if renamed := renamed_in(owner, traits):
-        return renamed[0]
+        return getattr(owner, name)
     where = getattr(owner, "__name__", type(owner).__name__).rpartition(".")[2]
     raise SeamproofError(f"{where} has no {name}; restore it, or update seamproof if it was renamed")
-
-
-def member(owner: object, name: str, *traits: str) -> Any:
-    return getattr(owner, name_in(owner, name, *traits))
 
 
 def require_signature(function: Callable[..., object], *arguments: str, **keywords: object) -> None:

@@ -11,7 +11,7 @@ from ...reports.changes import newly_unchecked
 from ...reports.model import Options, Run
 from ...reports.verdicts import selects
 from ..checks import Check
-from ..engines.vllm_omni.checks import COVERAGE, declared_check
+from ..engines.vllm_omni.checks import COVERAGE, engine_checks
 from ..loading.layout import pipeline_files
 from ..targets.declarations import model_of
 from ..targets.target import Target
@@ -95,10 +95,11 @@ def run_in_turn(targets: Sequence[Target], options: Options, resources: Resource
         return
     validate_removals(others[-1], options)
     # A model that only some of the targets declare is a skip on the others.
-    declared = {model: declared_check(model) for target in targets for model in map(model_of, target.declarations)}
+    models = sorted({model_of(file) for target in targets for file in target.declarations})
+    declared = [check for model in models for check in engine_checks(model)]
 
     def planned(checks: Sequence[Check], options: Options, **roles: str) -> list[Task]:
-        absent = [check for check in declared.values() if check.id not in {each.id for each in checks}]
+        absent = [check for check in declared if check.id not in {each.id for each in checks}]
         return [replace(task, **roles) for task in plan([*checks, *absent], options)]
 
     for target in others[:-1]:

@@ -13,7 +13,7 @@ from ...reports.model import Options, Result, Run, add_sketches
 from ...reports.verdicts import demand_named
 from ..checks import Check
 from ..engines.checks import CHECKS
-from ..engines.vllm_omni.checks import declared_check
+from ..engines.vllm_omni.checks import engine_checks
 from ..targets.declarations import model_of
 from ..targets.target import Target
 from .environment import timestamp, usable_cores
@@ -56,7 +56,7 @@ class Interrupted(KeyboardInterrupt):
 
 def builtin_checks(target: Target) -> list[Check]:
     """With those of the models that the target declares, which take the place of any of the same name."""
-    own = map(declared_check, map(model_of, target.declarations))
+    own = (check for file in target.declarations for check in engine_checks(model_of(file)))
     return list({check.id: check for check in (*CHECKS, *own) if target.engine in check.engines}.values())
 
 

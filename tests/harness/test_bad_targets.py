@@ -34,7 +34,6 @@ GRID = ("-c", TAIL, "-m", "grid", "--jobs", 1)
         (["check", "reference", "--weights", "./missing"], "existing folder"),
         (["check", "reference", "--baseline", "missing.toml"], "cannot read missing.toml"),
         (["compare", "reference"], "at least two targets"),
-        (["check", "reference", "-c", "audio8-tts/stream", "--weights", "pretrained"], "runs no real decoder"),
         (["check", "reference", "-c", "unchecked", "--weights", "some/repo"], "runs no real decoder"),
         (["check", "reference", "--weights", "unchecked=."], "runs no real decoder"),
         (["compare", "reference", "reference", "--allow-removed", "audio8_tts"], "did you mean audio8-tts"),
@@ -167,7 +166,7 @@ def test_a_wrapper_that_goes_eager_in_silence_is_not_a_pass(checkout, run):
 
 def test_a_package_with_nothing_to_check_is_not_a_pass(run, tmp_path):
     (tmp_path / "vllm_omni").mkdir()
-    done = run("check", ".", "--jobs", 1)
+    done = run("check", ".", "-m", "trace", "--jobs", 1)
     assert (done.status, "nothing ran" in done.out) == (2, True)
 
 

@@ -13,8 +13,8 @@ from safetensors.torch import load_file, save_file
 
 from seamproof.fixtures.piper_vocoder import Vocoder
 from seamproof.fixtures.seeded import seed_weights
-from seamproof.harness.engines.vllm_omni.models.higgs_audio_v3 import codec as higgs
-from seamproof.harness.engines.vllm_omni.models.qwen3_omni import decoders as qwen
+from seamproof.harness.engines.vllm_omni.functions.higgs_audio_v3 import codec as higgs
+from seamproof.harness.engines.vllm_omni.functions.qwen3_omni import decoders as qwen
 from seamproof.harness.errors import SeamproofError
 from seamproof.harness.weights import piper
 from seamproof.harness.weights.checkpoints import load_checkpoint

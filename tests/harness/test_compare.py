@@ -2,27 +2,15 @@
 
 import json
 import shlex
-import shutil
 
 import pytest
 
-from support import CODE2WAV, CROP, Checkout
+from support import CODE2WAV, CROP, HIGGS, TAIL, Checkout
 
-RELEASE, VOXTRAL = "vllm-omni==0.30.0", "voxtral-tts/stream"
-PROCESSORS = "model_executor/stage_input_processors"
+RELEASE = "vllm-omni==0.30.0"
 CHEAP = ("--examples", 0, "--jobs", 1)
 
-NO_LAST_PARTIAL_CHUNK = """
-import functools
-_send = generator2tokenizer_async_chunk
-
-@functools.wraps(_send)
-def generator2tokenizer_async_chunk(*arguments, **keywords):
-    payload = _send(*arguments, **keywords)
-    if payload and payload.meta.finished and len(payload.codes.audio) and payload.codes.audio[1] % 5:
-        payload.codes.audio = payload.codes.audio[:0]
-    return payload
-"""
+NO_FRAME_PAST_29 = "_revert = _revert_delay_pattern\n_revert_delay_pattern = lambda codes: _revert(codes)[:, :29]"
 
 CROP_ADAPTER = """
 import torch
@@ -64,13 +52,13 @@ def replay_line(text):
 
 
 def test_a_new_fault_does_not_hide_in_a_red_check(run, checkout):
-    options = ("-c", VOXTRAL, *CHEAP)
+    options = ("-c", TAIL, "-m", "trace", *CHEAP)
     assert run("compare", RELEASE, checkout.root, *options, "--out", "same").status == 0
     assert run("baseline", "same", "--reason", "known").status == 0
-    checkout.append(f"{PROCESSORS}/voxtral_tts.py", NO_LAST_PARTIAL_CHUNK)
+    checkout.append(HIGGS, NO_FRAME_PAST_29)
     done = run("compare", RELEASE, checkout.root, *options, "--baseline", "seamproof-baseline.toml")
-    assert (done.status, "0 fixed, 0 new, 1 worse" in done.out) == (1, True)
-    replay = replay_line(done.out.partition(f"WORSE {VOXTRAL}  lost")[2])
+    assert (done.status, f"WORSE {TAIL}  lost" in done.out) == (1, True)
+    replay = replay_line(done.out.partition(f"WORSE {TAIL}  lost")[2])
     assert (run(*replay).status, run(*replay, RELEASE).status) == (1, 0)
 
 
@@ -102,8 +90,9 @@ def test_a_case_that_is_wrong_by_more_is_worse(run, engine):
 
 def test_targets_that_draw_different_cases_are_held_to_the_same_ones(run, checkout, tmp_path):
     deploys = checkout.package / "deploy"
-    shutil.copy(deploys / "voxtral_tts.yaml", deploys / "voxtral_tts_another.yaml")
-    done = run("compare", RELEASE, checkout.root, "-c", VOXTRAL, "--jobs", 1, "--json")
+    text = (deploys / "higgs_multimodal_qwen3.yaml").read_text()
+    (deploys / "higgs_multimodal_qwen3_other.yaml").write_text(text.replace("chunk_frames: 25", "chunk_frames: 7"))
+    done = run("compare", RELEASE, checkout.root, "-c", TAIL, "-m", "trace", *CHEAP, "--json")
     assert done.result()["drawn"] != done.document["earlier"][0]["results"][0]["drawn"]
     assert done.status == 0
 
@@ -121,13 +110,13 @@ def test_a_baseline_notices_a_fault_beyond_the_pinned_cases(run, engine, tmp_pat
     assert done.status == 1
 
 
-def test_a_model_that_is_renamed_is_missed_and_its_new_name_is_told(run, checkout):
+def test_a_check_that_is_gone_is_missed_and_a_new_pipeline_is_named_whatever_was_chosen(run, checkout):
     checkout.rename({"arktts": "audio9"}, within="model_executor/models/audio8_tts")
-    done = run("compare", RELEASE, checkout.root, "-c", "[auv]*/stream", *CHEAP)
-    assert (done.status, "FAIL audio8-tts/stream no longer runs" in done.out) == (2, True)
-    assert "new and unchecked: audio9" in done.out
-    # A new pipeline is named whatever was chosen.
-    allowed = run("compare", RELEASE, checkout.root, "-c", "audio8-tts/stream", *CHEAP, "--allow-removed", "audio8-tts")
+    checkout.append(CODE2WAV, "del Qwen3OmniMoeCode2Wav.enable_cudagraph")
+    command = ("compare", RELEASE, checkout.root, "-c", CROP, "-m", "trace", *CHEAP)
+    done = run(*command)
+    assert (done.status, f"FAIL {CROP} no longer runs" in done.out) == (2, True)
+    allowed = run(*command, "--allow-removed", "qwen3-omni")
     assert (allowed.status, "NOTE audio9 is new, and nothing checks it" in allowed.out) == (0, True)
 
 

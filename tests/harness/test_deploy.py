@@ -11,7 +11,7 @@ FIXED_CASES = ("-m", "trace", "--examples", 0, "--jobs", 1, "--json")
 
 READ = """
 import dataclasses, json, sys
-from seamproof.harness.engines.vllm_omni.deploy import read_deploys
+from seamproof.harness.engines.vllm_omni.functions.deploy import read_deploys
 from seamproof.harness.loading.source import Source
 from seamproof.harness.targets.resolve import resolve
 
@@ -28,7 +28,6 @@ stages:
 OVERLAY = """
 base_config: mine.yaml
 async_chunk: false
-duplex_session: {max_sessions: 3}
 connectors:
   used: {extra: {chunk: 9, left: null}}
 stages:
@@ -47,7 +46,7 @@ def test_an_overlay_is_read_with_its_base_and_nothing_is_made_up(checkout):
     read = subprocess.run([sys.executable, "-c", READ, checkout.root], capture_output=True, text=True, check=True)
     base, overlay = json.loads(read.stdout)
     assert (base["async_chunk"], base["settings"]) == (True, {"chunk": 7, "left": 3, "ramp": [1, 2]})
-    assert (base["stages"]["0"]["max_steps"], base["max_sessions"]) == (800, 1)
+    assert base["stages"]["0"]["max_steps"] == 800
     assert overlay == {
         "name": "mine_too.yaml",
         "async_chunk": False,
@@ -56,7 +55,6 @@ def test_an_overlay_is_read_with_its_base_and_nothing_is_made_up(checkout):
             "0": {"max_num_seqs": 5, "enforce_eager": False, "max_steps": 600},
             "1": {"max_num_seqs": None, "enforce_eager": True, "max_steps": None},
         },
-        "max_sessions": 3,
     }
 
 
@@ -74,9 +72,9 @@ def test_a_label_follows_the_deploy_files(run, checkout):
     assert reach(done.result(check=TAIL))["lost",] is None
 
 
-@pytest.mark.parametrize("text", ["base_config: voxtral_tts.yaml", "async_chunk: ${oc.env:UNSET_STREAMING}"])
+@pytest.mark.parametrize("text", ["base_config: fish_qwen3_omni.yaml", "async_chunk: ${oc.env:UNSET_STREAMING}"])
 def test_a_deploy_file_that_does_not_load_is_an_error(run, checkout, text):
-    (checkout.package / "deploy" / "voxtral_tts.yaml").write_text(text)
-    done = run("check", checkout.root, "-c", "voxtral-tts/stream", *FIXED_CASES)
+    (checkout.package / "deploy" / "fish_qwen3_omni.yaml").write_text(text)
+    done = run("check", checkout.root, "-c", "fish-speech/crop", *FIXED_CASES)
     assert done.status == 2
-    assert "deploy/voxtral_tts.yaml does not load" in done.result()["reason"]
+    assert "deploy/fish_qwen3_omni.yaml does not load" in done.result()["reason"]

@@ -1,4 +1,4 @@
-"""Changes that keep a release's behaviour change no verdict."""
+"""A change that keeps a release's behaviour is followed through its registries, or is an error. It is no finding."""
 
 import pytest
 
@@ -16,7 +16,6 @@ def refactored(root):
         f"{MODELS}/audio8_tts": f"{MODELS}/ark",
         f"{PROCESSORS}/audio8_tts.py": f"{PROCESSORS}/ark.py",
         f"{PROCESSORS}/higgs_audio_v3.py": f"{PROCESSORS}/boson.py",
-        "data_entry_keys.py": "payloads.py",
     }.items():
         (checkout.package / old).rename(checkout.package / new)
     checkout.rename({'"audio8_tts"': '"ark"', '"higgs_audio_v3_code2wav"': '"vocoder"'}, f"{MODELS}/registry.py")
@@ -24,11 +23,7 @@ def refactored(root):
     checkout.append(f"{MODELS}/registry.py", f'OmniModelRegistry.models["Qwen3OmniMoeCode2Wav"].module_name = {moved}')
     return checkout.rename(
         {
-            "vllm_omni.data_entry_keys": "vllm_omni.payloads",
             "caches=": "caches =",
-            "left_context_size": "history_frames",
-            "right_holdback_size": "future_frames",
-            "is_segment_finished = not finished": "is_segment_finished = False if finished else True",
             "Qwen3TTSCode2Wav": "Qwen3TTSVocoder",
             "slow_ar_to_codec_decoder_async_chunk": "stream_codes",
             "models.audio8_tts": "models.ark",
@@ -50,40 +45,17 @@ def assert_same_outcomes(run, version, copy, checks):
     assert (done.status, done.results(verdict="error")) == (0, [])
 
 
-def test_moves_and_renames_change_nothing(run, tmp_path):
-    checks = (CROP, GRAPH, TAIL, "audio8-tts", "higgs-audio-v3", "[qu]*/stream")
+def test_what_the_registries_follow_changes_nothing(run, tmp_path):
+    checks = (CROP, GRAPH, TAIL, "audio8-tts", "higgs-audio-v3", "qwen3-tts/crop", "unchecked")
     assert_same_outcomes(run, "0.30.0", refactored(tmp_path / "copy"), checks)
 
 
-@pytest.mark.parametrize("version", ["0.20.0", "0.24.0", "0.30.0"])
-def test_a_wrapper_that_hides_the_adapters_signature_changes_nothing(run, tmp_path, version):
-    copy = Checkout(tmp_path / "copy", version).append(
-        "distributed/omni_connectors/transfer_adapter/chunk_transfer_adapter.py",
-        """
-        _unwrapped = OmniChunkTransferAdapter.save_async
-        OmniChunkTransferAdapter.save_async = lambda self, *args, **kwargs: _unwrapped(self, *args, **kwargs)
-        """,
-    )
-    assert_same_outcomes(run, version, copy, ["qwen3-omni/stream"])
+@pytest.mark.parametrize("name", ["left_context_size", "seq_token_counts", "runtime_additional_information"])
+def test_a_name_that_changes_on_both_sides_is_an_error_that_names_it(checkout, run, name):
+    done = run("check", checkout.rename({name: "renamed"}).root, "-c", CROP, "-c", "audio8-tts/crop", *FIXED_CASES)
+    assert {(r["verdict"], name in r["reason"]) for r in done.results()} == {("error", True)}
 
 
-def test_a_change_to_one_side_only_is_a_finding(checkout, run):
-    voxtrals = {"processors.audio8_tts": "processors.voxtral_tts", "slow_ar_to_codec_decoder": "generator2tokenizer"}
-    checkout.rename(voxtrals, within=f"{MODELS}/audio8_tts/pipeline.py")
-    # Voxtral's own talker goes back to the key that its producer once read.
-    checkout.append(
-        f"{MODELS}/voxtral_tts/voxtral_tts_audio_generation.py",
-        """
-        VoxtralTTSAudioGenerationForConditionalGeneration.compute_mm_logits = lambda self, hidden: (0, {"audio": []})
-        """,
-    )
-    # The producers rename a field, and no stage follows.
-    for place in (PROCESSORS, "data_entry_keys.py"):
-        checkout.rename({"left_context_size": "history_frames"}, within=place)
-    streams = ("audio8-tts/stream", "voxtral-tts/stream")
-    done = run("check", checkout.root, "-c", streams[0], "-c", streams[1], "-c", "higgs-audio-v2/crop", *FIXED_CASES)
-    assert ("repeated",) in kinds(done.result(check="higgs-audio-v2/crop"))
-    for result in (done.result(check=check) for check in streams):
-        assert result["setup"]["producer"] == "generator2tokenizer_async_chunk"
-        assert ("lost",) in kinds(result)
-        assert result["failed"] > result["cases"] / 2
+def test_a_change_to_the_stage_alone_is_a_finding(checkout, run):
+    checkout.rename({"left_context_size": "history_frames"}, within=f"{MODELS}/higgs_audio_v2")
+    assert ("repeated",) in kinds(run("check", checkout.root, "-c", "higgs-audio-v2/crop", *FIXED_CASES).result())

@@ -183,8 +183,22 @@ def test_list_says_what_a_release_supports(run):
     done = run("list", "vllm-omni==0.18.0")
     assert re.search(rf"{CROP} .* supported", done.out)
     assert re.search(rf"{TAIL} .* skip: this target has no Higgs", done.out)
-    assert re.search(r"fish_speech_s2_pro +fish-speech/stream\n", done.out)
-    assert re.search(r"qwen2_5_omni +unchecked: no producer streams", done.out)
+    assert re.search(r"fish-speech/seams .* skip: this target has no such pipeline", done.out)
+
+
+def test_list_names_every_pipeline_that_ends_in_audio_with_its_checks_or_a_reason(run):
+    done = run("list", "vllm-omni==0.32.0rc1", env={"COLUMNS": "300"})
+    assert (done.status, "error:" in done.out) == (0, False), done.out
+    for line in (
+        r"qwen3-tts/stream +values +has its pipeline",
+        r"arktts +audio8-tts/seams, audio8-tts/stream",
+        r"aura_omni +unchecked: no model file runs its talker; qwen3-tts has the same producer",
+        r"minimax_music3 +unchecked: no model file runs minimax_music3.ar2acoustic_async_chunk",
+        r"qwen3_tts_fused +unchecked: .* its one stage",
+        r"taomate_h3 +unchecked: what it streams is not audio",
+        r"covo_audio +unchecked: it names no producer",
+    ):
+        assert re.search(line, done.out), line
 
 
 @pytest.mark.native
@@ -192,7 +206,8 @@ def test_native_and_isolated_imports_agree(run):
     program = (os.environ["SEAMPROOF_NATIVE_PYTHON"], "-c", "from seamproof.harness.cli.app import main; main()")
     seen = {}
     for imports in ("native", "isolated"):
-        done = run("check", "installed", "--imports", imports, "--timeout", 600, *FEW, program=program)
+        options = ("--imports", imports, "-m", "trace", "-m", "bitwise", "--timeout", 600, *FEW)
+        done = run("check", "installed", *options, program=program)
         assert done.document["environment"]["imports"] == imports
         seen[imports] = [
             (r["check"], r["method"], r["path"], r["verdict"], r["failed"], kinds(r)) for r in done.results()

@@ -59,7 +59,7 @@ def mount_codec(site: Site, talker: Callable[[Asked], Talker], *, finder: str) -
     # It clamps the codes in place.
     decoder = seeded_decoder(job, partial(_build, job.source), lambda own, codes: own.from_indices(codes + 0), **SIZES)
     return Mounted(
-        loaders={finder: str, site.loader("load_codec", "checkpoint_dir", "device"): lambda *_: decoder.module},
+        loaders={finder: str, "load_codec": lambda *_: decoder.module},
         talker=talker,
         truth=Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, None, job),
         record=decoder.record,

@@ -10,7 +10,7 @@ from ...core.blame import Double
 from ...core.instances import twin
 from ...core.truth import Codec, Truth
 from ...errors import Unsupported
-from ...loading.definitions import definition
+from ...loading.source import member
 from ...weights.building import Recipe, real_decoder
 from ...weights.pretrained import Pretrained
 from .seams import Mounted, Site
@@ -62,12 +62,12 @@ def mount_codec(
 ) -> Mounted:
     """`processor` is what the factory's loader of that name returns."""
     job = site.job
-    find = partial(definition, job.source, "models.moss_tts.audio_tokenizer", user=site.stage.factory)
+    find = partial(member, job.source.module("models.moss_tts.audio_tokenizer"))
     if job.dtype != torch.float32:
         raise Unsupported("MOSS-TTS's codec chooses its own precision, so it runs once, as float32")
     model, vocoder = (
-        find("MossAudioTokenizerVocoder", "config", "decoder_dtype", "compute_dtype", "forward"),
-        find("MossAudioVocoder", "model", "device", "decode_codes"),
+        find("MossAudioTokenizerVocoder"),
+        find("MossAudioVocoder"),
     )
     recipe = Recipe(
         build=lambda settings: model(settings, decoder_dtype=job.dtype, compute_dtype=job.dtype),
@@ -89,8 +89,8 @@ def mount_codec(
     return Mounted(
         loaders={
             **{name: lambda path, loaded=loaded: loaded for name, loaded in processor.items()},
-            site.loader("resolve_audio_tokenizer_model_path", "processor", "codec_model_path"): lambda *_: "",
-            site.loader("load_moss_audio_vocoder", "model_path", "decoder_dtype"): load,
+            "resolve_audio_tokenizer_model_path": lambda *_: "",
+            "load_moss_audio_vocoder": load,
         },
         talker=talker,
         truth=Truth(lambda codes, reference: decoder.decode(codes[None]), codec, None, job),

@@ -18,8 +18,7 @@ from ...core.truth import Codec, Truth, holds_speech
 from ...core.values import values_sweep
 from ...errors import SeamproofError
 from ...loading.borrowed import borrowed
-from ...loading.definitions import definition, home
-from ...loading.source import member, name_in
+from ...loading.source import member
 from .pipelines import Stage, find_pipeline, find_stage
 from .runtime import stand_in_for_sglang
 from .talking import Asked, Rows, Talker
@@ -38,18 +37,10 @@ class Site:
     pipeline: Any
     stage: Stage
 
-    def member(self, module: str, name: str, *traits: str) -> Any:
-        """`module` is its usual one, in the folder of the model's config. A renamed one is known by `traits`."""
-        folder = str(home(type(self.pipeline)).__package__).partition(".")[2]
-        return definition(self.job.source, f"{folder}.{module}", name, *traits, user=self.stage.factory)
-
-    def state(self, module: str, name: str) -> Any:
-        """The class of what the model's stages pass on to each other."""
-        return self.member(module, name, "to_dict", "from_dict", "sample_rate")
-
-    def loader(self, name: str, *traits: str) -> str:
-        """What the factory's module calls a function that reads a checkpoint."""
-        return name_in(self.stage.module, name, *traits)
+    def member(self, module: str, name: str) -> Any:
+        """`module` lies in the folder of the model's config."""
+        folder = type(self.pipeline).__module__.partition(".")[2].rpartition(".")[0]
+        return member(self.job.source.module(f"{folder}.{module}"), name)
 
 
 @dataclass(frozen=True, kw_only=True)

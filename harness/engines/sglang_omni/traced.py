@@ -10,7 +10,6 @@ import torch
 from ...adapter import Chunking, Codec, Decode, Push, streaming_check
 from ...core.blame import Double
 from ...core.sweep import Job, Sweep
-from ...loading.definitions import definition
 from ...loading.source import member, require_signature
 from .runtime import stand_in_for_sglang
 from .vocoder import Messages
@@ -27,7 +26,7 @@ class _Model(Double):
 def stream(job: Job) -> Sweep[Any]:
     stand_in_for_sglang()
     job.source.require_any("Qwen3-Omni", "models.qwen3_omni")
-    scheduler_class = definition(job.source, _SCHEDULER, "Code2WavScheduler", "run_ready_step", "left_context_size")
+    scheduler_class = member(job.source.module(_SCHEDULER), "Code2WavScheduler")
     require_signature(scheduler_class, "model", "device", stream_chunk_size=None, left_context_size=None)
     for method in ("handle_streaming_new_request", "handle_stream_chunk", "handle_stream_done", "run_ready_step"):
         member(scheduler_class, method)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from traceback import extract_tb
@@ -15,7 +14,6 @@ import torch
 from ...core.blame import quietly, setting_up
 from ...core.stream import Chunks, Misbehaviour, Piece, require_sample_rate
 from ...errors import SeamproofError, describe
-from ...loading.definitions import definition
 from ...loading.source import Source, member
 from .talking import Asked, Rows, Talker
 
@@ -24,12 +22,11 @@ class Messages:
     """The target's own message and request types, and `loop`, the base class that serves them."""
 
     def __init__(self, source: Source) -> None:
-        find = partial(definition, source)
-        self.incoming = find("scheduling.message", "IncomingMessage", "request_id", "type", "data")
-        self.item = find("pipeline.stage.stream_queue", "StreamItem", "chunk_id", "data", "from_stage")
-        self.loop = find("scheduling.streaming_simple_scheduler", "StreamingSimpleScheduler", "next_message", "start")
-        self.payload = find("proto.request", "StagePayload", "request_id", "request", "data")
-        self.request = find("proto.request", "OmniRequest", "inputs", "params")
+        self.incoming = member(source.module("scheduling.message"), "IncomingMessage")
+        self.item = member(source.module("pipeline.stage.stream_queue"), "StreamItem")
+        self.loop = member(source.module("scheduling.streaming_simple_scheduler"), "StreamingSimpleScheduler")
+        self.payload = member(source.module("proto.request"), "StagePayload")
+        self.request = member(source.module("proto.request"), "OmniRequest")
         with setting_up("the target's message types do not load"):
             kinds = get_args(get_type_hints(self.incoming)["type"])
         if kinds and (unknown := {"new_request", "stream_chunk", "stream_done"} - set(kinds)):

@@ -56,13 +56,6 @@ def test_the_first_place_is_within_three_lines_of_an_open_fault(places, check, p
     assert (first_file, first_line) == (file, pytest.approx(line, abs=3))
 
 
-def test_a_fault_in_a_stage_is_named_there_and_not_in_its_producer(places):
-    request = {"pieces": [2], "content": "runs", "voice": 0, "joins_at": 0, "ending": "with", "end_marker": False}
-    case = {"requests": [request | {"reference": None}], "slots": 1, "reuses_ids": False, "settings": []}
-    file, line = places("personaplex/seams", case, method="values", dtype="float32")[0]
-    assert (Path(file).name, line) == ("personaplex_code2wav.py", pytest.approx(277, abs=3))
-
-
 def test_a_planted_fault_is_named_far_from_the_slice_that_it_spoils(places):
     module, function = "model_executor.models.audio8_tts.audio8_tts_codec_decoder", "_split_request_ids"
     file = f"{module.replace('.', '/')}.py"

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from msgspec import to_builtins
+from msgspec.structs import replace
 
 from seamproof.harness.reuse import setting
 from seamproof.harness.running.memory import Memory
@@ -18,6 +20,7 @@ from seamproof.harness.running.plan import plan
 from seamproof.harness.running.pool import Quiet
 from seamproof.harness.running.run import Resources, builtin_checks
 from seamproof.harness.targets.resolve import resolve
+from seamproof.oracles.schedule import Request, Schedule
 from seamproof.reports.files import sha256_of
 from seamproof.reports.model import Options
 from support import ROOT, SEAMPROOF, Checkout, seamproof
@@ -170,16 +173,20 @@ def test_a_record_whose_contents_are_wrong_is_not_believed(earlier, tmp_path):
     assert (done.status, "because their record is incomplete" in done.err) == (3, True)
 
 
-PROCESSORS = "model_executor/stage_input_processors"
-ADAPTER_FILE = "distributed/omni_connectors/transfer_adapter/chunk_transfer_adapter.py"
-AUDEX, AUDIO8 = "audex/stream", "audio8-tts/stream"
-OPTIONS = Options(checks=(AUDEX, AUDIO8), examples=0, device="cpu")
+MODELS = "model_executor/models"
+SHARED = f"{MODELS}/output_templates.py"
+HIGGS_STAGE, AUDIO8_STAGE = (
+    f"{MODELS}/higgs_audio_v2/higgs_audio_v2_code2wav.py",
+    f"{MODELS}/audio8_tts/audio8_tts_codec_decoder.py",
+)
+AUDIO8, HIGGS = "audio8-tts/crop", "higgs-audio-v2/crop"
+OPTIONS = Options(checks=(AUDIO8, HIGGS), methods=("trace",), examples=0, device="cpu")
 # A module that both models use reads a file once, and keeps what it read.
 KEEPS = """
 import functools, pathlib
 _limit = functools.cache(lambda: (pathlib.Path(__file__).parent / "limit.yaml").exists())
-_send = OmniChunkTransferAdapter._send_single_request
-OmniChunkTransferAdapter._send_single_request = lambda self, task: _limit() or _send(self, task)
+_Output = OmniOutput
+OmniOutput = lambda **fields: _limit() or _Output(**fields)
 """
 
 
@@ -192,7 +199,7 @@ def answers(target, scratch, memory=None):
 def release(tmp_path_factory):
     """A tree, and what one worker remembers of two models in it."""
     folder = tmp_path_factory.mktemp("release")
-    target = resolve(str(Checkout(folder / "tree").append(ADAPTER_FILE, KEEPS).root))
+    target = resolve(str(Checkout(folder / "tree").append(SHARED, KEEPS).root))
     memory = Memory(OPTIONS, target, folder, print)
     assert [result.verdict for result in answers(target, folder, memory)] == ["pass", "pass"]
     return Path(target.location), memory
@@ -215,17 +222,14 @@ def edited(release, tmp_path, name, change):
     ("name", "change", "again"),
     [
         ("entrypoints/openai/api_server.py", str.upper, []),
-        (f"{PROCESSORS}/audex.py", str.upper, [AUDEX]),
-        (f"{PROCESSORS}/audex.py", None, [AUDEX]),
-        (f"{PROCESSORS}/audio8_tts/__init__.py", str, [AUDIO8]),
-        ("model_executor/models/fish_speech/__init__.py", lambda text: f"{text}#", []),
-        ("deploy/audex_tts.yaml", str.upper, [AUDEX]),
+        (HIGGS_STAGE, str.upper, [HIGGS]),
+        (HIGGS_STAGE, None, [HIGGS]),
+        (AUDIO8_STAGE.replace(".py", "/__init__.py"), str, [AUDIO8]),
+        (f"{MODELS}/voxtral_tts/voxtral_tts.py", lambda text: f"{text}#", []),
         ("../README.md", str, []),
-        ("../tables.bin", str, [AUDEX, AUDIO8]),
-        ("deploy/audio8_tts_new.yaml", str, [AUDEX, AUDIO8]),
-        ("deploy/audio8_tts.yaml", None, [AUDEX, AUDIO8]),
-        (ADAPTER_FILE, str.upper, [AUDEX, AUDIO8]),
-        (f"{Path(ADAPTER_FILE).parent}/limit.yaml", str, [AUDEX, AUDIO8]),
+        ("../tables.bin", str, [AUDIO8, HIGGS]),
+        (SHARED, str.upper, [AUDIO8, HIGGS]),
+        (f"{MODELS}/limit.yaml", str, [AUDIO8, HIGGS]),
     ],
 )
 def test_a_change_runs_again_the_models_that_it_can_reach(release, tmp_path, name, change, again):
@@ -235,7 +239,7 @@ def test_a_change_runs_again_the_models_that_it_can_reach(release, tmp_path, nam
 
 
 def test_a_mutant_gets_the_verdicts_of_a_fresh_run(release, tmp_path):
-    target = edited(release, tmp_path, f"{PROCESSORS}/audex.py", lambda text: text.replace(" - ", " + "))
+    target = edited(release, tmp_path, AUDIO8_STAGE, lambda text: text.replace("left_context_size", "other"))
     reusing, fresh = answers(target, tmp_path, release[1]), answers(target, tmp_path)
     assert [(result.verdict, bool(result.reused)) for result in reusing] == [("fail", False), ("pass", True)]
     assert [(each.failed, each.findings) for each in reusing] == [(each.failed, each.findings) for each in fresh]
@@ -243,5 +247,24 @@ def test_a_mutant_gets_the_verdicts_of_a_fresh_run(release, tmp_path):
 
 def test_a_target_that_cannot_be_imported_twice_is_shared_by_its_models(release, tmp_path):
     once = "\nimport torch\ntorch.library.define('engine::send', '() -> ()')\n"
-    target = edited(release, tmp_path, ADAPTER_FILE, lambda text: text + once)
+    target = edited(release, tmp_path, SHARED, lambda text: text + once)
     assert [result.verdict for result in answers(target, tmp_path)] == ["pass", "pass"]
+
+
+def test_an_answer_of_the_whole_engine_is_reused_until_a_file_that_its_engine_read_changes(checkout, tmp_path):
+    target, options = resolve(str(checkout.root)), Options(checks=("audex/stream",), device="cpu")
+    case = to_builtins(Schedule((Request((3,)),)))
+    task = replace(plan(builtin_checks(target), options)[0], goal="replay", case=case)
+    memory = Memory(options, target, tmp_path, print)
+    with Resources(scratch=tmp_path, jobs=1, memory=memory).pool(target, options, 1) as pool:
+        assert pool.run([task], Quiet())[0].result.verdict == "pass"
+    for number, (name, reused) in enumerate(
+        {
+            f"{MODELS}/voxtral_tts/voxtral_tts.py": True,
+            "model_executor/stage_input_processors/audex.py": False,
+            "worker/gpu_generation_model_runner.py": False,
+            "deploy/audex_tts.yaml": False,
+        }.items()
+    ):
+        copy = edited([checkout.package], tmp_path / str(number), name, lambda text: f"{text}#")
+        assert isinstance(memory.recall(copy, task), Done) == reused, name

@@ -1,33 +1,21 @@
 """Models that a target declares in its own files. The example is the manual's."""
 
-import re
 import subprocess
 
 import pytest
 
 from seamproof.harness.errors import SeamproofError
+from seamproof.harness.running.run import builtin_checks
 from seamproof.harness.targets.resolve import resolve
-from support import ROOT, kinds
-
-BLOCKS = dict(re.findall(r'title="(.+?)"\n(.*?)```', (ROOT / "docs/models.md").read_text(), re.DOTALL))
+from support import declare
 
 
-def declare(root, project=BLOCKS["models.toml"]):
-    (root / "vllm_omni").mkdir(exist_ok=True)
-    (root / "tests").mkdir()
-    (root / "tests/my_audex.py").write_text(BLOCKS["my_audex.py"])
-    (root / "pyproject.toml").write_text(project)
-    return root
-
-
-def test_a_change_brings_its_own_check(run, checkout):
-    options = ("--examples", 0, "--jobs", 1, "--json")
-    added = run("compare", "vllm-omni==0.30.0", declare(checkout.root), "-c", "*audex/seams", *options)
-    own = added.result(check="my-audex/seams")
-    assert (added.status, own["verdict"], own["setup"]["declaration"]) == (0, "pass", "my_audex.py")
-    flush = "AudexCausalSpeechDecoderSession.flush = lambda self: ()"
-    checkout.append("model_executor/models/audex/audex_code2wav.py", flush)
-    assert kinds(run("check", checkout.root, "-c", "my-audex", *options).result()) == {("lost",)}
+def test_a_declared_model_has_both_checks_of_the_whole_engine(tmp_path):
+    (declare(tmp_path) / "vllm_omni/__init__.py").touch()
+    own = {
+        check.id: check.whole_engine for check in builtin_checks(resolve(str(tmp_path))) if check.model == "my-audex"
+    }
+    assert own == {"my-audex/seams": True, "my-audex/stream": True}
 
 
 def test_a_revision_has_the_declarations_that_it_committed(tmp_path):

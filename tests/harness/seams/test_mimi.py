@@ -1,4 +1,4 @@
-"""Streaming Mimi on the reference and three real engines. Each finding's cause is confirmed by mending a copy."""
+"""Streaming Mimi on the reference and two real engines. Each finding's cause is confirmed by mending a copy."""
 
 import pytest
 import soundfile
@@ -11,23 +11,9 @@ from seamproof.oracles.schedule import Words
 from support import Checkout, kinds
 
 FIXED = ("--examples", 0, "--jobs", 1, "--device", "cpu", "--json")
-PERSONAPLEX = "model_executor/models/personaplex"
 
 # For each engine: the check, the first frame that its attention gets wrong, and code to append to its files.
 ENGINES = {
-    "vllm-omni==0.30.0": (
-        "personaplex/seams",
-        121,
-        {
-            f"{PERSONAPLEX}/personaplex_code2wav.py": """
-                PersonaPlexCode2Wav._new_code_suffix = lambda self, request, codes: codes
-            """,
-            f"{PERSONAPLEX}/personaplex_mimi.py": """
-                _tight = _RingKV
-                _RingKV = lambda rows, heads, width, room, *rest: _tight(rows, heads, width, room + 16, *rest)
-            """,
-        },
-    ),
     "sglang-omni==0.1.9": (
         "personaplex/seams",
         124,
@@ -63,16 +49,15 @@ def mended(spec, folder):
 def test_an_engine_drifts_where_its_cache_wraps_and_a_mended_copy_does_not(run, tmp_path, spec):
     check, frame, _ = ENGINES[spec]
     result = run("check", spec, "-c", check, *FIXED, "--out", "red").result()
-    assert kinds(result) == {("wrong-value",), *([("lost",)] if spec.startswith("vllm") else [])}
+    assert kinds(result) == {("wrong-value",)}
     copy = mended(spec, tmp_path / "mended")
-    for finding in result["findings"]:
-        if finding["kinds"] == ["wrong-value"]:
-            (wrong,) = (band for band in finding["timeline"]["bands"] if band["role"] == "invalid")
-            assert wrong["start"] // CODEC.hop_samples == frame
-        # On pretrained weights, a pass also shows that they are converted rightly.
-        weights = ("--weights", "pretrained") if finding["kinds"] == ["wrong-value"] else ()
-        again = run("replay", f"red/{finding['folder']}/case.json", copy, *weights, "--device", "cpu", "--json")
-        assert (again.status, again.result()["seam"]["snr_db"] > 80) == (0, True), again.out
+    (finding,) = result["findings"]
+    (wrong,) = (band for band in finding["timeline"]["bands"] if band["role"] == "invalid")
+    assert wrong["start"] // CODEC.hop_samples == frame
+    # On pretrained weights, a pass also shows that they are converted rightly.
+    options = ("--weights", "pretrained", "--device", "cpu", "--json")
+    again = run("replay", f"red/{finding['folder']}/case.json", copy, *options)
+    assert (again.status, again.result()["seam"]["snr_db"] > 80) == (0, True), again.out
 
 
 @pytest.mark.parametrize(

@@ -164,7 +164,7 @@ def test_context_shows_lookahead_and_a_reach_past_what_was_tried(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("check", "message"), [("qwen3-omni", "names several checks"), ("qwen3-omni/stream", "runs no real decoder")]
+    ("check", "message"), [("qwen3-omni", "names several checks"), ("unchecked/stream", "runs no real decoder")]
 )
 def test_context_needs_one_real_decoder(run, check, message):
     done = run("context", "reference", "-c", check)

@@ -131,3 +131,12 @@ def test_a_pipeline_that_is_gone_is_a_skip_and_one_that_is_broken_an_error(tmp_p
     broken = verdict()
     shutil.rmtree(copy.package / "models/voxtral_tts")
     assert (broken, verdict()) == ("error", "skip")
+
+
+def test_a_renamed_class_or_key_is_an_error_that_names_it(tmp_path):
+    copy = Checkout(tmp_path / "copy", "0.1.9", "sglang-omni").rename({"VoxtralStreamOutput": "VoxtralMessages"})
+    copy.rename({'"stream_chunk", None': '"newest", None'}, within="models/nemotron_voicechat")
+    cases = dict.fromkeys(["voxtral-tts/seams", "nemotron-voicechat/seams"], (Schedule((Request((3, 4)),)),))
+    voxtral, nemotron = play(copy.root, cases, tmp_path).values()
+    assert "has no VoxtralStreamOutput" in voxtral.reason
+    assert "looks for newest and not for stream_chunk" in nemotron.reason

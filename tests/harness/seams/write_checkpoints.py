@@ -4,7 +4,6 @@ The layouts are those that the engines' own loaders read, and are not taken from
 are those of the seeded decoder.
 """
 
-import importlib
 import json
 import re
 import sys
@@ -16,7 +15,8 @@ import torch
 from safetensors.torch import save_file
 
 from seamproof.harness.core.sweep import Job
-from seamproof.harness.engines.checks import CHECKS
+from seamproof.harness.engines.sglang_omni.seams import seams as sglang_seams
+from seamproof.harness.engines.vllm_omni.declared import find_model
 from seamproof.harness.loading.source import Source
 from seamproof.harness.targets.resolve import resolve
 from seamproof.harness.weights import building
@@ -102,10 +102,11 @@ def main(root):
         how = {"weights": WeightsChoice("seeded"), "device": torch.device("cpu"), "dtype": torch.float32}
         job = Job(source=source, method="values", path=None, profile="quick", alive=lambda note: None, **how)
         for model, layout in layouts.items():
-            (check,) = (c for c in CHECKS if c.id == f"{model}/seams" and source.target.engine in c.engines)
-            module, function, file = check.build.split(":")
             try:
-                getattr(importlib.import_module(f"seamproof.harness.{module}"), function)(job, file)
+                if source.target.engine == "vllm-omni":
+                    find_model(source, model).write(root / "seeded" / model, job)
+                else:
+                    sglang_seams(job, model.replace("-", "_"))
             except Made as made:
                 write(root / model, *made.args, **layout)
 

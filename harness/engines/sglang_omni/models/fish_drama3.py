@@ -13,8 +13,8 @@ _EAGER = {"window_cuda_graphs": False, "decode_dtype": "float32"}
 
 
 def _mount(site: Site) -> Mounted:
-    streamer = site.member("request_builders", "Drama3FrameStreamer", "eos_token_id", *_CADENCE)
-    result = site.member("request_builders", "Drama3GenerationResult", "frames", "finish_reason")
+    streamer = site.member("request_builders", "Drama3FrameStreamer")
+    result = site.member("request_builders", "Drama3GenerationResult")
 
     def talker(asked: Asked) -> Talker:
         stream = streamer(eos_token_id=1, **{name: asked.options[name] for name in _CADENCE})

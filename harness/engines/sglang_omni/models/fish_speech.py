@@ -15,9 +15,9 @@ class _Tokenizer(list[str]):
 
 
 def _mount(site: Site) -> Mounted:
-    adapters = site.member("request_builders", "make_tts_scheduler_adapters", "tokenizer", "max_new_tokens_cap")
+    adapters = site.member("request_builders", "make_tts_scheduler_adapters")
     *_, stream = adapters(tokenizer=_Tokenizer(), im_end_token_id=1)
-    state = site.state("payload_types", "S2ProState")
+    state = site.member("payload_types", "S2ProState")
 
     def talker(asked: Asked) -> Talker:
         def push(row: torch.Tensor) -> None:
@@ -26,7 +26,7 @@ def _mount(site: Site) -> Mounted:
 
         return Talker(push=push, result=lambda rows: state(output_codes=rows.T).to_dict())
 
-    return mount_codec(site, talker, finder=site.loader("_resolve_checkpoint", "checkpoint"))
+    return mount_codec(site, talker, finder="_resolve_checkpoint")
 
 
 MODEL = fish_model(architecture="FishQwen3OmniForCausalLM", folder="fishaudio_s2_pro", mount=_mount)

@@ -35,11 +35,11 @@ def _mount(site: Site) -> Mounted:
         config=Double(hop_length=CODEC.hop_samples),
     )
     codec, state = (
-        site.member("audio_codec", "HiggsAudioCodec", "SAMPLE_RATE", "decode"),
-        site.state("payload_types", "HiggsTtsState"),
+        site.member("audio_codec", "HiggsAudioCodec"),
+        site.member("payload_types", "HiggsTtsState"),
     )
-    runner_class = site.member("model_runner", "HiggsTTSModelRunner", "queue_or_emit_code_chunk")
-    metadata = site.member("request_builders", "build_higgs_stream_metadata", "payload", *_CADENCE)
+    runner_class = site.member("model_runner", "HiggsTTSModelRunner")
+    metadata = site.member("request_builders", "build_higgs_stream_metadata")
 
     def talker(asked: Asked) -> Talker:
         own = runner(runner_class, outbox=asked.outbox, vocoder_target="vocoder")
@@ -54,8 +54,8 @@ def _mount(site: Site) -> Mounted:
 
     return Mounted(
         loaders={
-            site.loader("resolve_checkpoint", "checkpoint"): str,
-            site.loader("get_or_load_codec", "path", "device"): lambda *_: codec(model, device=job.device),
+            "resolve_checkpoint": str,
+            "get_or_load_codec": lambda *_: codec(model, device=job.device),
         },
         talker=talker,
         truth=Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, None, job),

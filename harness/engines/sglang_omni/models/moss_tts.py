@@ -41,7 +41,7 @@ def _rows(frames: torch.Tensor, last: bool) -> torch.Tensor:
 
 def _mount(site: Site) -> Mounted:
     stream = site.member("request_builders", "make_moss_tts_stream_output_builder")()
-    state = site.state("payload_types", "MossTTSState")
+    state = site.member("payload_types", "MossTTSState")
 
     def talker(asked: Asked) -> Talker:
         data = Double(stage_payload=asked.payload, req=None, model_config=_CONFIG, state=state(), output_rows=[])

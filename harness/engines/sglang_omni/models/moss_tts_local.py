@@ -22,9 +22,9 @@ PRETRAINED = replace(
 
 
 def _mount(site: Site) -> Mounted:
-    runner_class = site.member("model_runner", "MossTTSLocalModelRunner", "flush_stream_rows")
-    metadata = site.member("request_builders", "build_moss_tts_local_stream_metadata", "payload", "n_vq")
-    state = site.state("payload_types", "MossTTSLocalState")
+    runner_class = site.member("model_runner", "MossTTSLocalModelRunner")
+    metadata = site.member("request_builders", "build_moss_tts_local_stream_metadata")
+    state = site.member("payload_types", "MossTTSLocalState")
 
     def talker(asked: Asked) -> Talker:
         own = runner(runner_class, outbox=asked.outbox)

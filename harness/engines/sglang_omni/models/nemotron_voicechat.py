@@ -27,7 +27,7 @@ def _mount(site: Site) -> Mounted:
 
     def build(settings: Mapping[str, Any]) -> Any:
         config.update(settings)
-        model = member(site.stage.module, "RVQVAEDecoder", "config", "forward")(config)
+        model = member(site.stage.module, "RVQVAEDecoder")(config)
         model.control_codes, model.silence_codes = _CONTROL_CODES, _SILENCE
         return model
 
@@ -39,7 +39,7 @@ def _mount(site: Site) -> Mounted:
         "tts_model.codec_silence_tokens": {"": _SILENCE},
     }
     stream = site.member("request_builders", "talker_stream_output_builder")
-    state = site.member("payload_types", "NemotronVoiceChatState", "to_dict", "codes")
+    state = site.member("payload_types", "NemotronVoiceChatState")
 
     def talker(asked: Asked) -> Talker:
         def push(row: torch.Tensor) -> None:

@@ -1,6 +1,7 @@
 """PersonaPlex: a streaming Mimi, with a slot of state for each request."""
 
 import inspect
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -10,7 +11,6 @@ from .....fixtures.small import narrowed
 from ....core.blame import Double
 from ....core.lookups import Noting
 from ....errors import Unsupported
-from ....loading.definitions import home
 from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
 from ....weights.mimi_conversion import FILE_NAME, checkpoint_folder
 from ..seams import MOST_REQUESTS, Model, Mounted, Options, Site
@@ -18,9 +18,9 @@ from ..talking import Asked, Talker
 
 
 def _load_codec(weights: MimiWeights, site: Site) -> torch.nn.Module:
-    load = site.member("components.mimi_loader", "load_mimi_codec", "weights_path", "mode")
-    find = site.member("components.mimi_loader", "resolve_mimi_weights", "model_dir", "glob")
-    codec_class = site.member("components.mimi", "MimiCodec", "spec", "decode", "mode")
+    load = site.member("components.mimi_loader", "load_mimi_codec")
+    find = site.member("components.mimi_loader", "resolve_mimi_weights")
+    codec_class = site.member("components.mimi", "MimiCodec")
     spec = inspect.signature(codec_class).parameters["spec"].default
     with ExitStack() as stack:
         if weights.small:
@@ -32,7 +32,7 @@ def _load_codec(weights: MimiWeights, site: Site) -> torch.nn.Module:
                 ffn_dim=SMALL["intermediate_size"],
                 codebook_dim=SMALL["codebook_dim"],
             )
-            stack.enter_context(narrowed(home(codec_class), spec=small))
+            stack.enter_context(narrowed(sys.modules[codec_class.__module__], spec=small))
         folder = stack.enter_context(checkpoint_folder(weights))
         file = find(folder, FILE_NAME)
         codec: torch.nn.Module = load(file, device=site.job.device, mode="decode")
@@ -50,8 +50,8 @@ def _options(shipped: Options, chosen: dict[str, int]) -> Options:
 
 def _mount(site: Site) -> Mounted:
     weights = mimi_weights(site.job)
-    codec, state = _load_codec(weights, site), site.member("payload_types", "PersonaPlexState", "to_dict", "codes")
-    stream = site.member("request_builders", "lm_stream_output_builder", "request_id", "req_output")
+    codec, state = _load_codec(weights, site), site.member("payload_types", "PersonaPlexState")
+    stream = site.member("request_builders", "lm_stream_output_builder")
 
     def talker(asked: Asked) -> Talker:
         def push(row: torch.Tensor) -> None:
@@ -63,7 +63,7 @@ def _mount(site: Site) -> Mounted:
 
     return Mounted(
         # The codec has no state of its own, so every instance shares the one that was loaded.
-        loaders={site.loader("load_codec", "model_path", "mode"): lambda *_, **__: (codec, site.job.device)},
+        loaders={"load_codec": lambda *_, **__: (codec, site.job.device)},
         talker=talker,
         truth=mimi_truth(weights, site.job),
         record=weights.record,

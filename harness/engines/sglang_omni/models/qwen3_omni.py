@@ -10,8 +10,8 @@ from ....core.truth import Codec, Truth
 from ....loading.source import member
 from ....weights.building import Recipe, real_decoder
 from ....weights.pretrained import QWEN3_OMNI
-from ...vllm_omni.models.qwen3_omni.calls import transformers_config
-from ...vllm_omni.models.qwen3_omni.decoders import SMALL
+from ...vllm_omni.functions.qwen3_omni.calls import transformers_config
+from ...vllm_omni.functions.qwen3_omni.decoders import SMALL
 from ..seams import Model, Mounted, Site
 from ..talking import Asked, Talker, runner
 
@@ -22,7 +22,7 @@ _COALESCING = ("codec_coalesce_frames", "codec_coalesce_first_frames", "codec_co
 
 
 def _mount(site: Site) -> Mounted:
-    job, model = site.job, member(site.stage.module, "Qwen3OmniCode2Wav", "chunked_decode")
+    job, model = site.job, member(site.stage.module, "Qwen3OmniCode2Wav")
     recipe = Recipe(
         build=lambda settings: model(transformers_config(**settings)),
         run=lambda own, codes: own(codes),
@@ -32,7 +32,7 @@ def _mount(site: Site) -> Mounted:
     )
     decoder = real_decoder(job, recipe)
     module: Any = decoder.module
-    runner_class = site.member("talker_model_runner", "QwenTalkerModelRunner", "emit_code_chunks_and_feedback")
+    runner_class = site.member("talker_model_runner", "QwenTalkerModelRunner")
     shipped = site.pipeline.stage_named("talker_ar").factory
     wiring = {name: getattr(shipped, name) for name in _COALESCING}
     wiring |= {"code2wav_target": "code2wav", "code2wav_in_process": False}

@@ -27,7 +27,7 @@ def _run(tokenizer: Any, codes: torch.Tensor) -> Any:
 
 
 def _mount(site: Site) -> Mounted:
-    job, model = site.job, site.member("audio_tokenizer", "VoxtralTTSAudioTokenizer", "downsample_factor", "decode")
+    job, model = site.job, site.member("audio_tokenizer", "VoxtralTTSAudioTokenizer")
     recipe = Recipe(
         build=lambda settings: model({name: value for name, value in settings.items() if name != "voice"}, {}),
         run=_run,
@@ -42,11 +42,11 @@ def _mount(site: Site) -> Mounted:
     served = fresh_copy(decoder.module)
     vars(served)["decode"] = lambda codes, dtype=None: _run(decoder.module, codes)
     offline, state = (
-        site.member("vocoder", "VoxtralTTSVocoder", "N_WARMUP"),
-        site.member("io", "VoxtralTTSState", "to_dict", "voice"),
+        site.member("vocoder", "VoxtralTTSVocoder"),
+        site.member("io", "VoxtralTTSState"),
     )
     warm_up_frames, fade_samples = offline.N_WARMUP, offline.FADE_IN_MS * CODEC.sample_rate // 1000
-    stream = site.member("request_builders", "VoxtralStreamOutput", "transport_frames", "flush")()
+    stream = site.member("request_builders", "VoxtralStreamOutput")()
 
     def whole(codes: torch.Tensor, reference: torch.Tensor | None) -> torch.Tensor:
         warmed = torch.cat([codes[:, :1].expand(-1, warm_up_frames), codes], dim=1)
@@ -68,8 +68,8 @@ def _mount(site: Site) -> Mounted:
 
     return Mounted(
         loaders={
-            site.loader("_resolve_checkpoint", "checkpoint"): str,
-            site.loader("load_audio_tokenizer", "checkpoint_dir", "audio_config"): lambda *_: served,
+            "_resolve_checkpoint": str,
+            "load_audio_tokenizer": lambda *_: served,
         },
         talker=talker,
         truth=Truth(whole, CODEC, None, job),

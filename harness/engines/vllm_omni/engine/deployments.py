@@ -13,7 +13,7 @@ from typing import Any
 
 from .....oracles.schedule import Settings
 from .....reports.verdicts import UNDEPLOYED
-from .....sweeps.deliveries import KEEPS_UP, PREFILL_TOKENS, SEGMENTS, SENDER_LAG, TOKEN_LIMIT
+from .....sweeps.deliveries import DEPLOY, KEEPS_UP, PREFILL_TOKENS, SEGMENTS, SENDER_LAG, TOKEN_LIMIT
 from ....core.blame import setting_up
 from ....core.sampled import vocoder_of
 from ....core.stream import Misbehaviour
@@ -27,7 +27,7 @@ from .model import Connector, EngineModel
 from .process import EngineProcess, EngineStream, Start
 
 # The settings of a schedule that are seamproof's own. Any other is the connector's.
-DEPLOY, RUNNER = "deploy", "runner"
+RUNNER = "runner"
 _NO_RESTART = (SENDER_LAG, KEEPS_UP, TOKEN_LIMIT, SEGMENTS)
 _OWN = (DEPLOY, RUNNER, PREFILL_TOKENS, *_NO_RESTART)
 
@@ -94,7 +94,8 @@ class Deployments:
 
     def deploy(self, settings: Settings) -> Deploy:
         if (name := dict(settings).get(DEPLOY, next(iter(self.deploys)))) not in self.deploys:
-            raise SeamproofError(f"the case is for {name}, which this target does not run; name it with --deploy")
+            own = ", ".join(self.deploys)
+            raise SeamproofError(f"the case is for {name}, and this check runs {own}; name another with --deploy")
         return self.deploys[str(name)]
 
     def connector(self, settings: Settings) -> Connector:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from .....reports.model import Scalar
 from ....core.sweep import Job
-from ....core.truth import Codec, Truth
+from ....core.truth import Codec, Truth, Whole
+from ....weights.decoder import Decoder
 from .prompter import Prompter, Script
 
 Connector = Mapping[str, Any]
@@ -25,6 +26,11 @@ class Checkpoint(NamedTuple):
 
     truth: Truth
     record: Mapping[str, Scalar]
+
+    @classmethod
+    def of(cls, decoder: Decoder, codec: Codec, job: Job, whole: Whole | None = None) -> "Checkpoint":
+        """Without `whole(codes, reference)`, no voice reaches the decoder."""
+        return cls(Truth(whole or (lambda codes, _: decoder.decode(codes[None])), codec, None, job), decoder.record)
 
 
 class Prompt(NamedTuple):

@@ -1,6 +1,5 @@
 """`MODEL/seams` and `MODEL/stream` on the real engine. One varies what is said, and the other how it is delivered."""
 
-import importlib
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from dataclasses import replace
 from .....oracles.mismatch import Mismatch, count, in_order
 from .....oracles.schedule import MAX_SLOTS, Domain, Schedule, Settings
 from .....sweeps.deliveries import (
+    DEPLOY,
     KEEPS_UP,
     PACES,
     PREFILL_TOKENS,
@@ -28,17 +28,13 @@ from ....core.values import values_sweep
 from ....errors import SeamproofError, Unsupported
 from ....reads import accounted
 from ... import reference
-from .deployments import DEPLOY, MOST_REQUESTS, RUNNER, Deployments
+from ..declared import declaration_record, find_model
+from .deployments import MOST_REQUESTS, RUNNER, Deployments
 from .model import EngineModel
 
 _RUNNERS = ("v1", "v2")
 # A longer case is followed without its neighbours.
 _MOST_FOLLOWED_FRAMES = 64
-
-
-def model_in(file: str) -> EngineModel:
-    model: EngineModel = importlib.import_module(f"{__package__}.models.{file}").MODEL
-    return model
 
 
 def _named(deployments: Deployments, name: str) -> Settings:
@@ -76,6 +72,13 @@ class _Judge:
 
     def __call__(self, schedule: Schedule) -> Sequence[Mismatch]:
         """Each way of failing is seen once more on a fresh engine, so that its case replays."""
+        given = dict(schedule.settings)
+        if SEGMENTS in given and given[SEGMENTS] not in self._model.segments:
+            raise Unsupported(f"this model cannot be given the case, because its segments are {given[SEGMENTS]}")
+        if PREFILL_TOKENS in given and not self._model.split_prompts:
+            raise Unsupported("this model cannot be given the case, because its prompt comes in parts")
+        # A stored case may reuse ids, which the front end would make unique again.
+        schedule = replace(schedule, reuses_ids=False)
         counters, served = self._deployments.counters, self._deployments.cases_served(schedule.settings)
         before = counters.copy()
         found = self._sweep.judge(schedule)
@@ -172,6 +175,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
         shipped=lambda case: not (deployments.asked or dict(case.settings).keys() & {RUNNER, PREFILL_TOKENS, *varied}),
         sampled=model.sampled,
         paces=(SENDER_LAG, KEEPS_UP),
+        any_settings=True,
         counters=deployments.counters,
     )
     sweep = values_sweep(subject, job)
@@ -207,18 +211,20 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
 _latest: dict[tuple[object, ...], Deployments] = {}
 
 
-def build(job: Job, file: str, subject: str) -> Sweep[Schedule]:
+def build(job: Job, name: str, subject: str) -> Sweep[Schedule]:
     """The reference has no pipelines. It has a stateful engine of its own, for Mimi."""
     if job.source.is_reference:
-        if (file, subject) != ("personaplex", "seams"):
+        if (name, subject) != ("personaplex", "seams"):
             raise Unsupported("this target has no such pipeline")
         return reference.seams(job)
-    model, key = model_in(file), (file, job.weights, job.dtype, job.arithmetic)
+    model, key = find_model(job.source, name), (name, job.weights, job.dtype, job.arithmetic)
     if key not in _latest:
         # A sweep in another dtype or arithmetic may still be using its own.
-        for other in [each for each in _latest if each[0] != file]:
+        for other in [each for each in _latest if each[0] != name]:
             _latest.pop(other).close()
         with accounted():
             _latest[key] = Deployments(model, job)
     _latest[key].counters.clear()
-    return engine_sweep(model, _latest[key], job, delivery=subject == "stream")
+    sweep = engine_sweep(model, _latest[key], job, delivery=subject == "stream")
+    sweep.setup.update(declaration_record(job.source, name))
+    return sweep

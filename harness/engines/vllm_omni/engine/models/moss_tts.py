@@ -16,7 +16,7 @@ from .....core.truth import Codec, Truth
 from .....errors import Unsupported
 from .....weights.building import Recipe, real_decoder
 from .....weights.pretrained import MOSS_TTS
-from ...models.moss_tts.codecs import WIDTH, patches, transformer
+from ...functions.moss_tts.codecs import WIDTH, patches, transformer
 from ..checkpoints import TALKER, as_published, write_model, write_tokenizer
 from ..internals import attribute, named
 from ..model import Checkpoint, EngineModel, Prompt

@@ -24,8 +24,8 @@ from .....weights.building import real_decoder
 from .....weights.piper import is_piper
 from .....weights.pretrained import QWEN3_OMNI
 from ...codecs.qwen import NARROW, make_gentle
-from ...models.qwen3_omni.calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY
-from ...models.qwen3_omni.decoders import recipe
+from ...functions.qwen3_omni.calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY
+from ...functions.qwen3_omni.decoders import recipe
 from ..checkpoints import TALKER, write_model, write_tokenizer
 from ..deployments import MOST_REQUESTS
 from ..emulation import answer_as_on_cuda

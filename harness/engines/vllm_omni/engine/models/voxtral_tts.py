@@ -19,7 +19,7 @@ from .....core.sweep import Job
 from .....core.truth import Codec, Truth
 from .....errors import SeamproofError
 from .....weights.pretrained import VOXTRAL_TTS
-from ...models.voxtral_tts import (
+from ...functions.voxtral_tts import (
     CODEBOOK_SIZE,
     CODEBOOKS,
     END_OF_AUDIO,

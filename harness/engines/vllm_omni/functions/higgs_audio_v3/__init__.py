@@ -1,0 +1,1 @@
+"""The end of a Higgs Audio v3 utterance."""

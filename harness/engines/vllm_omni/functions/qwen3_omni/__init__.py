@@ -1,0 +1,1 @@
+"""Qwen3-Omni's crop, graph wrapper and whole-utterance decode."""

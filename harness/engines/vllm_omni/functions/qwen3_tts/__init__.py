@@ -1,0 +1,1 @@
+"""Qwen3-TTS's crop and graph wrappers."""

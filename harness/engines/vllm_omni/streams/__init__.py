@@ -1,1 +1,0 @@
-"""`MODEL/stream`: a producer's payloads, traced frame by frame."""
