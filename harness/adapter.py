@@ -243,6 +243,7 @@ def seam_check(
     context_frames: tuple[int, int] | None = None,
     rows: Sequence[Callable[[torch.Tensor], Any]] = (),
     min_snr_db: float | None = None,
+    whole_utterances: bool = False,
 ) -> AdapterCheck:
     """Check that each request's streamed audio equals the one-shot decode of its own frames.
 
@@ -258,6 +259,7 @@ def seam_check(
 
     With `context_frames`, the engine decodes windows, and is owed each with at least that left and right context.
     With `min_snr_db`, it approximates on purpose, and a seam may be that far from `whole`.
+    With `whole_utterances`, it sends no audio before a request's end, by design.
     """
     if not (callable(start) and callable(decoder) and (whole is None or callable(whole))):
         raise TypeError("start, decoder and whole must be functions or classes")
@@ -287,6 +289,7 @@ def seam_check(
         end_code=None if end_code is None else int(end_code),
         context_frames=None if context_frames is None else _context(context_frames),
         rows=tuple(rows),
+        whole_utterances=bool(whole_utterances),
         approximate_db=None if min_snr_db is None else float(min_snr_db),
     )
     about = "streamed audio against the one-shot decode"

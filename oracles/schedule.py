@@ -3,11 +3,14 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from .mismatch import count
 
-MAX_FRAMES, MAX_SLOTS, MAX_REQUESTS = 16_384, 64, 256
+MAX_FRAMES, MAX_SLOTS, MAX_REQUESTS = 16_384, 64, 2048
+# The fewest requests, one after another, by which an engine's memory is judged.
+IN_A_ROW = 16
 AXES = ("requests", "longest request, frames")
 
 Content = Literal["random", "speech", "runs", "edges"]
@@ -159,7 +162,9 @@ class Schedule:
     def swapping(self, index: int, request: Request) -> "Schedule":
         return replace(self, requests=(*self.requests[:index], request, *self.requests[index + 1 :]))
 
-    def steps(self) -> list[Step]:
+    # Judging asks again for each request, and a schedule can have thousands.
+    @lru_cache(maxsize=8)  # noqa: B019
+    def steps(self, prefix: str = "request-") -> list[Step]:
         """A step's turns are in the order of `requests`, which need not be the order in which they joined."""
         waiting = deque(sorted(range(len(self.requests)), key=lambda index: self.requests[index].joins_at))
         live: dict[int, deque[Turn | None]] = {}
@@ -169,7 +174,7 @@ class Schedule:
         while waiting or live or aborts:
             while waiting and len(live) < self.slots and self.requests[waiting[0]].joins_at <= tick:
                 index, slot = waiting.popleft(), min(set(range(self.slots)) - set(live))
-                live[slot] = deque(_turns(index, self.requests[index], f"request-{slot if self.reuses_ids else index}"))
+                live[slot] = deque(_turns(index, self.requests[index], f"{prefix}{slot if self.reuses_ids else index}"))
             turns = {slot: turn for slot, left in live.items() if (turn := left.popleft())}
             if aborts or turns:
                 steps.append(Step(tuple(aborts), tuple(sorted(turns.values()))))
@@ -178,6 +183,7 @@ class Schedule:
             tick += 1
         return steps
 
+    @lru_cache(maxsize=8)  # noqa: B019
     def lives(self) -> list[range]:
         """For each request, the steps from its first piece to its last."""
         spans: dict[int, range] = {}

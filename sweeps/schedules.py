@@ -84,6 +84,31 @@ def every_length(domain: Domain, longest: int) -> Iterator[Schedule]:
             yield domain.fit(Schedule(tuple(requests), 8))
 
 
+def remainders(domain: Domain, first_frames: int, chunk_frames: int) -> Iterator[Schedule]:
+    """For an engine that gathers chunks of `chunk_frames`: every length of a last chunk, behind `first_frames`."""
+    lengths = range(first_frames + 1, min(first_frames + chunk_frames, domain.max_frames) + 1)
+    for at in range(0, len(lengths), 8):
+        requests = (Request((first_frames, n - first_frames), ending=_ENDINGS[n % 2]) for n in lengths[at : at + 8])
+        yield domain.fit(Schedule(tuple(requests), 8))
+
+
+def short_endings(domain: Domain) -> Iterator[Schedule]:
+    """A last piece, or a whole request, can be shorter than what an engine holds back for an overlap."""
+    for ending in _ENDINGS[:2]:
+        pieces = ((1,), (2,), (1, 1), (12, 1), (12, 2), (12, 1, 1))
+        yield domain.fit(Schedule(tuple(Request(each, ending=ending) for each in pieces), 2))
+
+
+def in_a_row(domain: Domain, requests: int, voices: int) -> Schedule:
+    """Half of them are aborted, and one in eight gets as far as a first chunk of 25 frames."""
+    turns: tuple[tuple[tuple[int, ...], Ending], ...] = (
+        *(((1,), "with"), ((1,), "abort"), ((1, 1), "after"), ((2,), "abort")),
+        *(((2,), "with"), ((1,), "abort"), ((1, 1, 1, 1, 2, 4, 8, 9), "abort"), ((1,), "with")),
+    )
+    made = (Request(turns[n % 8][0], voice=n % voices, ending=turns[n % 8][1]) for n in range(requests))
+    return domain.fit(Schedule(tuple(made)))
+
+
 def each_choice(domain: Domain) -> Iterator[Schedule]:
     """The fixed schedules again, with each other value of each setting."""
     for name, values in domain.choices:

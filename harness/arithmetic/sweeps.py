@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from ...oracles.mismatch import Kind, Mismatch
+from ..core.modes import Mode
+from ..core.noise import draw_of
 from ..core.sweep import Job, Sweep
 from ..errors import describe
 from .mode import shape_free
@@ -18,6 +20,7 @@ Build = Callable[[Job], Sweep[Any]]
 
 # Samples that are lost, repeated or shifted are no matter of rounding.
 _MAY_BE_ROUNDING = {"wrong-value", "padding", "foreign"}
+_FAINT_DB = 90
 _STAYS = "logic: the difference stays in shape-free arithmetic"
 _HIDDEN = "figures   from the same case in float32; in 16 bits, rounding could explain the difference"
 _VANISHES = "kernel rounding: the difference vanishes in shape-free arithmetic"
@@ -62,6 +65,35 @@ def built(build: Build, job: Job) -> Iterator[Sweep[Any]]:
         yield sweep
 
 
+class _Disturbances(Mode):
+    """Notes what moves samples in any arithmetic, and is no matter of logic."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._bits, self.seen = torch.finfo(dtype).bits, set[str]()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
+        # Layers draw their first weights in place.
+        if name.startswith("bernoulli") or (draw_of(func) and not func._schema.is_mutable):
+            self.seen.add("draws random numbers")
+        if isinstance(result, torch.Tensor) and result.is_floating_point() and 8 * result.itemsize < self._bits:
+            self.seen.add(f"rounds to {str(result.dtype).removeprefix('torch.')}")
+        return result
+
+
+def _cause(sweep: Sweep[Any], job: Job, kinds: tuple[Kind, ...], case: Any) -> str | None:
+    with torch.inference_mode(), _Disturbances(job.dtype) as disturbances:
+        found = sweep.judge(case)
+    if disturbances.seen:
+        return f"not settled: the code {' and '.join(sorted(disturbances.seen))}"
+    if not found:
+        return _VANISHES
+    same = [each for each in found if each.kinds == kinds]
+    # Code outside torch keeps its own rounding, so a faint difference that stays may be no more than that.
+    return _STAYS if any((each.impact.snr_db or 0) < _FAINT_DB for each in same) else None
+
+
 def explanations(build: Build, job: Job, cases: Mapping[tuple[Kind, ...], Any]) -> dict[tuple[Kind, ...], str]:
     """For each way of failing that a kernel's rounding could cause: whether its case fails without that rounding."""
     cases = {kinds: case for kinds, case in cases.items() if _MAY_BE_ROUNDING.issuperset(kinds)}
@@ -69,8 +101,7 @@ def explanations(build: Build, job: Job, cases: Mapping[tuple[Kind, ...], Any]) 
         return {}
     try:
         with built(build, replace(job, arithmetic="shape-free")) as sweep:
-            stays = {kinds: bool(sweep.judge(case)) for kinds, case in cases.items()}
+            return {kinds: cause for kinds, case in cases.items() if (cause := _cause(sweep, job, kinds, case))}
     except Exception as error:
         # The findings stand without it.
         return dict.fromkeys(cases, f"not tried in shape-free arithmetic: {describe(error).partition(';')[0]}")
-    return {kinds: _STAYS if stayed else _VANISHES for kinds, stayed in stays.items()}

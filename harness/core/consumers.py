@@ -66,7 +66,7 @@ class Consumer(ABC):
             idle_seconds = idle_seconds + _LOOK_SECONDS if worked - before < _IDLE_SHARE * _LOOK_SECONDS else 0
             if idle_seconds and (error := self._helper_error()):
                 raise error
-            if idle_seconds >= self._patience_seconds and not _any_other_thread_runs():
+            if idle_seconds >= self._patience_seconds and not any_other_thread_runs():
                 raise Stalled(
                     f"the generator waited for {idle_seconds:g} s, and nothing ran meanwhile; look for a deadlock"
                 )
@@ -88,7 +88,7 @@ class Consumer(ABC):
         self._advance(lambda: setattr(self, "_closed", True), lambda: self.done)
 
 
-def _any_other_thread_runs() -> bool:
+def any_other_thread_runs() -> bool:
     """On a crowded machine, a thread can have work to do and get little of a processor."""
     for thread in set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}:
         with suppress(OSError), open(f"/proc/self/task/{thread}/stat", "rb") as stat:

@@ -1,7 +1,7 @@
 """Finding out why audio is wrong, from second runs with one thing changed. With no evidence, no cause is named."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
@@ -20,6 +20,8 @@ from .stream import Said
 Cause = tuple[tuple[Kind, ...], str]
 """The kinds that take the place of those that alignment gave, if any, and the evidence in words."""
 
+_HEARS_THE_GONE: Cause = ("foreign", "state-left"), "it changes with what a request said that had left before it came"
+_AFTER_OTHERS: Cause = ("state-left",), "it is right on a fresh engine, and wrong after other requests have left"
 _BUCKETS = (2, 4, 8, 16, 32, 64)
 # A costly decoder is not run again and again on more frames than this, only to add a sentence.
 _SHORT_FRAMES = 64
@@ -39,6 +41,12 @@ class Diagnosis:
         transcript, wrong = self._play(schedule, request)
         return not (wrong or transcript.incidents)
 
+    def _is_right_after(self, change: Callable[[], object], schedule: Schedule) -> bool:
+        with self._player.started(schedule.settings) as stream:
+            change()
+            transcript = self._player.play_on(stream, schedule)
+        return not judge_request(transcript, 0, self._player.owed(transcript, 0))
+
     def _other(self, said: Said) -> Said:
         reference = None if said.reference is None else self._truth.other_codes(said.reference)
         return Said(self._truth.other_codes(said.codes), reference, said.marker)
@@ -48,7 +56,7 @@ class Diagnosis:
         schedule = transcript.schedule
         said = [self._other(each) if n in changed else each for n, each in enumerate(self._player.said(schedule))]
         again = self._player.play(schedule, said)
-        kept = (n for n in range(len(said)) if n not in changed and not again.incidents)
+        kept = (n for n in range(len(said)) if n not in changed and len(again.incidents) == len(transcript.incidents))
         if found := [n for n in kept if moved(transcript.audio(n), again.audio(n))]:
             # An engine that does not repeat itself moves whatever the others say.
             again = self._player.play(schedule)
@@ -58,17 +66,23 @@ class Diagnosis:
         """For a request that is known to hear others."""
         earlier = transcript.schedule.gone_before(request)
         if earlier and request in self.hearers(transcript, earlier):
-            return ("foreign", "state-left"), "it changes with what a request said that had left before it came"
+            return _HEARS_THE_GONE
         return ("foreign",), "it changes with what other requests say"
 
     def _from_company(self, transcript: Transcript, request: int) -> Cause:
+        """State that requests leave behind is shared by those that overlap too, so that is looked for first."""
         schedule = transcript.schedule
-        if request in self.hearers(transcript, set(range(len(schedule.requests))) - {request}):
+        others = [other for other in range(len(schedule.requests)) if other != request]
+        earlier = schedule.gone_before(request)
+        if others != earlier:
+            in_turn = [replace(schedule.requests[each], joins_at=0) for each in (*others, request)]
+            again, wrong = self._play(replace(schedule, requests=tuple(in_turn), slots=1), len(others))
+            if wrong:
+                return _HEARS_THE_GONE if len(others) in self.hearers(again, range(len(others))) else _AFTER_OTHERS
+        if request in self.hearers(transcript, others):
             return self.leak(transcript, request)
-        if earlier := schedule.gone_before(request):
-            kept = sorted([*earlier, request])
-            if not self._is_right(schedule.only(*kept), kept.index(request)):
-                return ("state-left",), "it is right on a fresh engine, and wrong after other requests have left"
+        if earlier and not self._is_right(schedule.only(*(kept := sorted([*earlier, request]))), kept.index(request)):
+            return _AFTER_OTHERS
         return (), "it is right when it is served alone"
 
     def _paddings(self, request: Request, excess_samples: int, heard_frames: int) -> Iterator[tuple[str, list[int]]]:
@@ -169,6 +183,8 @@ class Diagnosis:
         (request,) = schedule.requests
         if request.end_marker and self._is_right(schedule.swapping(0, replace(request, end_marker=False)), 0):
             return ("invalid-frame",), "it is right when the request ends with no end marker"
+        if (in_eval_mode := self._player.subject.in_eval_mode) and self._is_right_after(in_eval_mode, schedule):
+            return ("wrong-value",), "it is right once the module is put in eval mode, which decoder() does not do"
         if cause := self._from_rows(transcript, wrong):
             return cause
         if wrong.kinds != ("wrong-value",) or not transcript.audio(0).isfinite().all():

@@ -20,6 +20,8 @@ _MACHINERY |= {"multiprocessing", "weakref", "_weakrefset", "io", "_io", "socket
 _OBJECT_BYTES, _ENTRY_BYTES = 16, 8
 # An array does not say whether it was written to, and one that is larger than this is taken for weights.
 _STATE_BYTES = 1 << 20
+# Nor does a tensor always, as when batch norm updates its statistics. One of this many elements is compared.
+_FEW = 4096
 
 
 def _package(module: object) -> str:
@@ -56,6 +58,13 @@ class _Global:
         self.namespace, self.name, self.value = namespace, name, namespace[name]
 
 
+def _is_bounded(thing: Any) -> bool:
+    """Whether it is a cache that states its bound, which then need not be reached."""
+    if type(thing) is type(_is_library):
+        return thing.cache_parameters()["maxsize"] is not None
+    return type(thing) is deque and thing.maxlen is not None
+
+
 def _referents(thing: Any, own: str) -> Iterable[object]:
     kind = type(thing)
     if kind is _Global:
@@ -68,6 +77,8 @@ def _referents(thing: Any, own: str) -> Iterable[object]:
     if issubclass(kind, type):
         followed = _is_followed(thing.__module__, own)
         return [*vars(thing).values(), *thing.__bases__] if followed else ()
+    if _is_bounded(thing):
+        return [getattr(thing, "__wrapped__", None)]
     if issubclass(kind, ModuleType | FrameType | CodeType | np.ndarray | torch.Tensor):
         return ()
     # Asking for an instance's dict makes it, if its attributes were kept without one.
@@ -120,6 +131,8 @@ def weight_bytes(things: Iterable[Any]) -> int:
         total += _OBJECT_BYTES * (kind not in (int, float))
         if storage := _storage(thing):
             storages[storage[0]] = storage[1]
+        elif _is_bounded(thing):
+            continue
         elif kind in (str, bytes, bytearray):
             total += len(thing)
         elif base := next((each for each in (*_CONTAINERS, tuple) if issubclass(kind, each)), None):
@@ -177,7 +190,7 @@ class Snapshot:
             if (container or entries) and list(map(id, _entries(container))) != list(map(id, entries)):
                 _refill(container, entries)
         for tensor, before in self._tensors:
-            if tensor._version != self._versions[id(tensor)]:
+            if tensor._version != self._versions[id(tensor)] or not (before.numel() > _FEW or tensor.equal(before)):
                 if tensor.shape != before.shape:
                     tensor.data = before.clone()
                 tensor.data.copy_(before)

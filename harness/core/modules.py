@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequenc
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -32,6 +33,10 @@ _ROWS = "rows"
 # Two requests together and one alone, in pieces of several sizes.
 _TRIAL = Schedule((Request((1, 7, 2)), Request((3, 2), voice=1)), 2)
 _TRIAL_PATIENCE_SECONDS = 2
+# The frames in which chunks are looked for, for a cheap decoder and a costly one.
+_CHUNKS_FRAMES = (200, 64)
+# More than a pool of 32 slots holds.
+_COSTLY_IN_A_ROW = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +53,7 @@ class Engine:
     context_frames: tuple[int, int] | None
     rows: tuple[Callable[[torch.Tensor], Any], ...]
     approximate_db: float | None
+    whole_utterances: bool
 
 
 def _takes(function: Callable[..., Any], arguments: int) -> bool:
@@ -140,12 +146,30 @@ def _fixing_noise(decode: Callable[[], object]) -> Callable[[], AbstractContextM
         return partial(level_noise, by_any_route=draws(decode))
 
 
+def _trains(module: nn.Module) -> bool:
+    return any(layer.training for layer in module.modules())
+
+
 def _require_one_scale(layers: Iterable[nn.Module]) -> None:
     if any(".quantized.dynamic." in type(layer).__module__ for layer in layers):
         raise SeamproofError(
             "the decoder is quantised dynamically, so each chunk is scaled by itself and no stream equals the one-shot "
             "decode; say how near it must be with min_snr_db"
         )
+
+
+def _endings(subject: Subject, job: Job) -> Iterator[Schedule]:
+    """The size of the engine's own chunks is found by trying."""
+    from ...sweeps.schedules import in_a_row, remainders, short_endings
+
+    domain, hop = subject.domain, subject.truth.hop_samples
+    yield from short_endings(domain)
+    trial = Player(subject, job).play(domain.fit(Schedule((Request((1,) * _CHUNKS_FRAMES[subject.costly]),))))
+    if ends := [-(-end // hop) for end in trial.chunk_ends(0)[:-1]]:
+        chunk = max(stop - start for start, stop in pairwise([0, *ends[:4]]))
+        yield from remainders(domain, ends[0] + (0 if subject.costly else chunk), chunk)
+    if subject.costly:
+        yield in_a_row(domain, _COSTLY_IN_A_ROW, voices=2)
 
 
 def engine_sweep(engine: Engine, job: Job) -> Sweep[Schedule]:
@@ -200,10 +224,14 @@ def engine_sweep(engine: Engine, job: Job) -> Sweep[Schedule]:
         costly=truth.is_costly(layers),
         approximate_db=engine.approximate_db,
         promise=(lambda settings, delivered: context) if context else None,
+        chooses_windows=True,
         running=running,
         stop=_stop,
         read=reader(),
         rows=partial(_rows, engine.rows) if engine.rows else None,
+        in_eval_mode=module.eval if isinstance(module, nn.Module) and _trains(module) else None,
+        whole_utterances=engine.whole_utterances,
+        holdings=lambda stream: reachable([stream, module, engine.start], package, machinery=True),
     )
     subject = (_as_generators if _serves_one_request(engine.start) else _as_steps)(engine, module, subject, job)
     with narrow_products() as seen:
@@ -217,4 +245,4 @@ def engine_sweep(engine: Engine, job: Job) -> Sweep[Schedule]:
         subject.record["rounding"] = "assumed"
     if seen:
         subject.record["computes_in"] = ", ".join(sorted(str(dtype).removeprefix("torch.") for dtype in seen))
-    return values_sweep(subject, job)
+    return values_sweep(replace(subject, also=partial(_endings, subject, job)), job)

@@ -3,7 +3,7 @@
 import gc
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,11 +14,13 @@ import torch
 
 from ...oracles.envelope import Envelope
 from ...oracles.mismatch import Mismatch
-from ...oracles.schedule import Domain, Schedule, Settings
+from ...oracles.schedule import MAX_REQUESTS, Domain, Schedule, Settings
 from ...oracles.seams import Owed
 from ...oracles.transcript import Transcript
 from ...reports.model import Scalar
 from .blame import setting_up
+from .holdings import reachable
+from .own_windows import OwnWindows
 from .reading import read_audio
 from .sampled import Sampled
 from .stream import Read, Said, Stream, drive
@@ -36,11 +38,16 @@ class Subject:
     go in an engine that approximates on purpose. `shipped` says whether a shipped config produces a schedule.
     An engine with a `promise` decodes windows by design, and is owed those, joined by its `fade`.
     Each lies behind the last `kept_reference` frames of the request's reference, or all of it if that is 0.
+    If it `chooses_windows`, its chunks need not be those.
     A `sampled` one draws noise, and is owed what `Sampled` says, whatever its settings of `paces` are.
     With `any_settings`, a stored case may have others than the domain's, and `start` refuses those that it cannot take.
 
     Each instance lives inside `running`, and is given to `stop` at its end. `read` reads its audio.
-    `rows` turns a request's frames into what the engine is given for them.
+    `rows` turns a request's frames into what the engine is given for them. `also` are schedules of its own.
+
+    One that sends `whole_utterances` by design need not stream. `holdings` gives all that an instance keeps alive, and
+    is None if that is in another process. No more than `most_in_a_row` requests are played to wear an instance out.
+    `in_eval_mode` puts the module of an instance in that mode, if it is not.
     """
 
     start: Callable[[Settings], Stream]
@@ -52,6 +59,7 @@ class Subject:
     promise: Promise | None = None
     fade: Fade = lambda settings: torch.zeros(0)
     kept_reference: Callable[[Settings], int] = lambda settings: 0
+    chooses_windows: bool = False
     sampled: bool = False
     paces: tuple[str, ...] = ()
     any_settings: bool = False
@@ -60,6 +68,11 @@ class Subject:
     stop: Callable[[Stream], None] = lambda stream: None
     read: Read = read_audio
     rows: Callable[[Settings, torch.Tensor], torch.Tensor] | None = None
+    also: Callable[[], Iterable[Schedule]] = tuple
+    whole_utterances: bool = False
+    holdings: Callable[[Stream], Iterable[object]] | None = lambda stream: reachable([stream], machinery=True)
+    most_in_a_row: int = MAX_REQUESTS
+    in_eval_mode: Callable[[], object] | None = None
     counters: Counter[str] = field(default_factory=Counter)
 
 
@@ -67,7 +80,8 @@ class Player:
     def __init__(self, subject: Subject, job: Job) -> None:
         self.subject, self.truth, self._job = subject, subject.truth, job
         promise = subject.promise
-        self._windows = Windows(self.truth, promise, subject.kept_reference, subject.fade) if promise else None
+        windows = OwnWindows if subject.chooses_windows else Windows
+        self._windows = windows(self.truth, promise, subject.kept_reference, subject.fade) if promise else None
         self.sampled = Sampled(self.truth, subject.domain, self.play, subject.paces) if subject.sampled else None
         self._design = self._windows or self.sampled
 
@@ -137,6 +151,7 @@ class Player:
             envelope=envelope,
             sample_rate=truth.sample_rate,
             hop_samples=truth.hop_samples,
+            channels=truth.channels,
             approximate_db=self.subject.approximate_db,
             required_db=None if self._design else self._job.min_snr_db,
         )

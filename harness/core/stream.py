@@ -179,10 +179,11 @@ def drive(
     before_step: Callable[[], None] = lambda: None,
     after_step: Callable[[int], None] = lambda number: None,
     read: Read = read_audio,
+    prefix: str = "request-",
 ) -> Transcript:
     """Play the schedule, or its steps up to `last_step`. An exception ends the run. Unreadable output is an error."""
     driver = _Driver(stream, schedule, said, device or torch.device("cpu"), read)
-    incidents, steps = driver.transcript.incidents, schedule.steps()
+    incidents, steps = driver.transcript.incidents, schedule.steps(prefix)
     for number, step in enumerate(steps[: None if last_step is None else last_step + 1]):
         request = (step.turns or step.aborts)[0].request
         doomed = frozenset(turn.name for then in steps[number + 1 : number + 2] for turn in then.aborts)

@@ -9,15 +9,17 @@ import torch
 from ...oracles.bits import bit_difference
 from ...oracles.envelope import RMS_FACTOR, as_floats, moved, rms
 from ...oracles.mismatch import Mismatch
-from ...oracles.schedule import AXES, MAX_SLOTS, Request, Schedule
+from ...oracles.schedule import AXES, IN_A_ROW, MAX_SLOTS, Request, Schedule
 from ...oracles.seams import Owed, SeamMismatch, closeness, judge, judge_request
 from ...oracles.snr import decibels
 from ...oracles.transcript import Chunk, Transcript
 from ...reports.model import Seam, storable_db, worst_seam
 from ..errors import SeamproofError, Unsupported
 from .diagnosis import Cause, Diagnosis, with_cause
+from .forgetting import Forgetting
 from .impacts import stored
 from .player import Player, Subject
+from .promptness import Promptness
 from .sweep import Job, Sweep
 
 # By profile, for a cheap decoder and a costly one: the longest of the requests of every length, the longest generated
@@ -29,6 +31,8 @@ _EFFORT = {
 }
 # A costly decoder is played a part of the generated schedules, which repeat this many utterances.
 _COSTLY_VOICES = {"quick": 6, "ci": 24, "release": 48}
+# By profile, for a cheap decoder and a costly one: how many requests one engine serves in a row.
+_IN_A_ROW = {"quick": (272, IN_A_ROW), "ci": (1104, 72), "release": (2048, 272)}
 
 
 def _is_exact(got: torch.Tensor, owed: Owed) -> bool:
@@ -40,6 +44,8 @@ class Values:
     def __init__(self, subject: Subject, job: Job) -> None:
         self._player = Player(subject, job)
         self._subject, self._diagnosis, self.sampled = subject, Diagnosis(self._player), self._player.sampled
+        self._forgetting, self.promptness = Forgetting(self._player), Promptness(self._player)
+        self._hoarding: set[Schedule] = set()
         self._is_narrow = torch.finfo(subject.truth.dtype).bits < 32 or job.dtype != torch.float32
         self._asked_dtype = job.dtype
         # Where the allowance is wide, a companion could leak in beneath it.
@@ -70,7 +76,7 @@ class Values:
         if (fitted := self._subject.domain.fit(asked)) != asked:
             other = "its requests" if fitted.requests != schedule.requests else "its slots, ids or settings"
             raise Unsupported(f"this engine cannot be given the case, because of {other}")
-        transcript = self._player.play(schedule)
+        transcript, kept = self._forgetting.play(schedule)
         owed = [self._player.owed(transcript, request) for request in range(len(schedule.requests))]
         for request, own in enumerate(owed if self._by_bits else ()):
             if len(audio := transcript.audio(request)):
@@ -91,7 +97,7 @@ class Values:
             # Requests that are wrong in one way are explained once, and all count towards how wrong the case is.
             if isinstance(first, SeamMismatch):
                 self._cuts.setdefault(schedule, []).append((first.request, first.through_frames))
-                first = first if transcript.incidents else self._diagnosis.explain(transcript, first)
+                first = self._diagnosis.explain(transcript, first)
             observed, size = ([getattr(each, name) for each in (first, *others)] for name in ("observed", "wrong_by"))
             impact = max((each.impact for each in (first, *others)), key=lambda each: stored(each).gravity)
             found.append(replace(first, observed=observed, wrong_by=sum(filter(None, size)) or None, impact=impact))
@@ -106,12 +112,17 @@ class Values:
                 "each chunk is the decode of its window, so the windows are too short",
             )
             found += [with_cause(low, cause) for low in judge(transcript, one_shots) if isinstance(low, SeamMismatch)]
+        if not found:
+            found += kept or self.promptness.judge(transcript)
+            self._hoarding |= {schedule} if kept else set()
         return found
 
     def simpler(self, schedule: Schedule) -> Iterator[Schedule]:
         """First the wrong request, alone and ending where it goes wrong. The budget counts frames."""
         from ...sweeps.schedules import simpler_schedules
 
+        if schedule in self._hoarding:
+            return
         cuts = []
         for index, frames in self._cuts.get(schedule, []):
             cut = schedule.swapping(index, schedule.requests[index].first(frames))
@@ -157,7 +168,15 @@ class Values:
 
 
 def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
-    from ...sweeps.schedules import QUICK_FRAMES, each_choice, every_length, long_schedules, pinned_schedules, schedules
+    from ...sweeps.schedules import (
+        QUICK_FRAMES,
+        each_choice,
+        every_length,
+        in_a_row,
+        long_schedules,
+        pinned_schedules,
+        schedules,
+    )
 
     decoder, domain, costly = subject.truth.as_decoder(), subject.domain, subject.costly
     level = decoder.require_alive()
@@ -167,18 +186,25 @@ def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
     subject.truth.counters = subject.counters
     if sampled := values.sampled:
         sampled.require_voices()
+
+    def also() -> Iterator[Schedule]:
+        yield from sampled.schedules() if sampled else ()
+        yield from every_length(domain, lengths)
+        yield from subject.also()
+        yield from each_choice(domain) if subject.rows else ()
+        yield from long_schedules(domain, longest, variations=thorough)
+        yield from values.promptness.schedules()
+        many = min(subject.most_in_a_row, _IN_A_ROW[job.profile][costly])
+        for requests in sorted({min(IN_A_ROW, many), many} - {0}):
+            yield in_a_row(domain, requests, voices=2 if costly else requests)
+
     return Sweep(
         case_type=Schedule,
         judge=values.judge,
         control=values.control,
         axes=AXES,
         pinned=partial(pinned_schedules, domain),
-        also=lambda: [
-            *(sampled.schedules() if sampled else ()),
-            *every_length(domain, lengths),
-            *each_choice(domain if subject.rows else replace(domain, choices=())),
-            *long_schedules(domain, longest, variations=thorough),
-        ],
+        also=also,
         strategy=schedules(
             domain,
             max_frames=generated_frames,
@@ -197,6 +223,7 @@ def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
             "sample_rate": decoder.sample_rate // subject.truth.channels,
             "output_rms": level,
             "longest_request_frames": longest,
+            **({"stopped_short_of_frames": domain.max_frames} if longest < domain.max_frames else {}),
             **({} if subject.approximate_db is None else {"min_snr_db": subject.approximate_db}),
         },
         counters=subject.counters,

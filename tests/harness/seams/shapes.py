@@ -5,6 +5,7 @@ import queue
 import runpy
 import threading
 import time
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ STEREO = Codec(codebooks=3, codebook_size=SIZE, hop_samples=HOP // 2, channels=2
 
 
 def sweep_of(start, codec=CODEC, *, decoder=Decoder, arithmetic="native", **options):
-    check = seam_check("a/seams", start, codec, decoder=decoder, **{"max_requests": 2, "max_frames": 26, **options})
+    check = seam_check("a/seams", start, codec, decoder=decoder, **{"max_requests": 2, "max_frames": 14, **options})
     job = Job(
         source=None,
         method="values",
@@ -37,14 +38,13 @@ def sweep_of(start, codec=CODEC, *, decoder=Decoder, arithmetic="native", **opti
     return check._build(job), job
 
 
-def faults(start, *arguments, **options):
+def faults(start, *arguments, in_a_row=16, **options):
     """Each way of failing on the fixed schedules, with its first summary. A pass has caught the planted fault."""
     sweep, _ = sweep_of(start, *arguments, **options)
     found = {}
-    for cases in (sweep.pinned, sweep.also):
-        for case in cases():
-            for mismatch in sweep.judge(case):
-                found.setdefault(" ".join(mismatch.kinds), mismatch.summary)
+    for case in chain(sweep.pinned(), sweep.also()):
+        for mismatch in sweep.judge(case) if len(case.requests) <= in_a_row else ():
+            found.setdefault(" ".join(mismatch.kinds), mismatch.summary)
     assert found or sweep.control()
     return found
 

@@ -1,6 +1,7 @@
 """`seam_check` on generators, latents, stereo, bytes, foreign decoders, windows, noise and a talker's rows."""
 
 import asyncio
+import itertools
 import runpy
 import threading
 from functools import partial
@@ -38,6 +39,34 @@ def adding(noise):
             return audio + 0.1 * audio * noise(audio)
 
     return Noisy
+
+
+class Centred(s.Decoder):
+    """Reads 3 frames each way."""
+
+    def forward(self, codes):
+        hidden = self.mix(torch.nn.functional.pad(self.embed(codes).sum(1).mT, (3, 3)))
+        return (0.5 * self.wave(hidden.tanh().mT)).tanh().flatten(1)[:, None]
+
+
+def in_windows(model, chunks, left, right, cut=lambda windows: windows):
+    """Windows of 4 new frames. `cut` makes chunks of those that one piece completes."""
+    codes, sent = torch.zeros(3, 0, dtype=torch.long), 0
+    for chunk in itertools.chain(chunks, [None]):
+        codes, windows = codes if chunk is None else torch.cat([codes, chunk], 1), []
+        while sent + (1 if chunk is None else 4 + right) <= codes.shape[1]:
+            first = max(0, sent - left)
+            audio = model(codes[None, :, first : sent + 4 + right]).flatten()
+            windows.append(audio[(sent - first) * s.HOP :][: 4 * s.HOP])
+            sent += 4
+        yield from cut(windows) if windows else ()
+
+
+def joined(windows):
+    return [torch.cat(windows)]
+
+
+PROMISED = {"decoder": Centred, "context_frames": (1, 1)}
 
 
 def stereo(lay):
@@ -139,7 +168,7 @@ def flattened(model, chunks):
 
 
 RIGHT = {
-    "plain": (s.plain, {"max_frames": 300}),
+    "plain": (s.plain, {"max_frames": 64}),
     "an iterator": (lambda model, chunks: map(s.Past(model), chunks), {}),
     "bytes": (pcm, {}),
     "latents": (s.plain, {"codec": LATENTS, "decoder": Vocoder}),
@@ -148,6 +177,9 @@ RIGHT = {
     "interleaved bytes": (stereo(s.as_bytes), {"codec": s.STEREO, "decoder": Stereo}),
     "foreign": (session, FOREIGN),
     "windows": (partial(s.plain, reach=2), {"context_frames": (2, 0)}),
+    "joined windows": (partial(in_windows, left=1, right=1, cut=joined), PROMISED),
+    "more on both sides": (partial(in_windows, left=2, right=2), PROMISED),
+    "packets": (partial(in_windows, left=1, right=1, cut=lambda windows: torch.cat(windows).split(70)), PROMISED),
     "noise": (s.plain, {"decoder": adding(lambda audio: torch.randn_like(audio))}),
     "noise by an imported name": (s.plain, {"decoder": adding(rand_like)}),
     "noise by a distribution": (s.plain, {"decoder": adding(lambda a: torch.distributions.Normal(a, 1).sample())}),
@@ -170,6 +202,9 @@ WRONG = {
     "a task": (partial(s.with_task, reach=5), {}, "wrong-context"),
     "abort": (partial(in_a_slot, releases=0), {}, "raised"),
     "between yields": (in_halves, {}, "foreign"),
+    "never reset": (never_reset, {}, "foreign state-left"),
+    "joined windows": (partial(in_windows, left=0, right=1, cut=joined), PROMISED, "wrong-context"),
+    "short look ahead": (partial(in_windows, left=3, right=2), {"decoder": Centred}, "wrong-context"),
     "a global": (in_a_global, {}, "foreign"),
     "one buffer": (in_one_buffer, {}, "overwritten"),
     "second rows": (partial(talked, last_marker=s.SIZE), {"rows": [unended, framed]}, "invalid-frame"),

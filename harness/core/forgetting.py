@@ -1,0 +1,82 @@
+"""An engine's memory must not grow with the requests that have left it."""
+
+from dataclasses import replace
+from itertools import cycle, islice
+
+from ...oracles.impact import SILENT
+from ...oracles.mismatch import Mismatch
+from ...oracles.schedule import IN_A_ROW, Schedule
+from ...oracles.transcript import Transcript
+from .holdings import weight_bytes
+from .player import Player
+from .stream import Stream
+
+# One more entry in a list, for every other request, is twice this.
+_LEAST_BYTES = 2
+# A cache is taken to have no bound once it has grown through this many requests, for a cheap decoder and a costly one.
+_MOST_REQUESTS = (4200, 1100)
+# Lists of ids are often cut at 10,000. A costly decoder cannot be played so far, so only more than ids counts there.
+_IDS_BYTES, _MOST_IDS = 512, 10_500
+_MOST_BYTES = 1 << 30
+_ROUND_REQUESTS = 256
+
+
+class Forgetting:
+    """A bounded cache grows too, until it is full. So an engine that has grown is given more requests until it stops.
+
+    Once one has been seen not to stop, it is not given those again.
+    """
+
+    def __init__(self, player: Player) -> None:
+        self._player, self._subject = player, player.subject
+        self._least_bytes = _IDS_BYTES if self._subject.costly else _LEAST_BYTES
+        self._unbounded = False
+
+    def _weigh(self, stream: Stream) -> int:
+        assert self._subject.holdings
+        return weight_bytes(self._subject.holdings(stream))
+
+    def _grows_on(self, stream: Stream, schedule: Schedule) -> bool:
+        """Its shortest requests cost least, so they are tried first."""
+        costly, weight, served, most = self._subject.costly, self._weigh(stream), 0, 1
+        size = IN_A_ROW if costly else _ROUND_REQUESTS
+        kinds = [[each for each in schedule.requests if each.span_frames <= 2], list(schedule.requests)]
+        kinds = list(filter(None, kinds))
+        while kinds and served < most:
+            requests = islice(cycle(kinds[0]), size)
+            more = tuple(replace(each, voice=1024 + served + n, joins_at=0) for n, each in enumerate(requests))
+            again = self._player.play_on(stream, replace(schedule, requests=more), prefix=f"request-{served}-")
+            served, before, weight = served + size, weight, self._weigh(stream)
+            each = (weight - before) / size
+            if again.incidents or each * served > _MOST_BYTES:
+                break
+            most = _MOST_IDS if each < _IDS_BYTES else _MOST_REQUESTS[costly]
+            if each < self._least_bytes:
+                kinds, most = kinds[1:], served + size
+        return bool(kinds)
+
+    def play(self, schedule: Schedule) -> tuple[Transcript, list[Mismatch]]:
+        """Weighs the engine when it is idle halfway through requests in a row, and at their end."""
+        in_a_row = self._subject.holdings and schedule.slots == 1 and len(schedule.requests) >= IN_A_ROW
+        steps = schedule.steps() if in_a_row else []
+        idle = [(number, turn.request) for number, step in enumerate(steps) for turn in step.turns if turn.last]
+        if len(idle) < 2:
+            return self._player.play(schedule), []
+        (halfway, request), weights = idle[len(idle) // 2 - 1], []
+        with self._player.started(schedule.settings) as stream:
+
+            def after_step(number: int) -> None:
+                weights.extend([self._weigh(stream)] if number == halfway else [])
+
+            transcript = self._player.play_on(stream, schedule, after_step=after_step)
+            if transcript.incidents:
+                return transcript, []
+            each = (self._weigh(stream) - weights[0]) // max(1, len(schedule.requests) - 1 - request)
+            if each < self._least_bytes:
+                return transcript, []
+            if not (self._unbounded or self._grows_on(stream, schedule)):
+                return transcript, []
+        self._unbounded = True
+        summary = f"the engine keeps about {each:,} bytes for each request that has left, and that does not level off"
+        heading = schedule.heading(len(schedule.requests) - 1)
+        return transcript, [Mismatch(("state-left",), summary, heading, "memory", wrong_by=float(each), impact=SILENT)]
