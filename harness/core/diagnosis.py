@@ -27,6 +27,13 @@ _BUCKETS = (2, 4, 8, 16, 32, 64)
 _SHORT_FRAMES = 64
 
 
+def _differs(one: Transcript, other: Transcript, request: int) -> bool:
+    """How much an aborted request gets can depend on an engine's threads."""
+    first, second = one.audio(request), other.audio(request)
+    shared = None if request in one.ended else min(len(first), len(second))
+    return moved(first[:shared], second[:shared])
+
+
 class Diagnosis:
     def __init__(self, player: Player) -> None:
         self._player, self._truth = player, player.truth
@@ -57,10 +64,10 @@ class Diagnosis:
         said = [self._other(each) if n in changed else each for n, each in enumerate(self._player.said(schedule))]
         again = self._player.play(schedule, said)
         kept = (n for n in range(len(said)) if n not in changed and len(again.incidents) == len(transcript.incidents))
-        if found := [n for n in kept if moved(transcript.audio(n), again.audio(n))]:
+        if found := [n for n in kept if _differs(transcript, again, n)]:
             # An engine that does not repeat itself moves whatever the others say.
             again = self._player.play(schedule)
-        return [n for n in found if not moved(transcript.audio(n), again.audio(n))]
+        return [n for n in found if not _differs(transcript, again, n)]
 
     def leak(self, transcript: Transcript, request: int) -> Cause:
         """For a request that is known to hear others."""
@@ -131,6 +138,9 @@ class Diagnosis:
 
         def hears(frames: int) -> bool:
             again = self._player.play(schedule, [with_other_past(frames)], last_step=step)
+            if len(again.audio(0)) < place.stop:
+                # An engine with threads of its own need not deliver in the same step again.
+                again = self._player.play(schedule, [with_other_past(frames)])
             return moved(got[place], again.audio(0)[place], by=0)
 
         past = lead + wrong.first // hop

@@ -111,6 +111,11 @@ def reachable(roots: Iterable[object], own_package: str = "", *, machinery: bool
             stack += _referents(thing, own_package)
 
 
+def held_by(engine: object) -> Iterator[Any]:
+    """All that an engine in this process keeps alive."""
+    return reachable([engine], machinery=True)
+
+
 def _storage(thing: Any) -> tuple[int, int] | None:
     """Where an array's memory lies, and its size. A view keeps all of it alive."""
     if type(thing) is np.ndarray:

@@ -1,6 +1,7 @@
 """What a stream is owed when its author promises some context, and the engine chooses its windows and its chunks."""
 
 from collections.abc import Iterable
+from itertools import product
 
 import torch
 
@@ -10,6 +11,8 @@ from .windows import Windows
 
 # How many frames more than its promise a window is looked for with, on each side.
 _SPARE_FRAMES = 32
+# In a window this short both sides err in the same samples, so every pair is tried.
+_NEAR_FRAMES = 6
 
 Window = tuple[int, int]
 """Its first frame, and the one after its last."""
@@ -65,6 +68,7 @@ class OwnWindows(Windows):
                 or fitting([(best()[0], stop) for stop in stops])
                 or fitting([(first, best()[1]) for first in firsts])
                 or fitting([(best()[0], stop) for stop in stops])
+                or fitting(product(firsts[:_NEAR_FRAMES], stops[:_NEAR_FRAMES]))
             )
 
         settled, first = 0, 0

@@ -19,7 +19,6 @@ from ...oracles.seams import Owed
 from ...oracles.transcript import Transcript
 from ...reports.model import Scalar
 from .blame import setting_up
-from .holdings import reachable
 from .own_windows import OwnWindows
 from .reading import read_audio
 from .sampled import Sampled
@@ -46,7 +45,7 @@ class Subject:
     `rows` turns a request's frames into what the engine is given for them. `also` are schedules of its own.
 
     One that sends `whole_utterances` by design need not stream. `holdings` gives all that an instance keeps alive, and
-    is None if that is in another process. No more than `most_in_a_row` requests are played to wear an instance out.
+    is left out if that is in another process. No more than `most_in_a_row` requests are played to wear an instance out.
     `in_eval_mode` puts the module of an instance in that mode, if it is not.
     """
 
@@ -70,7 +69,7 @@ class Subject:
     rows: Callable[[Settings, torch.Tensor], torch.Tensor] | None = None
     also: Callable[[], Iterable[Schedule]] = tuple
     whole_utterances: bool = False
-    holdings: Callable[[Stream], Iterable[object]] | None = lambda stream: reachable([stream], machinery=True)
+    holdings: Callable[[Stream], Iterable[object]] | None = None
     most_in_a_row: int = MAX_REQUESTS
     in_eval_mode: Callable[[], object] | None = None
     counters: Counter[str] = field(default_factory=Counter)

@@ -56,6 +56,9 @@ class Promptness:
         own = given(alone)[0]
         if (fresh := first_sound(self._player.play(alone, last_step=used - 1), 0, own)) >= used:
             return None
+        if self._subject.paces and used - fresh < _JITTER_PIECES:
+            # Its stages step apart, and one may spend a step on the request that has just left.
+            return None
         if "later" not in self._confirmed:
             steps = range(turns[0].step - 1, turns[-1].step + 1)
             slow_used = first_sound(self._slowly(schedule, steps, _STEP_SECONDS, steps[-1]), request, turns)
