@@ -67,6 +67,9 @@ def test_it_runs_outside_the_checkout(tmp_path, project, source):
     )
 
     program = (python.with_name("seamproof"),)
+    example = (ROOT / "README.md").read_text().partition('title="my_codec.py"\n')[2].partition("```")[0]
+    (tmp_path / "my_codec.py").write_text(example)
+    assert seamproof("check", "my_codec.py", "--examples=0", cwd=tmp_path, program=program).status == 0
     targets = ("reference:specials-as-zero", "reference")
     done = seamproof(
         "compare",
