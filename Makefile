@@ -46,6 +46,7 @@ lint: install
 bench: install
 	.venv/bin/python benchmarks/grid.py
 	.venv/bin/python benchmarks/seams.py
+	.venv/bin/python benchmarks/engine.py --release
 	.venv/bin/python benchmarks/reuse.py
 	.venv/bin/python benchmarks/locating.py
 

@@ -69,8 +69,6 @@ def _keep_to_itself(prefix: str) -> None:
 
     sys.addaudithook(hear)
     vars(multiprocessing.current_process())["_config"]["semprefix"] = f"/{prefix}"
-    # The path of a socket must be short, and the folder's may not be.
-    os.environ["VLLM_RPC_BASE_PATH"] = f"/proc/self/fd/{os.open(folder, os.O_RDONLY)}"
     # Whatever the engine would fetch from the hub is in its checkpoint.
     os.environ["HF_HUB_OFFLINE"] = "1"
     vars(huggingface_hub.constants)["HF_HUB_OFFLINE"] = True

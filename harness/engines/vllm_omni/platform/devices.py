@@ -1,7 +1,9 @@
 """What torch is asked about a GPU, answered for a CPU."""
 
 import importlib
+import os
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
@@ -105,5 +107,7 @@ def prepare_process(users_tree: Path | None) -> None:
             write(loader, path, *arguments, **options)
 
     SourceFileLoader.set_data = write_elsewhere  # type: ignore[method-assign, assignment]
+    # The path of a socket must be short, and the temporary folder's may not be.
+    os.environ["VLLM_RPC_BASE_PATH"] = f"/proc/self/fd/{os.open(tempfile.gettempdir(), os.O_RDONLY)}"
     import_vision_and_audio()
     answer_for_a_gpu()
