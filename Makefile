@@ -49,6 +49,7 @@ bench: install
 	.venv/bin/python benchmarks/engine.py --release
 	.venv/bin/python benchmarks/reuse.py
 	.venv/bin/python benchmarks/locating.py
+	.venv/bin/python benchmarks/peer/compare.py
 
 evidence: install
 	.venv/bin/python scripts/evidence.py founding-faults releases mimi mutants locating
