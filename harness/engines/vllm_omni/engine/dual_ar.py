@@ -12,7 +12,7 @@ from .....fixtures.small import narrowed
 from ....core.sweep import Job
 from ....core.truth import Codec, Truth
 from ....weights.building import Run, seeded_decoder
-from .checkpoints import TALKER, write_tokenizer
+from .checkpoints import TALKER, as_published, write_tokenizer
 from .internals import attribute, named, swap
 from .model import Checkpoint, Prompt
 from .prompter import Prompter, Script
@@ -30,18 +30,6 @@ SLOW = {
     "n_local_heads": TALKER["num_key_value_heads"],
     "head_dim": TALKER["head_dim"],
 }
-_LENGTHS = (".weight_g", ".parametrizations.weight.original0")
-_DIRECTIONS = (".weight_v", ".parametrizations.weight.original1")
-
-
-def _as_published(codec: Any, seeded: Any) -> dict[str, torch.Tensor]:
-    """The state of `codec`, whose weights are each a length and a direction, with the plain weights of `seeded`."""
-    state, plain = codec.state_dict(), seeded.state_dict()
-    for name in state:
-        suffix = next(filter(name.endswith, (*_LENGTHS, *_DIRECTIONS)), None)
-        if (weight := plain.get(name.replace(suffix, ".weight") if suffix else name)) is not None:
-            state[name] = torch.norm_except_dim(weight.float()) if suffix in _LENGTHS else weight
-    return dict(state)
 
 
 class Dac:
@@ -64,7 +52,7 @@ class Dac:
 
         decoder = seeded_decoder(job, decoding_half, self._run, **_SIZES)
         write_tokenizer(folder)
-        torch.save(_as_published(self._narrow_builder()(), decoder.module), folder / "codec.pth")
+        torch.save(as_published(self._narrow_builder()(), decoder.module), folder / "codec.pth")
         # A frame of zeros is the talker's "no frame".
         truth = Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, None, job, blank_code=0)
         return Checkpoint(truth, decoder.record)

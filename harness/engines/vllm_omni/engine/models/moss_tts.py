@@ -124,6 +124,7 @@ MODEL = EngineModel(
     write=_write,
     prompt_talker=_prompt_talker,
     request=_request,
+    not_checked=("the moss_tts and moss_tts_local pipelines",),
     variations=({"codec_chunk_frames": 4, "initial_codec_chunk_frames": 1},),
     # Four attention windows. The one-shot decode has 8 positions a frame, and a mask that grows with their square.
     max_frames=500,

@@ -168,10 +168,11 @@ MODEL = EngineModel(
     request=_request,
     loading=_loading,
     graphs=True,
+    not_checked=("the Snake activation's Triton kernel", "duplex sessions"),
     stage_settings={
         0: {**_TEXT_ONLY, "compilation_config": {}},
-        1: {**_TEXT_ONLY},
-        2: {**_TEXT_ONLY},
+        1: _TEXT_ONLY,
+        2: _TEXT_ONLY,
     },
     context=_context,
     segments=(RESUMED, CLOSED),
