@@ -90,7 +90,7 @@ class Clock:
     def release(self, but: threading.Thread | None = None) -> None:
         if hold := self._hold:
             (gate := threading.Lock()).acquire()
-            self._hold = but and ((lambda thread: thread is but), gate)
+            self._hold = ((lambda thread: thread is but), gate) if but else None
             hold[1].release()
         settle()
 
