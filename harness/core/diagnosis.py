@@ -81,7 +81,7 @@ class Diagnosis:
         schedule = transcript.schedule
         others = [other for other in range(len(schedule.requests)) if other != request]
         earlier = schedule.gone_before(request)
-        if others != earlier:
+        if schedule.slots > 1 and others != earlier:
             in_turn = [replace(schedule.requests[each], joins_at=0) for each in (*others, request)]
             again, wrong = self._play(replace(schedule, requests=tuple(in_turn), slots=1), len(others))
             if wrong:

@@ -141,7 +141,7 @@ def weight_bytes(things: Iterable[Any]) -> int:
         elif kind in (str, bytes, bytearray):
             total += len(thing)
         elif base := next((each for each in (*_CONTAINERS, tuple) if issubclass(kind, each)), None):
-            total += _ENTRY_BYTES * base.__len__(thing)  # type: ignore[attr-defined]
+            total += _ENTRY_BYTES * base.__len__(thing)
     return total + sum(storages.values())
 
 

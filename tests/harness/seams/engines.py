@@ -56,11 +56,16 @@ class Windows:
         audio = {piece.request_id: self.deliver(self.decode(piece)) for piece in pieces}
         for piece in pieces:
             if piece.last:
-                del self.slots[piece.request_id]
+                self.release(piece.request_id)
         return audio
 
+    def release(self, request_id):
+        for kept in vars(self).values():
+            if isinstance(kept, dict):
+                kept.pop(request_id, None)
+
     def abort(self, request_id):
-        del self.slots[request_id]
+        self.release(request_id)
 
 
 def variant(base=Windows, **members):
