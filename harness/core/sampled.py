@@ -135,6 +135,8 @@ class Sampled:
             Schedule((one, replace(other, pieces=(first + 5, 4), reference=one.reference)), 2),
             Schedule((replace(one, ending="abort"), other)),
             Schedule((one, other), reuses_ids=True),
+            # Only some rows of a talker's batch bring a voice when two join a third.
+            Schedule((Request((2, 2)), *(replace(each, pieces=(2,), joins_at=1) for each in (one, other))), 3),
             *(Schedule((Request((first,), ending="with"),)), Schedule((Request((first,), ending="after"),))),
         ]
         return list(map(self._domain.fit, found))
