@@ -75,7 +75,7 @@ class Promptness:
         return Mismatch(("late", "state-left"), summary, schedule.heading(request), (request, fresh, used))
 
     def judge(self, transcript: Transcript) -> list[Mismatch]:
-        """For a transcript whose audio is right. Other settings than the shipped ones may ask for any chunk size."""
+        """For a transcript that has lost no audio. Other settings than the shipped ones may ask for any chunk size."""
         schedule = transcript.schedule
         if self._subject.whole_utterances or schedule.settings:
             return []

@@ -122,6 +122,21 @@ def test_memory_does_not_grow_with_the_requests_that_have_left(start, leaks):
     assert [(each.kinds, "does not level off" in each.summary) for each in found] == [(("state-left",), True)] * leaks
 
 
+def with_a_click(start):
+    def clicking(model, chunks):
+        for number, audio in enumerate(start(model, chunks)):
+            yield audio + (torch.arange(audio.numel()).view_as(audio) == 0) * (number == 0)
+
+    return clicking
+
+
+@pytest.mark.parametrize(("start", "kinds"), [(logging_aborts, ("state-left",)), (at_the_end, ("late",))])
+def test_a_click_in_every_request_hides_neither_a_leak_nor_held_audio(start, kinds):
+    sweep, _ = s.sweep_of(with_a_click(start))
+    cases = (case for case in sweep.also() if len(case.requests) == 16 or kinds == ("late",))
+    assert any({kinds} < {each.kinds for each in sweep.judge(case)} for case in cases)
+
+
 def from_a_pool(model, chunks):
     model.taken = getattr(model, "taken", 0) + 1
     gain = model.taken <= 100
