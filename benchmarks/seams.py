@@ -1,6 +1,6 @@
 """What the method `values` costs beside the engine that it checks, on pretrained Mimi: `python benchmarks/seams.py`.
 
-The engine is the reference's, which passes. Each row is measured in a process of its own, on one thread.
+The engine is the reference's, which passes. Each row is measured in a process of its own, in processor seconds.
 """
 
 import gc
@@ -35,9 +35,9 @@ def check(frames):
     engine = source.module("stateful").Engine
 
     def timed(self, pieces, step=engine.step):
-        started = time.perf_counter()
+        started = time.process_time()
         audio = step(self, pieces)
-        inside.append(time.perf_counter() - started)
+        inside.append(time.process_time() - started)
         return audio
 
     engine.step = timed
@@ -47,10 +47,10 @@ def check(frames):
         task = msgspec.structs.replace(task, goal="replay", case=case)
     with tempfile.TemporaryDirectory() as scratch:
         executor = Executor(source, options, torch.device("cpu"), Path(scratch), lambda _: reference.seams, id)
-        started = time.perf_counter()
+        started = time.process_time()
         result = executor.run(task).result
     assert result.verdict == "pass", result.reason
-    return sum(inside), time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return sum(inside), time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def main():

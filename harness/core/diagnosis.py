@@ -25,6 +25,8 @@ _AFTER_OTHERS: Cause = ("state-left",), "it is right on a fresh engine, and wron
 _BUCKETS = (2, 4, 8, 16, 32, 64)
 # A costly decoder is not run again and again on more frames than this, only to add a sentence.
 _SHORT_FRAMES = 64
+# How far ahead an engine is looked for to read, for a cheap decoder and a costly one.
+_AHEAD_FRAMES = (16, 6)
 
 
 def _differs(one: Transcript, other: Transcript, request: int) -> bool:
@@ -163,18 +165,17 @@ class Diagnosis:
         return ("wrong-context",), f"there the engine reads {reach}, and {further}"
 
     def _from_lookahead(self, transcript: Transcript, wrong: SeamMismatch) -> Cause | None:
-        """Whether the first wrong samples are right for an utterance that ends with the frames given so far."""
-        schedule, hop, got = transcript.schedule, self._truth.hop_samples, transcript.audio(0)
-        (request,), ends = schedule.requests, transcript.chunk_ends(0)
-        chunk = bisect_right(ends, wrong.first)
-        (turn,) = schedule.steps()[transcript.chunks[0][chunk].step].turns
-        if turn.stop == sum(request.pieces) or self._player.subject.promise or self._player.sampled:
+        """Whether the first wrong frame's samples are right for an utterance that ends soon after it."""
+        subject, hop, got = self._player.subject, self._truth.hop_samples, transcript.audio(0)
+        (request,), through = transcript.schedule.requests, wrong.first // hop + 1
+        if subject.promise or subject.sampled:
             return None
-        early, stop = self._truth.envelope(request.first(turn.stop)), ends[chunk]
-        if early[:stop].breach(got[:stop]):
-            return None
-        ahead = count(turn.stop - -(-stop // hop), "frame")
-        return ("wrong-context",), f"there the engine waits for only {ahead} more, and the decoder reads further ahead"
+        stop = min(len(got), through * hop)
+        for frames in range(through, min(sum(request.pieces), through + _AHEAD_FRAMES[subject.costly])):
+            if not self._truth.envelope(request.first(frames))[:stop].breach(got[:stop]):
+                ahead = count(frames - through, "frame")
+                return ("wrong-context",), f"there the engine reads only {ahead} ahead, and the decoder reads further"
+        return None
 
     def _from_rows(self, transcript: Transcript, wrong: SeamMismatch) -> Cause | None:
         """Whether whole frames of new audio stand before or after the request's own, where a talker has its markers."""
