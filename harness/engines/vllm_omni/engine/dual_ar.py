@@ -42,7 +42,8 @@ class Dac:
         self._builder, self._homes, self._run, self._dtype_setting = builder, homes, run, dtype_setting
 
     def _narrow_builder(self) -> Callable[..., Any]:
-        return narrowed(*self._homes())(named(self._builder))
+        build: Callable[..., Any] = named(self._builder)
+        return narrowed(*self._homes())(build)
 
     def write(self, folder: Path, job: Job) -> Checkpoint:
         def decoding_half() -> Any:

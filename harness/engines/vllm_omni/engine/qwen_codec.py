@@ -30,7 +30,8 @@ _ENCODER = {
 
 def write_codec(folder: Path, job: Job, pretrained: Pretrained) -> Decoder:
     config = named(f"{_STAGE}:Qwen3TTSTokenizerV2Config")
-    cls, settings = named(f"{_STAGE}:Qwen3TTSTokenizerV2Decoder"), {}
+    cls = named(f"{_STAGE}:Qwen3TTSTokenizerV2Decoder")
+    settings: dict[str, Any] = {}
 
     def build(given: Mapping[str, Any]) -> Any:
         settings.update(model_type=config.model_type, decoder_config=dict(given), encoder_config=_ENCODER)
@@ -38,6 +39,7 @@ def write_codec(folder: Path, job: Job, pretrained: Pretrained) -> Decoder:
 
     recipe = Recipe(build=build, run=run, small=_DECODER, pretrained=pretrained, adjust=make_gentle, **SIZES)
     decoder = real_decoder(job, recipe)
+    assert decoder.module is not None
     write_model(tokenizer := folder / pretrained.subfolder, settings, decoder.module.state_dict(), pretrained.prefix)
     (tokenizer / "preprocessor_config.json").write_text(
         json.dumps({"feature_extractor_type": "EncodecFeatureExtractor"})

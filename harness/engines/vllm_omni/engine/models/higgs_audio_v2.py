@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from .....core.sweep import Job
 from ...codecs.higgs import CODEC
 from ..checkpoints import TALKER, write_model, write_tokenizer
@@ -32,8 +34,8 @@ def _prompt_talker(talker: Any, prompter: Prompter) -> None:
     """Its tokens, and so its stop, follow from its codes. Its first row is one of its own, before any frame."""
 
     def prompted(head: object, arguments: tuple[Any], logits: Any) -> Any:
-        rows = [delayed_row(cue._replace(step=cue.step - 1)).tolist() for cue in prompter.cues(*arguments)]
-        return one_hot(rows, logits.unflatten(-1, (CODEC.codebooks, -1))).flatten(-2)
+        rows = [delayed_row(cue._replace(step=cue.step - 1)) for cue in prompter.cues(*arguments)]
+        return one_hot(torch.stack(rows), logits.unflatten(-1, (CODEC.codebooks, -1))).flatten(-2)
 
     prompter.sign(talker)
     attribute(talker, "audio_lm_head").register_forward_hook(prompted)
