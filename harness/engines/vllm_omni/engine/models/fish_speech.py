@@ -1,6 +1,6 @@
 """Fish Speech: a causal DAC, decoded in overlapping windows. A voice goes to the talker alone."""
 
-import importlib
+import importlib.util
 import pkgutil
 from pathlib import Path
 from types import ModuleType
@@ -9,12 +9,14 @@ from typing import Any
 import torch
 
 from .....core.sweep import Job
+from .....errors import Unsupported
 from ..checkpoints import write_model
 from ..dual_ar import CODEC, FIRST_CODE, SLOW, Dac, prompt_talker, request
 from ..internals import named
 from ..model import Checkpoint, Connector, EngineModel, configured_context
 
 _FOLDER = "vllm_omni.model_executor.models.fish_speech"
+_BUILDER = f"{_FOLDER}.dac_utils:build_dac_codec"
 _CONFIG = {
     "model_type": "fish_qwen3_omni",
     "semantic_start_token_id": FIRST_CODE,
@@ -24,6 +26,11 @@ _CONFIG = {
 
 
 def _homes() -> list[ModuleType]:
+    if importlib.util.find_spec(f"{_FOLDER}.dac_modules") is None:
+        try:
+            named(_BUILDER)()
+        except ModuleNotFoundError as error:
+            raise Unsupported(f"this target takes its codec from {error.name}, which it does not require") from None
     files = pkgutil.iter_modules(named(f"{_FOLDER}.dac_modules:__path__"), f"{_FOLDER}.dac_modules.")
     return [importlib.import_module(each.name) for each in files]
 
@@ -32,7 +39,7 @@ def _run(codec: Any, codes: torch.Tensor) -> Any:
     return codec.decode(codes, codes.new_full((len(codes),), codes.shape[-1]))[0]
 
 
-_DAC = Dac(f"{_FOLDER}.dac_utils:build_dac_codec", _homes, _run, "fish_speech_dac_dtype")
+_DAC = Dac(_BUILDER, _homes, _run, "fish_speech_dac_dtype")
 
 
 def _write(folder: Path, job: Job) -> Checkpoint:
