@@ -28,6 +28,7 @@ _CONFIG = {
     "version": "4.5",
     **TALKER,
     "vocab_size": _SPOKEN + 1,
+    "eos_token_id": _SPOKEN,
     "attention_bias": False,
     "init_audio": False,
     "tts_config": {

@@ -37,7 +37,7 @@ def _write(folder: Path, job: Job) -> Checkpoint:
 def _prepare(job: Job) -> None:
     from transformers import AutoConfig, PretrainedConfig, Qwen2Config
 
-    class Config(PretrainedConfig):
+    class Config(PretrainedConfig):  # type: ignore[misc]
         """A real checkpoint brings this class with it."""
 
         model_type = "step_audio_2"
