@@ -139,7 +139,7 @@ def a_run(*results, label="engine", **fields):
     return Run(**{"target": target, "environment": {}, "results": list(results), **fields})
 
 
-def play(target, schedules, scratch, **options):
+def play(target, schedules, scratch, *, first_failure=False, **options):
     """The result of each check of `schedules` on its own schedules alone. One worker serves them all."""
     target = resolve(str(target))
     checks = {check.id: check for check in builtin_checks(target)}
@@ -147,5 +147,7 @@ def play(target, schedules, scratch, **options):
         Task(check=checks[check], method="values", dtype="float32", goal="replay", cases=to_builtins(own))
         for check, own in schedules.items()
     ]
+    # Such a task locates nothing.
+    tasks = [replace(task, first_failure=first_failure) for task in tasks]
     with Resources(scratch=scratch, jobs=1).pool(target, Options(device="cpu", **options), 1) as pool:
         return {task.check.id: done.result for task, done in zip(tasks, pool.run(tasks, Quiet()), strict=True)}

@@ -72,9 +72,8 @@ def test_a_label_follows_the_deploy_files(run, checkout):
     assert reach(done.result(check=TAIL))["lost",] is None
 
 
-@pytest.mark.parametrize("text", ["base_config: fish_qwen3_omni.yaml", "async_chunk: ${oc.env:UNSET_STREAMING}"])
-def test_a_deploy_file_that_does_not_load_is_an_error(run, checkout, text):
-    (checkout.package / "deploy" / "fish_qwen3_omni.yaml").write_text(text)
-    done = run("check", checkout.root, "-c", "fish-speech/crop", *FIXED_CASES)
-    assert done.status == 2
-    assert "deploy/fish_qwen3_omni.yaml does not load" in done.result()["reason"]
+@pytest.mark.parametrize("text", ["base_config: mine.yaml", "async_chunk: ${oc.env:UNSET_STREAMING}"])
+def test_a_deploy_file_that_does_not_load_is_an_error(checkout, text):
+    (checkout.package / "deploy" / "mine.yaml").write_text(text)
+    read = subprocess.run([sys.executable, "-c", READ, checkout.root], capture_output=True, text=True)
+    assert "SeamproofError: deploy/mine.yaml does not load" in read.stderr

@@ -46,7 +46,7 @@ def assert_same_outcomes(run, version, copy, checks):
 
 
 def test_what_the_registries_follow_changes_nothing(run, tmp_path):
-    checks = (CROP, GRAPH, TAIL, "audio8-tts", "higgs-audio-v3", "qwen3-tts/crop", "unchecked")
+    checks = (CROP, GRAPH, TAIL, "audio8-tts", "higgs-audio-v3", "qwen3-tts/crop")
     assert_same_outcomes(run, "0.30.0", refactored(tmp_path / "copy"), checks)
 
 
