@@ -166,8 +166,9 @@ def mutants(options):
 
 
 def locating(options):
-    sample = ("-m", "trace", "--examples", "10", "--sample", "150", "--locate", "--timeout", "20")
-    done = run("mutate", GREEN, *EXACT_CHECKS, *sample)
+    sample = ("-m", "trace", "--examples", "10", "--sample", "60", "--locate", "--jobs", "1")
+    functions = [word for each in ("crop", "graph", "tail", "offline") for word in ("-c", f"*/{each}")]
+    done = run("mutate", GREEN, *functions, *sample)
     drawn = sum(result.cases for result in done.results)
     counts = sum((Counter(result.counters) for result in done.results), Counter())
 
@@ -179,7 +180,7 @@ def locating(options):
     rows = [row("A statement changed", "changed"), row("A statement dropped", "dropped")]
     missed = [[r.check, each] for r in done.results for each in r.setup.get("not_located", "").split("; ") if each]
     return section(
-        f"A seeded sample of the function checks' code in {done.target.label}",
+        f"A seeded sample of the crop, graph, tail and offline checks of {done.target.label}",
         done,
         f"Of {drawn} mutants drawn from {counts['made']:,}, every one that gives a finding is counted.",
         "The sweep that caught it is run in full, and the places are those of its first finding that is new or worse.",
