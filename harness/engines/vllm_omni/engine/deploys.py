@@ -61,8 +61,9 @@ class Deploy:
 
     @property
     def runner(self) -> str:
-        """The last stage's. A release with one runner has no such setting."""
-        return str(getattr(self._last, "model_runner", None) or getattr(self.config, "model_runner", "v1"))
+        """As "v1", or "v1+v2" where stages differ. A release with one runner has no such setting."""
+        usual = getattr(self.config, "model_runner", "v1")
+        return "+".join(sorted({getattr(stage, "model_runner", None) or usual for stage in self.config.stages}))
 
     @property
     def graphs(self) -> bool:

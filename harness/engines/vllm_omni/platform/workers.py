@@ -7,12 +7,20 @@ from unittest.mock import patch
 
 from torch import distributed
 from torch.testing._internal.distributed.fake_pg import FakeStore
+from triton.runtime.interpreter import InterpretedFunction
 from vllm.v1.worker.worker_base import CompilationTimes
 from vllm_omni.worker.gpu_ar_worker import GPUARWorker
 from vllm_omni.worker.gpu_generation_worker import GPUGenerationWorker
 
 # A tiny talker's cache holds far more than any schedule in this.
 _CACHE_BYTES = 256 << 20
+_RUN = InterpretedFunction.run
+
+
+def _run_unless_for_slots(kernel: Any, *arguments: object, **options: object) -> None:
+    """Only attention and the prefix cache read where a token's slot is, and finding that is up to half of a step."""
+    if "slotmapping" not in kernel.fn.__qualname__.lower().replace("_", ""):
+        _RUN(kernel, *arguments, **options)
 
 
 def _alone_in_the_world() -> None:
@@ -26,9 +34,12 @@ class OnCpu:
     """`loading` is entered, with the worker, while each stage loads its model."""
 
     loading: ClassVar[Callable[[Any], AbstractContextManager[None]]] = lambda worker: nullcontext()
+    caches_prefixes: ClassVar[bool] = False
 
     def init_device(self: Any) -> None:
         _alone_in_the_world()
+        OnCpu.caches_prefixes |= bool(self.cache_config.enable_prefix_caching)
+        InterpretedFunction.run = _RUN if OnCpu.caches_prefixes else _run_unless_for_slots
         with patch.object(self.device_config, "device_type", "cuda"):
             super().init_device()  # type: ignore[misc]
 
