@@ -151,6 +151,6 @@ COVERAGE = Check(
     (Method("trace"),),
 )
 
-MODELS = [file.replace("_", "-") for file in model_files(__file__.replace("checks.py", "engine/checks.py"))]
+MODELS = [file.replace("_", "-") for file in model_files(__file__)]
 _WHOLE = (check for model in MODELS for check in engine_checks(model))
 ENGINE = Engine(checks=(*_QWEN3_OMNI_AND_HIGGS, *DECODERS, *_WHOLE, COVERAGE), runtime="vllm")

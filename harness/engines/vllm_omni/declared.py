@@ -34,7 +34,7 @@ def find_model(source: Source, name: str) -> EngineModel:
     if (file := _declared(source).get(name)) is None:
         if name not in MODELS:
             raise Unsupported(f"this target does not declare {name}")
-        built_in: EngineModel = importlib.import_module(f".engine.models.{name.replace('-', '_')}", __package__).MODEL
+        built_in: EngineModel = importlib.import_module(f".models.{name.replace('-', '_')}", __package__).MODEL
         return built_in
     with setting_up(f"{file.name} does not load"):
         model = runpy.run_path(str(file), run_name="seamproof_model").get("MODEL")

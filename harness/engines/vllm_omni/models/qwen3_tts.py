@@ -11,17 +11,17 @@ from typing import Any
 
 import torch
 
-from ......sweeps.deliveries import CLOSED
-from .....core.sweep import Job
-from .....core.truth import Truth
-from ...codecs.qwen import CODEC, remembered
-from ...codecs.qwen_tokenizer import PRETRAINED
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..emulation import answer_as_on_cuda
-from ..internals import attribute, swapped
-from ..model import Checkpoint, Connector, EngineModel, Prompt
-from ..prompter import Prompter, Script
-from ..qwen_codec import write_codec
+from .....sweeps.deliveries import CLOSED
+from ....core.sweep import Job
+from ....core.truth import Truth
+from ..codecs.qwen import CODEC, remembered
+from ..codecs.qwen_tokenizer import PRETRAINED
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.emulation import answer_as_on_cuda
+from ..engine.internals import attribute, swapped
+from ..engine.model import Checkpoint, Connector, EngineModel, Prompt
+from ..engine.prompter import Prompter, Script
+from ..engine.qwen_codec import write_codec
 
 _STOP, _SPEAKER = 2150, 3000
 # A voice comes with its embedding, so this is built and never run.

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .....core.sweep import Job
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..flows import MAX_FRAMES
-from ..internals import attribute, named
-from ..model import Checkpoint, EngineModel, Prompt
-from ..prompter import Cue, Prompter, Script
-from ..token2wav import CODEC, hear_recordings, narrow, write_token2wav
+from ....core.sweep import Job
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.flows import MAX_FRAMES
+from ..engine.internals import attribute, named
+from ..engine.model import Checkpoint, EngineModel, Prompt
+from ..engine.prompter import Cue, Prompter, Script
+from ..engine.token2wav import CODEC, hear_recordings, narrow, write_token2wav
 
 _STOP, _WORD, _FIRST_CODE = 256, 65, 151696
 _PADDING = _FIRST_CODE + CODEC.codebook_size

@@ -14,11 +14,11 @@ import torch
 from safetensors.torch import save_file
 from torch.nn.functional import normalize, pad
 
-from .....core.instances import constructed_with
-from .....core.sweep import Job
-from .....core.truth import Codec
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..flows import (
+from ....core.instances import constructed_with
+from ....core.sweep import Job
+from ....core.truth import Codec
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.flows import (
     HIFT_CHANNELS,
     HOP_SAMPLES,
     MAX_FRAMES,
@@ -30,9 +30,9 @@ from ..flows import (
     recording_of,
     seeded_flow,
 )
-from ..internals import attribute, named, swap, swapped
-from ..model import Checkpoint, Connector, EngineModel, Prompt
-from ..prompter import Prompter, Script
+from ..engine.internals import attribute, named, swap, swapped
+from ..engine.model import Checkpoint, Connector, EngineModel, Prompt
+from ..engine.prompter import Prompter, Script
 
 CODEC = Codec(codebooks=1, codebook_size=32768, hop_samples=HOP_SAMPLES)
 _MODELS = "vllm_omni.model_executor.models"

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from .....core.sweep import Job
-from ...codecs.higgs import CODEC
-from ..checkpoints import TALKER, write_tokenizer
-from ..higgs import HOME, LAG, UNUSED_ENCODER, delayed_row, write_codec
-from ..internals import attribute, named, swap
-from ..model import Checkpoint, Connector, EngineModel, Prompt, configured_context
-from ..prompter import Prompter, Script, one_hot
+from ....core.sweep import Job
+from ..codecs.higgs import CODEC
+from ..engine.checkpoints import TALKER, write_tokenizer
+from ..engine.higgs import HOME, LAG, UNUSED_ENCODER, delayed_row, write_codec
+from ..engine.internals import attribute, named, swap
+from ..engine.model import Checkpoint, Connector, EngineModel, Prompt, configured_context
+from ..engine.prompter import Prompter, Script, one_hot
 
 _SPECIAL = {"<|tts|>": 256, "<|text|>": 257, "<|audio|>": 258}
 _CONFIG = {

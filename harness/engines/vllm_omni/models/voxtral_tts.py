@@ -15,11 +15,15 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from .....core.sweep import Job
-from .....core.truth import Codec, Truth
-from .....errors import SeamproofError
-from .....weights.pretrained import VOXTRAL_TTS
-from ...functions.voxtral_tts import (
+from ....core.sweep import Job
+from ....core.truth import Codec
+from ....errors import SeamproofError
+from ....weights.pretrained import VOXTRAL_TTS
+from ..engine.checkpoints import TALKER, as_published
+from ..engine.internals import attribute, named, swapped
+from ..engine.model import Checkpoint, EngineModel, Prompt, configured_context
+from ..engine.prompter import Cue, Prompter, one_hot
+from ..functions.voxtral_tts import (
     CODEBOOK_SIZE,
     CODEBOOKS,
     END_OF_AUDIO,
@@ -28,10 +32,6 @@ from ...functions.voxtral_tts import (
     build_tokenizer,
     tokenizer_decoder,
 )
-from ..checkpoints import TALKER, as_published
-from ..internals import attribute, named, swapped
-from ..model import Checkpoint, EngineModel, Prompt, configured_context
-from ..prompter import Cue, Prompter, one_hot
 
 _FOLDER = "vllm_omni.model_executor.models.voxtral_tts"
 _CAPTURE = "_enable_acoustic_transformer_cudagraph"
@@ -88,7 +88,7 @@ def _write(folder: Path, job: Job) -> Checkpoint:
     tensors["mm_audio_embeddings.audio_codebook_embeddings.embeddings.weight"] = embedding
     save_file(tensors, folder / VOXTRAL_TTS.weights_file)
     _write_tokenizer(folder)
-    return Checkpoint(Truth(lambda codes, _: decoder.decode(codes[None]), _CODEC, None, job), decoder.record)
+    return Checkpoint.of(decoder, _CODEC, job)
 
 
 def _held(cue: Cue) -> torch.Tensor:

@@ -15,23 +15,23 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from ......sweeps.deliveries import CLOSED, RESUMED
-from .....core.sweep import Job
-from .....core.truth import Codec, Truth
-from .....errors import Unsupported
-from .....graphs.capture import capturing_on
-from .....weights.building import real_decoder
-from .....weights.piper import is_piper
-from .....weights.pretrained import QWEN3_OMNI
-from ...codecs.qwen import NARROW, make_gentle
-from ...functions.qwen3_omni.calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY
-from ...functions.qwen3_omni.decoders import recipe
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..deployments import MOST_REQUESTS
-from ..emulation import answer_as_on_cuda
-from ..internals import attribute, named, swapped
-from ..model import Checkpoint, Connector, EngineModel, Prompt
-from ..prompter import Prompter, Script, one_hot
+from .....sweeps.deliveries import CLOSED, RESUMED
+from ....core.sweep import Job
+from ....core.truth import Codec, Truth
+from ....errors import Unsupported
+from ....graphs.capture import capturing_on
+from ....weights.building import real_decoder
+from ....weights.piper import is_piper
+from ....weights.pretrained import QWEN3_OMNI
+from ..codecs.qwen import NARROW, make_gentle
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.deployments import MOST_REQUESTS
+from ..engine.emulation import answer_as_on_cuda
+from ..engine.internals import attribute, named, swapped
+from ..engine.model import Checkpoint, Connector, EngineModel, Prompt
+from ..engine.prompter import Prompter, Script, one_hot
+from ..functions.qwen3_omni.calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY
+from ..functions.qwen3_omni.decoders import recipe
 
 _DECODER = "vllm_omni.model_executor.models.qwen3_omni.qwen3_omni_code2wav:Qwen3OmniMoeCode2Wav"
 _WRAPPER = "vllm_omni.model_executor.models.qwen3_tts.cuda_graph_decoder_wrapper:CUDAGraphDecoderWrapper"

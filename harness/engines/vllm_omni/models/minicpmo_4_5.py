@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from .....core.sweep import Job
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..flows import MAX_FRAMES, SAMPLE_RATE, recording_of
-from ..internals import attribute, named
-from ..model import Checkpoint, EngineModel, Prompt
-from ..prompter import Prompter, Script, one_hot
-from ..token2wav import CODEC, hear_recordings, narrow, write_token2wav
+from ....core.sweep import Job
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.flows import MAX_FRAMES, SAMPLE_RATE, recording_of
+from ..engine.internals import attribute, named
+from ..engine.model import Checkpoint, EngineModel, Prompt
+from ..engine.prompter import Prompter, Script, one_hot
+from ..engine.token2wav import CODEC, hear_recordings, narrow, write_token2wav
 
 _FOLDER = "vllm_omni.model_executor.models.minicpmo_4_5"
 _SILENCE = torch.full((1, 3), 4218)

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from .....core.sweep import Job
-from .....errors import Unsupported
-from ..checkpoints import write_model
-from ..dual_ar import CODEC, FIRST_CODE, SLOW, Dac, prompt_talker, request
-from ..internals import named
-from ..model import Checkpoint, Connector, EngineModel, configured_context
+from ....core.sweep import Job
+from ....errors import Unsupported
+from ..engine.checkpoints import write_model
+from ..engine.dual_ar import CODEC, FIRST_CODE, SLOW, Dac, prompt_talker, request
+from ..engine.internals import named
+from ..engine.model import Checkpoint, Connector, EngineModel, configured_context
 
 _FOLDER = "vllm_omni.model_executor.models.fish_speech"
 _BUILDER = f"{_FOLDER}.dac_utils:build_dac_codec"

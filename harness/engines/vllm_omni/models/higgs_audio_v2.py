@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from .....core.sweep import Job
-from ...codecs.higgs import CODEC
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..higgs import LAG, delayed_row, write_codec
-from ..internals import attribute
-from ..model import Checkpoint, EngineModel, Prompt, configured_context
-from ..prompter import Prompter, Script, one_hot
+from ....core.sweep import Job
+from ..codecs.higgs import CODEC
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.higgs import LAG, delayed_row, write_codec
+from ..engine.internals import attribute
+from ..engine.model import Checkpoint, EngineModel, Prompt, configured_context
+from ..engine.prompter import Prompter, Script, one_hot
 
 _BEGIN = 128_013
 _CONFIG = {

@@ -6,14 +6,14 @@ The thinker stops on its end of speech, or on its end of text.
 from pathlib import Path
 from typing import Any
 
-from .....core.sweep import Job
-from .....core.truth import Codec, Truth
-from .....weights.building import Recipe, real_decoder
-from .....weights.pretrained import Pretrained
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..internals import attribute, named
-from ..model import Checkpoint, EngineModel, Prompt
-from ..prompter import SIGNATURE_WIDTH, Cue, Prompter
+from ....core.sweep import Job
+from ....core.truth import Codec
+from ....weights.building import Recipe, real_decoder
+from ....weights.pretrained import Pretrained
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.internals import attribute, named
+from ..engine.model import Checkpoint, EngineModel, Prompt
+from ..engine.prompter import SIGNATURE_WIDTH, Cue, Prompter
 
 _STAGE = "vllm_omni.model_executor.models.audex.audex_code2wav"
 _SIZES: dict[str, Any] = {"codebooks": 1, "codebook_size": 65_536, "sample_rate": 16_000}
@@ -56,7 +56,7 @@ def _write(folder: Path, job: Job) -> Checkpoint:
     write_model(thinker := folder / "checkpoint_folder_audiogen", _THINKER)
     write_tokenizer(thinker, {"<|im_end|>": _TEXT_END})
     write_model(folder, _ROOT)
-    return Checkpoint(Truth(lambda codes, _: decoder.decode(codes[None]), _CODEC, None, job), decoder.record)
+    return Checkpoint.of(decoder, _CODEC, job)
 
 
 def _token(cue: Cue) -> int:

@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
-from .....core.sweep import Job
-from .....core.truth import Truth
-from .....weights.building import real_decoder
-from ...codecs.mimo import CHANNELS, CODEC, STEPS, recipe
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..internals import attribute, named
-from ..model import Checkpoint, Connector, EngineModel, Prompt
-from ..prompter import Cue, Prompter, Script
+from ....core.sweep import Job
+from ....core.truth import Truth
+from ....weights.building import real_decoder
+from ..codecs.mimo import CHANNELS, CODEC, STEPS, recipe
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.internals import attribute, named
+from ..engine.model import Checkpoint, Connector, EngineModel, Prompt
+from ..engine.prompter import Cue, Prompter, Script
 
 _SPECIAL = {"endoftext": 151_643, "im_end": 151_645, "sosp": 151_665, "eosp": 151_666, "empty": 151_667}
 _SPECIAL |= {"sostm": 151_670, "eostm": 151_671, "eot": 151_672}

@@ -3,11 +3,11 @@
 import importlib
 from pathlib import Path
 
-from .....core.sweep import Job
-from ..checkpoints import write_model
-from ..dual_ar import CODEC, FIRST_CODE, SLOW, Dac, prompt_talker, request
-from ..internals import named
-from ..model import Checkpoint, EngineModel, configured_context
+from ....core.sweep import Job
+from ..engine.checkpoints import write_model
+from ..engine.dual_ar import CODEC, FIRST_CODE, SLOW, Dac, prompt_talker, request
+from ..engine.internals import named
+from ..engine.model import Checkpoint, EngineModel, configured_context
 
 _BUILDER = "vllm_omni.model_executor.models.audio8_tts.codec_utils:build_arktts_codec"
 _CONFIG = {

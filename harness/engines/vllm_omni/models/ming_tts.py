@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from .....core.sweep import Job
-from .....core.truth import Codec, Truth
-from .....weights.building import Recipe, real_decoder
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..internals import attribute, named
-from ..model import Checkpoint, EngineModel, Prompt
-from ..prompter import Cue, Prompter, Script
+from ....core.sweep import Job
+from ....core.truth import Codec
+from ....weights.building import Recipe, real_decoder
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.internals import attribute, named
+from ..engine.model import Checkpoint, EngineModel, Prompt
+from ..engine.prompter import Cue, Prompter, Script
 
 _FOLDER = "vllm_omni.model_executor.models.ming_tts"
 # The target refuses any other size of a patch, of the talker's width and vocabulary, and any other rate.
@@ -81,7 +81,7 @@ def _write(folder: Path, job: Job) -> Checkpoint:
     write_model(folder, _CONFIG, {**_heads(), **dict(decoder.module.named_parameters("audio"))})
     write_tokenizer(folder)
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": _constant("TEXT_EOS_TOKEN_ID")}))
-    return Checkpoint(Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, None, job), decoder.record)
+    return Checkpoint.of(decoder, CODEC, job)
 
 
 def _prompt_talker(talker: Any, prompter: Prompter) -> None:

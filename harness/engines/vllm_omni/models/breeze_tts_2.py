@@ -6,15 +6,14 @@ from typing import Any
 
 import torch
 
-from .....core.sweep import Job
-from .....core.truth import Truth
-from ...codecs.qwen import CODEC, remembered
-from ...codecs.qwen_tokenizer import PRETRAINED
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..internals import attribute, named
-from ..model import Checkpoint, EngineModel, Prompt
-from ..prompter import Prompter, Script, one_hot
-from ..qwen_codec import write_codec
+from ....core.sweep import Job
+from ..codecs.qwen import CODEC, remembered
+from ..codecs.qwen_tokenizer import PRETRAINED
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.internals import attribute, named
+from ..engine.model import Checkpoint, EngineModel, Prompt
+from ..engine.prompter import Prompter, Script, one_hot
+from ..engine.qwen_codec import write_codec
 
 _STOP = 2051
 _ROPE = {"factor": 32.0, "low_freq_factor": 0.125, "high_freq_factor": 0.5, "original_max_position_embeddings": 16}
@@ -40,7 +39,7 @@ def _write(folder: Path, job: Job) -> Checkpoint:
     write_model(folder, _CONFIG)
     write_tokenizer(folder)
     decoder = write_codec(folder, job, replace(PRETRAINED, repository=None, subfolder="audio_tokenizer"))
-    return Checkpoint(Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, None, job), decoder.record)
+    return Checkpoint.of(decoder, CODEC, job)
 
 
 def _prompt_talker(talker: Any, prompter: Prompter) -> None:

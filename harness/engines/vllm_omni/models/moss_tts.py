@@ -11,16 +11,16 @@ from typing import Any
 
 import torch
 
-from .....core.sweep import Job
-from .....core.truth import Codec, Truth
-from .....errors import Unsupported
-from .....weights.building import Recipe, real_decoder
-from .....weights.pretrained import MOSS_TTS
-from ...functions.moss_tts.codecs import WIDTH, patches, transformer
-from ..checkpoints import TALKER, as_published, write_model, write_tokenizer
-from ..internals import attribute, named
-from ..model import Checkpoint, EngineModel, Prompt
-from ..prompter import Cue, Prompter, Script
+from ....core.sweep import Job
+from ....core.truth import Codec
+from ....errors import Unsupported
+from ....weights.building import Recipe, real_decoder
+from ....weights.pretrained import MOSS_TTS
+from ..engine.checkpoints import TALKER, as_published, write_model, write_tokenizer
+from ..engine.internals import attribute, named
+from ..engine.model import Checkpoint, EngineModel, Prompt
+from ..engine.prompter import Cue, Prompter, Script
+from ..functions.moss_tts.codecs import WIDTH, patches, transformer
 
 _STAGE = "vllm_omni.model_executor.models.moss_tts.modeling_moss_tts_codec"
 _SIZES: dict[str, Any] = {"codebooks": 16, "codebook_size": 1024, "sample_rate": 24_000}
@@ -94,7 +94,7 @@ def _write(folder: Path, job: Job) -> Checkpoint:
     write_model(codec, config, as_published(_build_codec(codec), decoder.module))
     write_model(folder, {**_CONFIG, "codec_model_name_or_path": str(codec)})
     write_tokenizer(folder, {"<|im_end|>": _TEXT_END})
-    return Checkpoint(Truth(lambda codes, _: decoder.decode(codes[None]), _CODEC, None, job), decoder.record)
+    return Checkpoint.of(decoder, _CODEC, job)
 
 
 def _prompt_talker(talker: Any, prompter: Prompter) -> None:

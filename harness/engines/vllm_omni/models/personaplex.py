@@ -13,16 +13,16 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from ......fixtures.small import narrowed
-from .....core.sweep import Job
-from .....errors import SeamproofError
-from .....graphs.capture import capturing_on
-from .....weights.mimi import CODEC, MAX_FRAMES, SMALL, mimi_truth, mimi_weights
-from .....weights.mimi_conversion import FILE_NAME, converted
-from ..checkpoints import TALKER, write_model
-from ..internals import attribute, named, swap, swapped
-from ..model import Checkpoint, Duplex, EngineModel, Prompt
-from ..prompter import Cue, Prompter, Script
+from .....fixtures.small import narrowed
+from ....core.sweep import Job
+from ....errors import SeamproofError
+from ....graphs.capture import capturing_on
+from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, mimi_truth, mimi_weights
+from ....weights.mimi_conversion import FILE_NAME, converted
+from ..engine.checkpoints import TALKER, write_model
+from ..engine.internals import attribute, named, swap, swapped
+from ..engine.model import Checkpoint, Duplex, EngineModel, Prompt
+from ..engine.prompter import Cue, Prompter, Script
 
 _MIMI = "vllm_omni.model_executor.models.personaplex.personaplex_mimi"
 _VOICE, _WORDS = "NATF2.pt", 32

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from .....core.sweep import Job
-from .....core.truth import Codec
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..flows import (
+from ....core.sweep import Job
+from ....core.truth import Codec
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.flows import (
     HIFT_CHANNELS,
     HOP_SAMPLES,
     MAX_FRAMES,
@@ -23,9 +23,9 @@ from ..flows import (
     recording_of,
     seeded_flow,
 )
-from ..internals import attribute, named, swap
-from ..model import Checkpoint, Connector, EngineModel, Prompt
-from ..prompter import Cue, Prompter, Script
+from ..engine.internals import attribute, named, swap
+from ..engine.model import Checkpoint, Connector, EngineModel, Prompt
+from ..engine.prompter import Cue, Prompter, Script
 
 CODEC = Codec(codebooks=1, codebook_size=6561, hop_samples=HOP_SAMPLES)
 _FOLDER = "vllm_omni.model_executor.models.cosyvoice3"

@@ -12,14 +12,13 @@ from typing import Any
 
 import torch
 
-from .....core.sweep import Job
-from .....core.truth import Truth
-from .....weights.building import Recipe, real_decoder
-from .....weights.nemotron import CODEC, PRETRAINED, SIZES, SMALL
-from ..checkpoints import TALKER, write_model, write_tokenizer
-from ..internals import attribute, named, swapped
-from ..model import Checkpoint, Duplex, EngineModel, Prompt
-from ..prompter import Prompter, Script
+from ....core.sweep import Job
+from ....weights.building import Recipe, real_decoder
+from ....weights.nemotron import CODEC, PRETRAINED, SIZES, SMALL
+from ..engine.checkpoints import TALKER, write_model, write_tokenizer
+from ..engine.internals import attribute, named, swapped
+from ..engine.model import Checkpoint, Duplex, EngineModel, Prompt
+from ..engine.prompter import Prompter, Script
 
 _FOLDER = "vllm_omni.model_executor.models.nemotron_voicechat"
 _NEMO = f"{_FOLDER}.nemo_vendored"
@@ -111,7 +110,7 @@ def _write(folder: Path, job: Job) -> Checkpoint:
         "use_incremental_codec_cache": True,
     }
     write_model(folder, config, _talkers_weights(speech) | decoder.module.state_dict(prefix=PRETRAINED.prefix))
-    return Checkpoint(Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, None, job), decoder.record)
+    return Checkpoint.of(decoder, CODEC, job)
 
 
 @contextmanager
