@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -64,7 +65,7 @@ class Decoder:
     sample_rate: int
     device: torch.device
     record: dict[str, Scalar] = field(default_factory=dict)
-    module: torch.nn.Module | None = None
+    module: Any = None
     in_float64: Callable[[], Decode] | None = None
     trial_frames: int = 16
 

@@ -81,7 +81,6 @@ def mount_codec(
     decoder = real_decoder(job, recipe)
 
     def load(*_: object, **__: object) -> Any:
-        assert decoder.module
         own: Any = twin(decoder.module)
         own.quantizer.build_decode_cache()
         return vocoder(own, device=str(job.device))

@@ -27,7 +27,6 @@ _RECIPE = Recipe(
 def _mount(site: Site) -> Mounted:
     job = site.job
     decoder = real_decoder(job, _RECIPE)
-    assert decoder.module
     # The target wraps transformers' model of the same layers, which cannot be imported without torchaudio.
     model = Double(
         decode=lambda codes: Double(audio_values=decoder.decode(codes)),

@@ -32,7 +32,6 @@ def _mount(site: Site) -> Mounted:
         return model
 
     decoder = real_decoder(site.job, Recipe(build=build, run=_run, small=SMALL, pretrained=PRETRAINED, **SIZES))
-    assert decoder.module
     checkpoint = {
         (PRETRAINED.prefix,): decoder.module.state_dict(),
         "tts_model._control_codes": {"": _CONTROL_CODES},

@@ -37,7 +37,6 @@ def _mount(site: Site) -> Mounted:
         **SIZES,
     )
     decoder = real_decoder(job, recipe)
-    assert decoder.module
     # The target always asks for BF16, in which a lost past can hide.
     served = fresh_copy(decoder.module)
     vars(served)["decode"] = lambda codes, dtype=None: _run(decoder.module, codes)

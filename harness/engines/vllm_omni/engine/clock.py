@@ -155,5 +155,5 @@ class Clock:
         clocks = {name: stopped(getattr(time, name)) for name in ("time", "monotonic", "perf_counter")}
         vars(time).update(clocks, sleep=lambda seconds: self._select([], [], [], seconds) and None)
         vars(select).update(select=self._select)
-        selectors.DefaultSelector.select = poll  # type: ignore[method-assign]
-        threading.Condition.wait = lambda condition, timeout=None: self._wait(condition, timeout)  # type: ignore[method-assign]
+        selectors.DefaultSelector.select = poll  # type: ignore[method-assign, assignment]
+        threading.Condition.wait = lambda lock, timeout=None: self._wait(lock, timeout)  # type: ignore[method-assign, assignment]

@@ -105,8 +105,8 @@ class Deploy:
         for change, stage in zip(changes, self.config.stages, strict=True):
             if runner and getattr(stage, "model_runner", None):
                 change["model_runner"] = runner
-        both = {"stages": changes, **({"model_runner": runner} if runner else {})}
-        document = {"base_config": str(self.file), **both, "platforms": {"cuda": both}}
+        both: dict[str, Any] = {"stages": changes, **({"model_runner": runner} if runner else {})}
+        document: dict[str, Any] = {"base_config": str(self.file), **both, "platforms": {"cuda": both}}
         if getattr(self.config, "cuda_mps", False):
             both["cuda_mps"] = document["cuda_mps"] = False
         # Any other kind of connector would open the network, or want a GPU's memory.

@@ -52,7 +52,6 @@ def write_codec(folder: Path, job: Job, version: str, config: Mapping[str, Any])
         return nn.ModuleDict({"quantizer": quantizer, "fc2": fc2, "acoustic_decoder": decoder})
 
     decoder = real_decoder(job, Recipe(build=build, run=_run, small=_SMALL, pretrained=PRETRAINED[version], **SIZES))
-    assert decoder.module is not None
     state = {name.replace(".codebook.weight", ".codebook.embed"): w for name, w in decoder.module.state_dict().items()}
     write_model(folder, {**config, **settings}, state, PRETRAINED[version].prefix)
     return Checkpoint(Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, None, job), decoder.record)

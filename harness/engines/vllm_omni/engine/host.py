@@ -289,8 +289,8 @@ class Host:
 
     def abort(self, name: str) -> None:
         client = (request := self._requests[name]).client
-        if request.ended and client not in self._parked():
-            return None
+        if request.ended and not any(client is parked for parked in self._parked()):
+            return
         self._catch_up()
         request.ended = True
         if isinstance(client, Segments):
@@ -301,7 +301,8 @@ class Host:
             settle()
             self._raise_failure()
             if aborting.done():
-                return aborting.result()
+                aborting.result()
+                return
             self._clock.tick()
         raise Misbehaviour("finish", "abort", "the engine never answered an abort")
 

@@ -39,7 +39,6 @@ def write_codec(folder: Path, job: Job, pretrained: Pretrained) -> Decoder:
 
     recipe = Recipe(build=build, run=run, small=_DECODER, pretrained=pretrained, adjust=make_gentle, **SIZES)
     decoder = real_decoder(job, recipe)
-    assert decoder.module is not None
     write_model(tokenizer := folder / pretrained.subfolder, settings, decoder.module.state_dict(), pretrained.prefix)
     (tokenizer / "preprocessor_config.json").write_text(
         json.dumps({"feature_extractor_type": "EncodecFeatureExtractor"})

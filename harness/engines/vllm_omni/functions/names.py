@@ -32,9 +32,9 @@ def _words(file: Path) -> set[str]:
 
 def require_keywords(source: Source, stage: Any, *names: str) -> None:
     """The runner is not imported, since that takes longer than most checks."""
-    files = [inspect.getfile(stage.forward), *map(source.file, _RUNNERS)]
+    files = [Path(inspect.getfile(stage.forward)), *map(source.file, _RUNNERS)]
     for name in () if source.is_reference else names:
-        if not any(name in _words(Path(file)) for file in files):
+        if not any(name in _words(file) for file in files):
             raise _gone(f"model runner and {stage.__name__}", name)
 
 

@@ -49,7 +49,8 @@ def _write(folder: Path, job: Job) -> Checkpoint:
     recipe = Recipe(build=lambda own: cls(config(**own)), run=_run, small=_DECODER, pretrained=_PRETRAINED, **_SIZES)
     decoder = real_decoder(job, recipe)
     # The published folders hold their config classes as code. No code of a checkpoint's is run here.
-    for each in (config, type("Root", (PretrainedConfig,), _ROOT)):
+    root: Any = type("Root", (PretrainedConfig,), _ROOT)
+    for each in (config, root):
         AutoConfig.register(each.model_type, each, exist_ok=True)
     settings = {name: value for name, value in decoder.module.config.to_diff_dict().items() if name != "auto_map"}
     write_model(folder / _PRETRAINED.subfolder, settings, decoder.module.state_dict())

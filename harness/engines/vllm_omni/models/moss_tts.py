@@ -82,7 +82,8 @@ def _build_codec(folder: Path) -> Any:
 def _write(folder: Path, job: Job) -> Checkpoint:
     if job.dtype != torch.float32:
         raise Unsupported("the stage keeps this codec in float32, so it runs only with --dtype float32")
-    codec, config = folder / "codec", {}
+    codec = folder / "codec"
+    config: dict[str, Any] = {}
 
     def build(settings: Mapping[str, Any]) -> Any:
         # No encoder is needed.

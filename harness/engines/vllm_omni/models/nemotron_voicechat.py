@@ -85,7 +85,8 @@ def _talkers_weights(speech: dict[str, Any]) -> dict[str, torch.Tensor]:
 
 
 def _write(folder: Path, job: Job) -> Checkpoint:
-    stage, settings = named(f"{_FOLDER}.nemotron_voicechat_code2wav:NemotronVoiceChatCode2Wav"), {}
+    stage = named(f"{_FOLDER}.nemotron_voicechat_code2wav:NemotronVoiceChatCode2Wav")
+    settings: dict[str, Any] = {}
     # It needs the requests' ids only to keep a cache for each.
     cached = "request_ids" in inspect.signature(stage.forward).parameters
 

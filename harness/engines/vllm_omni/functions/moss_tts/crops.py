@@ -109,7 +109,6 @@ def _chunks(job: Job, cls: Any, codec: Codec) -> Sweep[Schedule]:
     if codec is V1 and not hasattr(model_class, "initialize_decoder_state_pool"):
         raise Unsupported("this target's v1 codec does not stream")
     decoder = codec.decoder(job)
-    assert decoder.module
     stage = StatefulStage(
         decoder=decoder,
         mount=partial(streaming.mount, job.source, cls, decoder.module, job.device),

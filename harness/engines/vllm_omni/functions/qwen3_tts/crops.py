@@ -73,7 +73,6 @@ def _windows(job: Job, qwen: Qwen3TTS, decoder: Callable[[], Decoder], graphs: b
 def _chunks(job: Job, qwen: Qwen3TTS, decoder: Decoder, graphs: bool) -> Sweep[Schedule]:
     def mount(cadence: Cadence) -> Callable[[], StageStream]:
         extra = {**chunk_settings(cadence), **_capture_settings(CHUNK_GRAPHS if graphs else None)}
-        assert decoder.module
         stage = qwen.stage(fresh_copy(decoder.module), job.device, extra, graphs=graphs, streaming=True)
         return partial(StageStream, stage, keeps_state=qwen.keeps_state)
 
