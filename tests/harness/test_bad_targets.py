@@ -166,8 +166,8 @@ def test_a_wrapper_that_goes_eager_in_silence_is_not_a_pass(checkout, run):
 
 def test_a_package_with_nothing_to_check_is_not_a_pass(run, tmp_path):
     (tmp_path / "vllm_omni").mkdir()
-    done = run("check", ".", "-m", "trace", "--jobs", 1)
-    assert (done.status, "nothing ran" in done.out) == (2, True)
+    done = run("check", ".", "-m", "trace", "--jobs", 1, "--json")
+    assert (done.status, done.results(verdict="pass")) == (2, [])
 
 
 @pytest.mark.parametrize(
