@@ -258,13 +258,13 @@ def test_an_answer_of_the_whole_engine_is_reused_until_a_file_that_its_engine_re
     memory = Memory(options, target, tmp_path, print)
     with Resources(scratch=tmp_path, jobs=1, memory=memory).pool(target, options, 1) as pool:
         assert pool.run([task], Quiet())[0].result.verdict == "pass"
-    for number, (name, reused) in enumerate(
-        {
-            f"{MODELS}/voxtral_tts/voxtral_tts.py": True,
-            "model_executor/stage_input_processors/audex.py": False,
-            "worker/gpu_generation_model_runner.py": False,
-            "deploy/audex_tts.yaml": False,
-        }.items()
-    ):
-        copy = edited([checkout.package], tmp_path / str(number), name, lambda text: f"{text}#")
+    for name, reused in {
+        f"{MODELS}/voxtral_tts/voxtral_tts.py": True,
+        "model_executor/stage_input_processors/audex.py": False,
+        "worker/gpu_generation_model_runner.py": False,
+        "deploy/audex_tts.yaml": False,
+    }.items():
+        # At the same depth, since the engine looks for a repository in each folder above it.
+        copy = edited([checkout.package], tmp_path, name, lambda text: f"{text}#")
+        copy = resolve(str(Path(copy.location).parent.rename(tmp_path / Path(name).stem)))
         assert isinstance(memory.recall(copy, task), Done) == reused, name
