@@ -81,7 +81,7 @@ def misbehaving(statement):
     ],
 )
 def test_a_target_that_cannot_be_checked(checkout, run, code, message):
-    done = run("check", checkout.append(HIGGS, code).root, *GRID)
+    done = run("check", checkout.append(HIGGS, code).root, *GRID, "--imports", "isolated")
     assert done.status == 2
     assert message in done.out
     assert str(checkout.root) not in done.out
