@@ -313,6 +313,9 @@ class _Attempt:
             **self.flags,
             "imports": self._job.source.imports,
         }
+        if task.goal == "replay":
+            # Its case is as long as it was saved.
+            setup.pop("stopped_short_of_frames", None)
         return task.result(
             "fail" if findings else "skip" if skipped else "pass" if reason is None else "error",
             cases=self._tally.cases,
