@@ -34,6 +34,7 @@ _CONFIG = {
     "depformer_config": TALKER,
 }
 _NARROW = {"dim": "hidden_size", "num_heads": "num_attention_heads", "ffn": "intermediate_size"}
+_for_good = ExitStack()
 
 
 def _write(folder: Path, job: Job) -> Checkpoint:
@@ -71,17 +72,19 @@ def _request(script: Script, talker: Any) -> Prompt:
     return Prompt({"prompt_token_ids": [0] * 12}, len(script.frames) + 2, stops=False)
 
 
+def _prepare(job: Job) -> None:
+    """Mimi's sizes are literals in the target, which may build one as late as a request's first step."""
+    if job.weights.kind == "seeded":
+        config, sizes = named("transformers:MimiConfig"), {name: SMALL[size] for name, size in _NARROW.items()}
+        _for_good.enter_context(narrowed(sys.modules[named(f"{_MIMI}:PersonaPlexMimiCodec").__module__], **sizes))
+        named("transformers:MimiModel")
+        _for_good.enter_context(swapped(sys.modules["transformers"], "MimiConfig", lambda: config(**SMALL)))
+
+
 @contextmanager
 def _loading(worker: Any, job: Job) -> Iterator[None]:
-    """Mimi's sizes are literals in the target. Its graph is captured only on a device whose name is CUDA's."""
-    config = named("transformers:MimiConfig")
-    with ExitStack() as stack:
-        if job.weights.kind == "seeded":
-            sizes = {name: SMALL[size] for name, size in _NARROW.items()}
-            stack.enter_context(narrowed(sys.modules[named(f"{_MIMI}:PersonaPlexMimiCodec").__module__], **sizes))
-            named("transformers:MimiModel")
-            stack.enter_context(swapped(sys.modules["transformers"], "MimiConfig", lambda: config(**SMALL)))
-        yield
+    """Mimi's graph is captured only on a device whose name is CUDA's."""
+    yield
     mimi = getattr(worker.model_runner.model, "mimi", None)
     if mimi and getattr(worker.vllm_config.model_config.hf_config, "mimi_cuda_graphs", False):
         swap(f"{_MIMI}:graph_stream", torch.cuda.Stream)
@@ -100,6 +103,7 @@ MODEL = EngineModel(
         {"voice": _VOICE, "instructions": "a"},
         {"audio": bytes(4 * CODEC.hop_samples), "format": "pcm_f32le", "sample_rate_hz": CODEC.sample_rate},
     ),
+    prepare=_prepare,
     loading=_loading,
     graphs=True,
     not_checked=("TF32 in Mimi's decoder, and the talker's graphs, where the deploy file has them",),
