@@ -23,6 +23,7 @@ import torch
 
 from .....oracles.schedule import Request
 from .... import reads
+from ....arithmetic.mode import natively
 from ....core.blame import out_of_memory
 from ....core.sampled import Remote
 from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, Said
@@ -102,7 +103,9 @@ class EngineProcess:
             if not (pid := os.fork()):
                 try:
                     self._pipe.close()
-                    _serve(start, theirs, self._prefix)
+                    # The host makes the decoder shape-free, on its own thread.
+                    with natively():
+                        _serve(start, theirs, self._prefix)
                 finally:
                     os._exit(1)
         theirs.close()
