@@ -177,7 +177,7 @@ class Snapshot:
             kind = type(thing)
             if kind in (*_CONTAINERS, OrderedDict) or (issubclass(kind, dict) and kind.__module__ == "collections"):
                 self._containers.append((thing, _entries(thing)))
-            elif kind is torch.Tensor and not thing.is_inference() and not thing.is_quantized:
+            elif kind is torch.Tensor and not (thing.is_inference() or thing.is_quantized or thing.is_meta):
                 self._tensors.append((thing, thing.detach().clone()))
                 self._versions[id(thing)] = thing._version
             elif kind is np.ndarray and thing.flags.writeable and thing.nbytes <= _STATE_BYTES:

@@ -95,7 +95,7 @@ VOCODERS = {
     "higgs-audio-v3": (HIGGS, built_with("HiggsStreamingVocoderScheduler", stream_overlap_tokens=3), ["wrong-context"]),
     "moss-tts": (MOSS, "CodecStreamSession.reset_slots = lambda *_: None", ["foreign state-left"]),
     "moss-tts-local": (MOSS, "", ["foreign state-left"]),
-    "nemotron-voicechat": (NEMOTRON, "TAIL_HOLDBACK_SAMPLES = 0", ["wrong-value"]),
+    "nemotron-voicechat": (NEMOTRON, "TAIL_HOLDBACK_SAMPLES = 0", ["wrong-context"]),
     "qwen3-omni": (QWEN, built_with("Code2WavScheduler", left_context_size=9), ["wrong-context"]),
     "voxtral-tts": (VOXTRAL, built_with("VoxtralStreamingVocoder", left_context_frames=4), ["wrong-context"]),
     "fish-speech": (FISH, NO_BLEND, ["wrong-value"]),
