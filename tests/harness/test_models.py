@@ -90,3 +90,10 @@ def test_a_deploy_file_must_give_the_context_that_the_convolutions_reach(edited)
 def test_the_manuals_declaration_passes_where_its_model_is_right(edited):
     result = edited["my-audex/stream"]
     assert (outcome(result), result.setup.get("declaration")) == ([], "my_audex.py")
+
+
+def test_a_resumable_request_that_the_engine_refuses_is_named_and_is_no_finding(tmp_path):
+    cases = {"qwen3-tts/stream": [Schedule((Request((5,)),), settings=(("segments", "closed"),))]}
+    (result,) = play("vllm-omni==0.32.0rc1", cases, tmp_path, first_failure=True).values()
+    assert outcome(result) == []
+    assert "resumable requests" in result.setup["not_checked"]

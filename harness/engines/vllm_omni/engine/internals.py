@@ -16,6 +16,9 @@ from ....errors import SeamproofError
 _CORE = "vllm_omni.engine.stage_engine_core_proc:StageEngineCoreProc"
 _STEP = object()
 
+# With this the engine turns a request away, as one that its settings do not serve.
+CLIENT_ERROR = "OmniClientError"
+
 # Imported once, before any engine is forked.
 PRELOADED = (
     "vllm_omni.entrypoints.async_omni",

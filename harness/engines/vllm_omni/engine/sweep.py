@@ -30,11 +30,13 @@ from ....reads import accounted
 from ... import reference
 from ..declared import declaration_record, find_model
 from .deployments import MOST_REQUESTS, RUNNER, Deployments
+from .internals import CLIENT_ERROR
 from .model import EngineModel
 
 _RUNNERS = ("v1", "v2")
 # A longer case is followed without its neighbours.
 _MOST_FOLLOWED_FRAMES = 64
+_REFUSED = "resumable requests, where the engine refuses them"
 
 
 def _named(deployments: Deployments, name: str) -> Settings:
@@ -82,6 +84,10 @@ class _Judge:
         counters, served = self._deployments.counters, self._deployments.cases_served(schedule.settings)
         before = counters.copy()
         found = self._sweep.judge(schedule)
+        if SEGMENTS in given and [each.observed for each in found] == [[CLIENT_ERROR]]:
+            if _REFUSED not in (gaps := str(self._sweep.setup["not_checked"])):
+                self._sweep.setup["not_checked"] = "; ".join(filter(None, [gaps, _REFUSED]))
+            return []
         if served and {each.kinds for each in found} - self._confirmed:
             self._deployments.restart(schedule.settings)
             if not (again := self._sweep.judge(schedule)):
