@@ -56,16 +56,16 @@ def serve(target, port):
     from seamproof.harness.engines.vllm_omni.engine import internals
     from seamproof.harness.engines.vllm_omni.engine.deploys import Deploy
     from seamproof.harness.engines.vllm_omni.engine.prompter import Prompter, Script
-    from seamproof.harness.engines.vllm_omni.engine.sweep import model_in
     from seamproof.harness.loading.source import Source
     from seamproof.harness.weights.choice import WeightsChoice
     from seamproof.oracles.schedule import Words
 
     settings = {"method": "values", "path": None, "profile": "quick", "weights": WeightsChoice("seeded"), "alive": len}
     job = Job(source=Source(target, native=True), device=torch.device("cpu"), dtype=torch.float32, **settings)
+    from seamproof.harness.engines.vllm_omni.models.qwen3_tts import MODEL
     from seamproof.harness.engines.vllm_omni.platform.workers import OnCpu
 
-    model, folder, stages, turn = model_in("qwen3_tts"), Path(tempfile.mkdtemp()), {}, threading.Lock()
+    model, folder, stages, turn = MODEL, Path(tempfile.mkdtemp()), {}, threading.Lock()
     truth = model.write(folder, job).truth
     # The server gives a checkpoint with speakers no voice to clone, and one for cloning no speaker.
     (config := folder / "config.json").write_text(config.read_text().replace('"base"', '"custom_voice"'))
