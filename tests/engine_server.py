@@ -62,10 +62,10 @@ def serve(target, port):
 
     settings = {"method": "values", "path": None, "profile": "quick", "weights": WeightsChoice("seeded"), "alive": len}
     job = Job(source=Source(target, native=True), device=torch.device("cpu"), dtype=torch.float32, **settings)
-    from seamproof.harness.engines.vllm_omni.models.qwen3_tts import MODEL
+    from seamproof.harness.engines.vllm_omni.models import qwen3_tts
     from seamproof.harness.engines.vllm_omni.platform.workers import OnCpu
 
-    model, folder, stages, turn = MODEL, Path(tempfile.mkdtemp()), {}, threading.Lock()
+    model, folder, stages, turn = qwen3_tts.MODEL, Path(tempfile.mkdtemp()), {}, threading.Lock()
     truth = model.write(folder, job).truth
     # The server gives a checkpoint with speakers no voice to clone, and one for cloning no speaker.
     (config := folder / "config.json").write_text(config.read_text().replace('"base"', '"custom_voice"'))
