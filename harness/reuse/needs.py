@@ -27,7 +27,7 @@ _TEXT = (".py", ".pyi", ".yaml", ".yml", ".toml", ".md", ".rst")
 _MAX_FILES = 50_000
 
 Kind = Literal["file", "presence", "listing", "module", "data", "variable", "doubt"]
-TARGET, CURRENT, WEIGHTS = "target", "current", "weights"
+TARGET, CURRENT, WEIGHTS, ROOT = "target", "current", "weights", "root"
 
 
 class Need(NamedTuple):
@@ -78,12 +78,12 @@ class Places(msgspec.Struct, frozen=True):
         return Need(kind, anchor, quote(os.fsencode(os.path.relpath(path, self._folder(anchor)))))
 
     def path(self, need: Need) -> str | None:
-        if need.anchor not in (*self.anchors, self.elsewhere):
+        if need.anchor not in (*self.anchors, self.elsewhere, ROOT):
             return None
         return os.path.normpath(os.path.join(self._folder(need.anchor), os.fsdecode(unquote_to_bytes(need.name))))
 
     def _folder(self, anchor: str) -> str:
-        return self.anchors[TARGET if anchor == self.elsewhere else anchor]
+        return "/" if anchor == ROOT else self.anchors[TARGET if anchor == self.elsewhere else anchor]
 
 
 def digest(parts: Iterable[object]) -> str:

@@ -11,7 +11,7 @@ from types import FrameType
 from ..cache import cache_root
 from ..reads import is_accounted
 from . import hooks
-from .needs import CURRENT, TARGET, WEIGHTS, Kind, Need, Needs, Places, States, within
+from .needs import CURRENT, ROOT, TARGET, WEIGHTS, Kind, Need, Needs, Places, States, within
 
 _CHANGED = Need("doubt", "", "a file changed while it ran")
 
@@ -80,7 +80,11 @@ class Recorder:
             return inside
         # Resolving a path looks at each folder above it.
         above = any(within(folder, path) for folder in (*places.anchors.values(), *self._neutral, self._cache))
-        return [places.elsewhere] if not above and self._counts() else []
+        if above or not self._counts():
+            return []
+        # Libraries look for settings in every folder above them. What is absent must stay so, counted from either.
+        with self._unheard():
+            return [places.elsewhere] if os.path.lexists(path) else [TARGET, ROOT]
 
     def path(self, kind: Kind, path: object, *, importing: bool = False, reading: bool = False) -> None:
         if getattr(self._busy, "now", False) or not isinstance(path, str | bytes | os.PathLike):

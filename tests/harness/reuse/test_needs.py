@@ -17,6 +17,7 @@ from seamproof.reports.model import Options
 WAYS = {
     "read": ("open(HERE / 'a.md').read()", "a.md"),
     "looked for": ("(HERE / 'absent.md').exists()", "absent.md"),
+    "looked for outside": ("(HERE.parent.parent / 'absent.txt').exists()", "../../absent.txt"),
     "asked about": ("os.access(HERE / 'absent.md', os.R_OK)", "absent.md"),
     "opened in vain": ("open(HERE / 'absent.md')", "absent.md"),
     "listed": ("list((HERE / 'data').glob('*.yaml'))", "data/new.yaml"),

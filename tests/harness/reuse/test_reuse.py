@@ -264,7 +264,5 @@ def test_an_answer_of_the_whole_engine_is_reused_until_a_file_that_its_engine_re
         "worker/gpu_generation_model_runner.py": False,
         "deploy/audex_tts.yaml": False,
     }.items():
-        # At the same depth, since the engine looks for a repository in each folder above it.
-        copy = edited([checkout.package], tmp_path, name, lambda text: f"{text}#")
-        copy = resolve(str(Path(copy.location).parent.rename(tmp_path / Path(name).stem)))
+        copy = edited([checkout.package], tmp_path / Path(name).stem, name, lambda text: f"{text}#")
         assert isinstance(memory.recall(copy, task), Done) == reused, name
