@@ -59,6 +59,19 @@ class StandInBase:
         return cls
 
 
+def _decorated(cls: Any, name: str) -> Any:
+    """The real decorator may give a class its constructor."""
+
+    def new(own: Any, *arguments: object, **options: object) -> object:
+        if (arguments or options) and own.__init__ is object.__init__:
+            _refuse(name)
+        return object.__new__(own)
+
+    if cls.__init__ is object.__init__ and cls.__new__ is object.__new__:
+        cls.__new__ = staticmethod(new)
+    return cls
+
+
 class StandIn:
     def __init__(self, name: str) -> None:
         self._standing_for = name
@@ -77,7 +90,7 @@ class StandIn:
         result = self._derive("")
         if len(arguments) == 1 and not options:
             if inspect.isclass(arguments[0]):
-                return arguments[0]
+                return _decorated(arguments[0], self._standing_for)
             if inspect.isfunction(arguments[0]):
                 # What the real decorator does to a call is unknown, so the function may exist but not run.
                 return functools.wraps(arguments[0])(lambda *_, **__: _refuse(self._standing_for))

@@ -78,6 +78,10 @@ def misbehaving(statement):
             "absent_package.run",
         ),
         ("import absent_package\n@absent_package.wrap\n" + misbehaving("return []"), "value of absent_package.wrap"),
+        (
+            "import absent_package\n@absent_package.config\nclass Sizes: pass\n" + misbehaving("Sizes(frames=1)"),
+            "value of absent_package.config",
+        ),
     ],
 )
 def test_a_target_that_cannot_be_checked(checkout, run, code, message):
