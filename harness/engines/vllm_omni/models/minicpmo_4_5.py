@@ -67,6 +67,8 @@ def _loading(worker: Any, job: Job) -> Iterator[None]:
     with narrow():
         yield
     if thinker := getattr(worker.model_runner.model, "thinker", None):
+        # With its encoders on, as shipped, the second runner embeds the tokens. Without them it leaves that to this.
+        thinker.llm.get_input_embeddings = attribute(thinker, "llm.embed_input_ids")
         # The prompt holds all of the text, so the thinker has only to end it.
         attribute(thinker, "llm.model").register_forward_hook(lambda layer, given, hidden: torch.ones_like(hidden))
         attribute(thinker, "llm.logits_processor").register_forward_hook(
