@@ -15,6 +15,9 @@ from .prompter import Prompter, Script
 Connector = Mapping[str, Any]
 """The settings of the connector that feeds the last stage."""
 
+DUMMY_TALKER: Mapping[int, Mapping[str, Any]] = {0: {"load_format": "dummy", "model_loader_extra_config": {}}}
+"""The `stage_settings` that give a talker made-up, finite weights, where it cannot do without any."""
+
 
 def configured_context(settings: Connector, delivered: int) -> tuple[int, int]:
     """The `context` of a producer that sends as much of the past as its setting says, and none of the future."""

@@ -7,7 +7,7 @@ from ....core.sweep import Job
 from ..engine.checkpoints import write_model
 from ..engine.dual_ar import CODEC, FIRST_CODE, SLOW, Dac, prompt_talker, request
 from ..engine.internals import named
-from ..engine.model import Checkpoint, EngineModel, configured_context
+from ..engine.model import DUMMY_TALKER, Checkpoint, EngineModel, configured_context
 
 _BUILDER = "vllm_omni.model_executor.models.audio8_tts.codec_utils:build_arktts_codec"
 _CONFIG = {
@@ -36,8 +36,7 @@ MODEL = EngineModel(
     prompt_talker=prompt_talker,
     request=request,
     loading=_DAC.loading,
-    # The talker's loader refuses a checkpoint without its weights.
-    stage_settings={0: {"load_format": "dummy", "model_loader_extra_config": {}}},
+    stage_settings=DUMMY_TALKER,
     context=configured_context,
     variations=({"codec_chunk_frames": 7, "codec_left_context_frames": 3, "initial_codec_chunk_frames": 2},),
 )

@@ -11,7 +11,7 @@ from ..codecs.qwen import CODEC, remembered
 from ..codecs.qwen_tokenizer import PRETRAINED
 from ..engine.checkpoints import TALKER, write_model, write_tokenizer
 from ..engine.internals import attribute, named
-from ..engine.model import Checkpoint, EngineModel, Prompt
+from ..engine.model import DUMMY_TALKER, Checkpoint, EngineModel, Prompt
 from ..engine.prompter import Prompter, Script, one_hot
 from ..engine.qwen_codec import write_codec
 
@@ -85,8 +85,7 @@ MODEL = EngineModel(
     request=_request,
     graphs=True,
     not_checked=("requests with a guidance_scale, which talk beside a silent companion",),
-    # The talker's loader refuses a checkpoint without its weights.
-    stage_settings={0: {"load_format": "dummy", "model_loader_extra_config": {}}},
+    stage_settings=DUMMY_TALKER,
     context=remembered,
     # The files' ramp overrides the first chunk's size, and the stage takes no chunk above the steady size.
     variations=({"codec_chunk_frames": 7},),

@@ -10,7 +10,7 @@ from ..codecs.higgs import CODEC
 from ..engine.checkpoints import TALKER, write_model, write_tokenizer
 from ..engine.higgs import LAG, delayed_row, write_codec
 from ..engine.internals import attribute
-from ..engine.model import Checkpoint, EngineModel, Prompt, configured_context
+from ..engine.model import DUMMY_TALKER, Checkpoint, EngineModel, Prompt, configured_context
 from ..engine.prompter import Prompter, Script, one_hot
 
 _BEGIN = 128_013
@@ -53,7 +53,7 @@ MODEL = EngineModel(
     prompt_talker=_prompt_talker,
     request=_request,
     # The talker masks its own logits, so they must be finite.
-    stage_settings={0: {"load_format": "dummy", "model_loader_extra_config": {}}},
+    stage_settings=DUMMY_TALKER,
     context=configured_context,
     streams_if_asked=True,
 )

@@ -12,7 +12,7 @@ from ..codecs.higgs import CODEC
 from ..engine.checkpoints import TALKER, write_tokenizer
 from ..engine.higgs import HOME, LAG, UNUSED_ENCODER, delayed_row, write_codec
 from ..engine.internals import attribute, named, swap
-from ..engine.model import Checkpoint, Connector, EngineModel, Prompt, configured_context
+from ..engine.model import DUMMY_TALKER, Checkpoint, Connector, EngineModel, Prompt, configured_context
 from ..engine.prompter import Prompter, Script, one_hot
 
 _SPECIAL = {"<|tts|>": 256, "<|text|>": 257, "<|audio|>": 258}
@@ -74,8 +74,7 @@ MODEL = EngineModel(
     request=_request,
     loading=_loading,
     not_checked=("the graphs and fused kernels of the codec and the sampler, where a release has them",),
-    # The talker's loader refuses a checkpoint without its weights.
-    stage_settings={0: {"load_format": "dummy", "model_loader_extra_config": {}}},
+    stage_settings=DUMMY_TALKER,
     context=_context,
     variations=({"codec_chunk_frames": 4, "codec_left_context_frames": 3, _HOLDBACK: 1},),
 )
