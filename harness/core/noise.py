@@ -31,7 +31,7 @@ def _fill(tensor: torch.Tensor, *, normal: bool) -> torch.Tensor:
     """The first of several axes is the batch, and every row gets the same."""
     axes = np.ix_(*map(np.arange, tensor.shape[tensor.ndim > 1 :]))
     places = sum(axis * stride for axis, stride in zip(axes, _STRIDES, strict=False))
-    return tensor.copy_(torch.as_tensor(_table(normal).take(places, mode="wrap")))
+    return tensor.copy_(torch.as_tensor(_table(normal).take(places % _DRAWS)))
 
 
 def _fill_level(tensor: torch.Tensor, *, normal: bool) -> torch.Tensor:

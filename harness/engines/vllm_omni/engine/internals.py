@@ -21,6 +21,8 @@ CLIENT_ERROR = "OmniClientError"
 
 # Imported once, before any engine is forked.
 PRELOADED = (
+    "vllm.model_executor.layers.quantization.online.base",
+    "vllm.model_executor.models.qwen3",
     "vllm_omni.entrypoints.async_omni",
     "vllm_omni.engine.stage_engine_core_proc",
     "vllm_omni.core.sched",

@@ -75,6 +75,7 @@ class EngineModel:
     producer, `streams_if_asked`: it is run with its default file and `async_chunk` on.
     `chunk_frames` is the size of a whole chunk. `scripted` says that the real talker cannot run, and that another
     is registered in its place. A `sampled` model's decoder draws noise, and is owed what `Sampled` says.
+    One that sends `whole_utterances` by design need not stream.
     `prepare` is called in the engine's process before the engine starts.
 
     With `duplex`, each request is a session wherever the deploy file serves those. `segments` are the ways in which
@@ -102,6 +103,7 @@ class EngineModel:
     max_frames: int = 1000
     scripted: bool = False
     sampled: bool = False
+    whole_utterances: bool = False
     prepare: Callable[[Job], None] = lambda job: None
     duplex: Duplex | None = None
     segments: tuple[str, ...] = ()

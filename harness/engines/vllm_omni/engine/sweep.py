@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 from .....oracles.mismatch import Mismatch, count, in_order
-from .....oracles.schedule import MAX_SLOTS, Domain, Schedule, Settings
+from .....oracles.schedule import MAX_SLOTS, Domain, Request, Schedule, Settings
+from .....oracles.seams import SeamMismatch
 from .....sweeps.deliveries import (
     DEPLOY,
     KEEPS_UP,
@@ -22,6 +24,7 @@ from .....sweeps.deliveries import (
 )
 from .....sweeps.schedules import schedules, simpler_schedules
 from ....core.player import Subject
+from ....core.reading import Interleaving
 from ....core.sweep import Job, Observation, Observer, Sweep
 from ....core.truth import holds_speech
 from ....core.values import values_sweep
@@ -62,6 +65,16 @@ def _other_settings(model: EngineModel, deployments: Deployments, job: Job) -> I
             yield from ((*_named(deployments, name), *each.items()) for each in model.variations)
 
 
+def _left_behind(found: Sequence[Mismatch], why: str) -> list[Mismatch]:
+    """Whatever wrong audio looks like, the state is its one cause."""
+    return [
+        replace(each, kinds=in_order(("wrong-value", "state-left")), detail=(*each.detail, f"state     {why}"))
+        if isinstance(each, SeamMismatch)
+        else replace(each, kinds=in_order((*each.kinds, "state-left")), detail=(*each.detail, f"state     {why}"))
+        for each in found
+    ]
+
+
 class _Judge:
     """The judge of `values`, for an engine that has served other cases before."""
 
@@ -71,6 +84,15 @@ class _Judge:
 
     def crowd(self, settings: Settings) -> Schedule:
         return self._domain.fit(crowd(self._model.chunk_frames(self._deployments.connector(settings)), settings))
+
+    @cached_property
+    def _any_request_spoils(self) -> bool:
+        """Then no second run on one engine says anything, and a fresh one for each would take too long."""
+        lone = self._domain.fit(Schedule((Request((3,), voice=9),)))
+        if not self._sweep.judge(lone):
+            return False
+        self._deployments.restart(())
+        return not self._sweep.judge(lone) and bool(self._sweep.judge(lone))
 
     def __call__(self, schedule: Schedule) -> Sequence[Mismatch]:
         """Each way of failing is seen once more on a fresh engine, so that its case replays."""
@@ -88,11 +110,15 @@ class _Judge:
             if _REFUSED not in (gaps := str(self._sweep.setup["not_checked"])):
                 self._sweep.setup["not_checked"] = "; ".join(filter(None, [gaps, _REFUSED]))
             return []
-        if served and {each.kinds for each in found} - self._confirmed:
+        if (ways := {each.kinds for each in found}) and self._any_request_spoils:
+            if schedule.requests[1:]:
+                return _left_behind(found, "a request is right on a fresh engine, and wrong after any other")
+            self._deployments.restart(schedule.settings)
+            return self._sweep.judge(schedule)
+        if served and ways - self._confirmed:
             self._deployments.restart(schedule.settings)
             if not (again := self._sweep.judge(schedule)):
-                why = f"only      on an engine that had served {count(served, 'case')}; a replay alone passes"
-                return [replace(m, kinds=in_order((*m.kinds, "state-left")), detail=(*m.detail, why)) for m in found]
+                return _left_behind(found, f"the engine had served {count(served, 'case')}; a replay alone passes")
             found = again
         self._confirmed.update(each.kinds for each in found)
         if not found and schedule == self.crowd(schedule.settings):
@@ -176,10 +202,12 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
             "not_checked": "; ".join(gaps),
         },
         costly=True,
+        read=Interleaving(model.codec.channels, model.codec.hop_samples),
         promise=context and (lambda settings, delivered: context(deployments.connector(settings), delivered)),
         kept_reference=lambda settings: model.kept_reference(deployments.connector(settings)),
         shipped=lambda case: not (deployments.asked or dict(case.settings).keys() & {RUNNER, PREFILL_TOKENS, *varied}),
         sampled=model.sampled,
+        whole_utterances=model.whole_utterances,
         paces=(SENDER_LAG, KEEPS_UP),
         any_settings=True,
         counters=deployments.counters,

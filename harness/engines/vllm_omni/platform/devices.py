@@ -1,6 +1,6 @@
 """What torch is asked about a GPU, answered for a CPU."""
 
-import importlib
+import importlib.metadata
 import os
 import sys
 import tempfile
@@ -69,6 +69,7 @@ def answer_for_a_gpu() -> None:
         set_device=nothing,
         graph_pool_handle=nothing,
     )
+    torch.Tensor.record_stream = nothing  # type: ignore[method-assign]
     vars(torch.accelerator).update(
         **dict.fromkeys(["set_device_index", "reset_peak_memory_stats"], nothing),
         **dict.fromkeys(["memory_reserved", "memory_allocated", "max_memory_allocated"], lambda device=None: 0),
@@ -109,5 +110,7 @@ def prepare_process(users_tree: Path | None) -> None:
     SourceFileLoader.set_data = write_elsewhere  # type: ignore[method-assign, assignment]
     # The path of a socket must be short, and the temporary folder's may not be.
     os.environ["VLLM_RPC_BASE_PATH"] = f"/proc/self/fd/{os.open(tempfile.gettempdir(), os.O_RDONLY)}"
+    # Each stage asks several times as it starts, and each answer would read a file of every package.
+    vars(importlib.metadata)["entry_points"] = importlib.metadata.entry_points().select
     import_vision_and_audio()
     answer_for_a_gpu()

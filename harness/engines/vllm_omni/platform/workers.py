@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 from unittest.mock import patch
 
+import numpy as np
+import torch
 from torch import distributed
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from triton.runtime.interpreter import InterpretedFunction
@@ -14,13 +16,20 @@ from vllm_omni.worker.gpu_generation_worker import GPUGenerationWorker
 
 # A tiny talker's cache holds far more than any schedule in this.
 _CACHE_BYTES = 256 << 20
-_RUN = InterpretedFunction.run
+_RUN, _ZEROS = InterpretedFunction.run, torch.zeros
 
 
 def _run_unless_for_slots(kernel: Any, *arguments: object, **options: object) -> None:
     """Only attention and the prefix cache read where a token's slot is, and finding that is up to half of a step."""
     if "slotmapping" not in kernel.fn.__qualname__.lower().replace("_", ""):
         _RUN(kernel, *arguments, **options)
+
+
+def _zeros_on_demand(*size: Any, **options: Any) -> torch.Tensor:
+    """A cache is asked for as bytes. torch would write each page of it, and numpy leaves them to the kernel."""
+    if options.get("dtype") == torch.int8 and len(size) == 1:
+        return torch.from_numpy(np.zeros(size[0], np.int8))
+    return _ZEROS(*size, **options)
 
 
 def _alone_in_the_world() -> None:
@@ -49,6 +58,10 @@ class OnCpu:
 
     def determine_available_memory(self) -> int:
         return _CACHE_BYTES
+
+    def initialize_from_config(self, *arguments: Any, **options: Any) -> None:
+        with patch.object(torch, "zeros", _zeros_on_demand):
+            super().initialize_from_config(*arguments, **options)  # type: ignore[misc]
 
     def compile_or_warm_up_model(self) -> Any:
         return CompilationTimes(language_model=0.0, encoder=0.0)
