@@ -13,7 +13,7 @@ from ..core.sweep import Sweep
 from ..errors import SeamproofError
 
 # A fault may need a certain length, such as a multiple of the chunk size, so this many are tried.
-_TRIES = 8
+_TRIES, _COSTLY_TRIES = 8, 2
 # Frames in a second, for a sweep that keeps its decoder to itself.
 _USUAL_FRAME_RATE = 25
 
@@ -68,7 +68,7 @@ class Samples:
         candidates = (each for more in range(_TRIES) for seed in seeds for each in lengthened(seed, second + more))
         # A case at the limit of its type's size has no longer relative.
         with suppress(ValueError):
-            for longer in islice(candidates, _TRIES):
+            for longer in islice(candidates, _TRIES if sweep.shrink_budget >= _TRIES else _COSTLY_TRIES):
                 if self._best[kinds].seconds >= 1:
                     return
                 with suppress(SeamproofError):

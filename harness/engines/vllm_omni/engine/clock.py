@@ -14,12 +14,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 # Longer than the intervals at which the engine polls.
 TICK_SECONDS = 1 / 64
 
-_sleep, _select, _poll = time.sleep, select.select, selectors.DefaultSelector.select
+_select, _poll = select.select, selectors.DefaultSelector.select
 
 
 def _switches(who: int) -> int:
@@ -54,13 +55,29 @@ def settle() -> None:
     """
     own = str(threading.get_native_id())
     while True:
-        before, pause = _switches_of_others(), 1e-4
+        before = _switches_of_others()
         awake = next((each for each in os.listdir("/proc/self/task") if each != own and _is_awake(each)), None)
         if awake is None and _switches_of_others() == before:
             return
         while awake and _is_awake(awake):
-            _sleep(pause)
-            pause = min(1.5 * pause, 4e-3)
+            os.sched_yield()
+
+
+@contextmanager
+def on_one_processor() -> Iterator[None]:
+    """Threads take turns, and waking one on another processor costs more than most turns do.
+
+    This thread is free again afterwards, so the kernel chooses anew each time.
+    """
+    allowed = os.sched_getaffinity(0)
+    current = int(Path("/proc/thread-self/stat").read_bytes().rpartition(b") ")[2].split()[36])
+    for thread in os.listdir("/proc/self/task"):
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), {current})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 class Clock:

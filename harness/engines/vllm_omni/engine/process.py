@@ -31,6 +31,7 @@ from ....core.sweep import Job
 from ....errors import SeamproofError, describe
 from ....loading import probes
 from ..platform import SHARED_MEMORY
+from .clock import on_one_processor
 from .host import Goal, Host, Pace
 from .prompter import Script
 
@@ -89,7 +90,9 @@ def _serve(start: Start, pipe: Connection, prefix: str) -> None:
     answer(kind, None if kind == "value" else host)
     while kind == "value":
         method, arguments = pickle.loads(pipe.recv_bytes())
-        answer(*_outcome(partial(getattr(host, method), *arguments)))
+        with on_one_processor():
+            outcome = _outcome(partial(getattr(host, method), *arguments))
+        answer(*outcome)
 
 
 class EngineProcess:
