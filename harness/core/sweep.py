@@ -78,6 +78,7 @@ class Sweep(Generic[Case]):
     """Cases, and a judge that runs the target on one.
 
     `control` runs the same set-up with a planted fault; unless it returns a mismatch, a pass does not count.
+    `judge_once` says whether a case is wrong, where `judge` would run it again to find out why.
     `named` and `pinned` cases run first, then those of `also`, which have no name and enter no baseline's digest, and
     then the cases of `strategy`. Hypothesis shrinks those that fail, and `simpler` gives neighbours to go on with.
     An exhaustive method gives `exhaust` instead, which runs part i of n; its `named` cases only lend their names.
@@ -91,6 +92,7 @@ class Sweep(Generic[Case]):
     judge: Callable[[Case], Sequence[Mismatch]]
     control: Callable[[], Sequence[Mismatch]]
     axes: tuple[str, str]
+    judge_once: Callable[[Case], Sequence[Mismatch]] | None = None
     named: Mapping[str, Case] = field(default_factory=dict)
     pinned: Callable[[], Iterable[Case]] = tuple
     also: Callable[[], Iterable[Case]] = tuple

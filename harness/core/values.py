@@ -72,6 +72,11 @@ class Values:
                 yield with_cause(heard, self._diagnosis.leak(transcript, request))
                 return
 
+    def judge_once(self, schedule: Schedule) -> list[Mismatch]:
+        """With no second run, so its kinds are only those that alignment shows."""
+        transcript = self._player.play(schedule)
+        return judge(transcript, [self._player.owed(transcript, n) for n in range(len(schedule.requests))])
+
     def judge(self, schedule: Schedule) -> list[Mismatch]:
         asked = replace(schedule, settings=()) if self._subject.any_settings else schedule
         if (fitted := self._subject.domain.fit(asked)) != asked:
@@ -204,6 +209,7 @@ def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
     return Sweep(
         case_type=Schedule,
         judge=values.judge,
+        judge_once=values.judge_once,
         control=values.control,
         axes=AXES,
         pinned=partial(pinned_schedules, domain),

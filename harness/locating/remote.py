@@ -69,6 +69,6 @@ def locate_remotely(failure: Failure, sweep: Sweep[Any], code: TargetCode) -> li
     with sweep.observed(failure.case, _Follower(code, sweep.setup.get("producer"))) as (neighbours, judge, tell):
         for case in (*neighbours[:_NEIGHBOURS], failure.case):
             tell("begin")
-            tell("end", [Mismatch(each.kinds, each.summary, each.detail) for each in judge(case)])
+            tell("end", [Mismatch(failure.kinds, each.summary, each.detail) for each in judge(case)])
         places: list[Place] = tell("places", failure.kinds)
         return places

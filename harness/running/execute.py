@@ -227,7 +227,8 @@ class _Attempt:
         if self._shown and self._sweep:
             for kinds, case in self._tally.simplest().items():
                 self._tally.samples.lengthen(kinds, case, self._sweep, self._job.alive)
-        if self._shown and task.method in DECODING and task.arithmetic == "native":
+        # What draws or rounds in an engine's own process is not seen, so no cause could be settled there.
+        if self._shown and task.method in DECODING and task.arithmetic == "native" and not task.check.whole_engine:
             for kinds, cause in explanations(build, self._job, self._tally.simplest()).items():
                 self._tally.add_detail(kinds, f"cause     {cause}")
 

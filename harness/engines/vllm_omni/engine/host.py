@@ -279,13 +279,18 @@ class Host:
                 idle = 0 if self._step(stage) else idle + 1
                 executed |= not idle
                 self._job.alive("")
-        self._clock.tick()
+        self._catch_up()
         return executed
 
     def _catch_up(self) -> None:
+        """The orchestrator waits a tick for each stage that has nothing, where a real one waits a millisecond."""
         self._unsent_steps = 0
         self._clock.release()
         self._clock.tick()
+        for _ in range((len(self._stages) + 1) * internals.unrouted_outputs(self._engine)):
+            if not internals.unrouted_outputs(self._engine):
+                break
+            self._clock.tick()
 
     def abort(self, name: str) -> None:
         client = (request := self._requests[name]).client

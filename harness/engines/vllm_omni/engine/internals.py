@@ -199,6 +199,11 @@ def front_end(*, duplex: bool = False) -> Any:
     return named("vllm_omni.entrypoints." + ("duplex_omni:DuplexOmni" if duplex else "async_omni:AsyncOmni"))
 
 
+def unrouted_outputs(front: Any) -> int:
+    """How many of the stages' outputs wait for the orchestrator."""
+    return sum(attribute(each, "outputs_queue").qsize() for each in attribute(front, "engine.stage_clients"))
+
+
 def deploy_config(file: object) -> Any:
     """A deploy file as the engine reads it on this platform, with the files that it builds on."""
     config = named("vllm_omni.config.stage_config:load_deploy_config")(file)

@@ -80,6 +80,7 @@ class _Judge:
 
     def __init__(self, model: EngineModel, deployments: Deployments, sweep: Sweep[Schedule], domain: Domain) -> None:
         self._model, self._deployments, self._sweep, self._domain = model, deployments, sweep, domain
+        self._once = sweep.judge_once or sweep.judge
         self._confirmed: set[object] = set()
 
     def crowd(self, settings: Settings) -> Schedule:
@@ -89,10 +90,10 @@ class _Judge:
     def _any_request_spoils(self) -> bool:
         """Then no second run on one engine says anything, and a fresh one for each would take too long."""
         lone = self._domain.fit(Schedule((Request((3,), voice=9),)))
-        if not self._sweep.judge(lone):
+        if not self._once(lone):
             return False
         self._deployments.restart(())
-        return not self._sweep.judge(lone) and bool(self._sweep.judge(lone))
+        return not self._once(lone) and bool(self._once(lone))
 
     def __call__(self, schedule: Schedule) -> Sequence[Mismatch]:
         """Each way of failing is seen once more on a fresh engine, so that its case replays."""
@@ -138,7 +139,7 @@ class _Judge:
         simpler = (each for each in simpler_schedules(case) if self._domain.fit(each) == each)
         neighbours = sorted((each for each in simpler if each.settings == case.settings), key=lambda each: each.size)
         with self._deployments.observed(case.settings, observer) as tell:
-            yield neighbours[::-1] * (case.frames <= _MOST_FOLLOWED_FRAMES), self._sweep.judge, tell
+            yield neighbours[::-1] * (case.frames <= _MOST_FOLLOWED_FRAMES), self._once, tell
 
     def _require_paths(self, settings: Settings, gained: dict[str, int]) -> None:
         deploy = self._deployments.deploy(settings)
