@@ -15,6 +15,7 @@ from ....errors import SeamproofError
 
 _CORE = "vllm_omni.engine.stage_engine_core_proc:StageEngineCoreProc"
 _STEP = object()
+_TORCHS_OWN = ("_parameters", "_buffers", "_modules")
 
 # With this the engine turns a request away, as one that its settings do not serve.
 CLIENT_ERROR = "OmniClientError"
@@ -128,17 +129,15 @@ class Stage:
             self.busy = self.busy and message is not _STEP
 
     def holders(self, names: Collection[str]) -> Iterator[str]:
-        """The dictionaries of the stage's transfer with a key that begins with one of `names`.
+        """The dictionaries of the stage's transfer and model with a key that begins with one of `names`.
 
-        Each runner has a transfer of its own. Its sets and ordered dictionaries are bounded lists of ids.
+        Each runner has a transfer of its own. Sets and ordered dictionaries are how the engine bounds a list of ids.
         """
         runner = attribute(self._core, "model_executor.driver_worker.worker.model_runner")
-        for transfer in (
-            getattr(self._scheduler, "chunk_transfer_adapter", None),
-            getattr(runner, "_omni_data_plane", None),
-        ):
-            for name, value in vars(transfer).items() if transfer else ():
-                keys = list(value) if type(value) in (dict, defaultdict) else ()
+        transfers = getattr(self._scheduler, "chunk_transfer_adapter", None), getattr(runner, "_omni_data_plane", None)
+        for owner in (*filter(None, transfers), *attribute(runner, "model").modules()):
+            for name, value in vars(owner).items():
+                keys = list(value) if type(value) in (dict, defaultdict) and name not in _TORCHS_OWN else ()
                 yield from [name] * any(str(key).startswith(tuple(names)) for key in keys)
 
     def begin_step(self) -> None:

@@ -129,7 +129,7 @@ class _Judge:
     def with_leftovers(self, schedule: Schedule) -> Sequence[Mismatch]:
         found = self(schedule)
         if holders := self._deployments.holders(schedule.settings):
-            summary = f"the transfer still holds a request that has left, in {', '.join(holders)}"
+            summary = f"the engine still holds a request that has left, in {', '.join(holders)}"
             return [*found, Mismatch(("state-left",), summary, schedule.heading(0), observed=holders)]
         return found
 
