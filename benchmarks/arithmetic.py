@@ -13,7 +13,7 @@ from transformers import MimiModel
 
 from seamproof.fixtures.words import spoken
 from seamproof.harness.arithmetic.mode import shape_free
-from seamproof.harness.weights.mimi import CODEC, fetch_mimi
+from seamproof.harness.engines.mimi import CODEC, fetch_mimi
 from seamproof.oracles.bits import differing
 from seamproof.oracles.schedule import Words
 

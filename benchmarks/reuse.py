@@ -17,7 +17,7 @@ import textwrap
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from seamproof.harness.mutation.operators import functions, mutations
+from seamproof.harness.editing.operators import functions, mutations
 from seamproof.harness.targets.resolve import resolve
 
 PROCESSORS = "model_executor/stage_input_processors"

@@ -16,12 +16,12 @@ import msgspec
 import torch
 
 from seamproof.harness.engines import reference
-from seamproof.harness.engines.checks import CHECKS
+from seamproof.harness.engines.mimi import fetch_mimi
 from seamproof.harness.loading.source import Source
+from seamproof.harness.registry import CHECKS
 from seamproof.harness.running.execute import Executor
 from seamproof.harness.running.plan import plan
 from seamproof.harness.targets.resolve import resolve
-from seamproof.harness.weights.mimi import fetch_mimi
 from seamproof.oracles.schedule import Request, Schedule
 from seamproof.reports.model import Options
 

@@ -1,6 +1,5 @@
 """The public interface for checking your own code. An adapter file lists its checks in `CHECKS`."""
 
-import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from ..oracles.pushes import Chunking
 from ..oracles.schedule import MAX_FRAMES, MAX_SLOTS
 from ..reports.model import MAX_SNR_DB
 from .checks import Check, Method
+from .core.building import Recipe, float64_twin, real_decoder
 from .core.crops.bitwise import bitwise_sweep
 from .core.crops.driver import CropSubject, Mount
 from .core.crops.grid import BareCrop, Crop, grid_sweep
@@ -34,7 +34,6 @@ from .core.sweep import Job, Sweep
 from .core.tracing import MovesOnly
 from .errors import SeamproofError
 from .proof.crops import crop_proof
-from .weights.building import Recipe, real_decoder
 from .weights.decoder import Decoder
 from .weights.pretrained import Pretrained
 
@@ -112,7 +111,7 @@ def _real_decoder(build: Callable[[], torch.nn.Module], codec: Codec, seeded: bo
         sample_rate=codec.sample_rate,
         device=job.device,
         record=record,
-        in_float64=lambda: copy.deepcopy(model).double(),
+        in_float64=partial(float64_twin, model, torch.nn.Module.__call__, job),
     )
     if (own := decoder.geometry) != codec._geometry:
         raise SeamproofError(f"the decoder has hop {own.hop_samples} and trim {own.trim_samples}; correct the Codec")

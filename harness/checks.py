@@ -1,6 +1,7 @@
 """How a check is declared. Declarations are plain data, so that planning a run imports nothing heavy."""
 
 import pkgutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -50,15 +51,29 @@ class Check(msgspec.Struct, frozen=True):
         return self.id.partition("/")[0]
 
 
+class Dialect(msgspec.Struct, frozen=True, kw_only=True):
+    """How an engine's server speaks. `chunk_frames` has the fields of `Chunking` that it ships, by family of models.
+
+    With `bare_speech`, speech comes only as headerless PCM, which the response's headers describe, and in events only
+    if they are asked for. With `seeds_stages`, a chat request's `seed` reaches only the first stage.
+    """
+
+    chunk_frames: Mapping[str, Mapping[str, int]]
+    bare_speech: bool = False
+    chat_takes_voice: bool = True
+    seeds_stages: bool = False
+
+
 class Engine(msgspec.Struct, frozen=True, kw_only=True):
     """`runtime` is the package that it is built on. Where that is installed, the engine is imported as usual.
 
-    Otherwise its files are loaded with stand-ins, unless it is not `isolable`.
+    Otherwise its files are loaded with stand-ins, unless it is not `isolable`. `probe` needs its `server`.
     """
 
     checks: tuple[Check, ...]
     runtime: str | None = None
     isolable: bool = True
+    server: Dialect | None = None
 
 
 def model_files(beside: str) -> list[str]:

@@ -26,6 +26,12 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
+def out_of_memory(error: BaseException) -> SeamproofError | None:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+        return SeamproofError("the device ran out of memory; free some, or lower --jobs")
+    return None
+
+
 def _precisions() -> list[Any]:
     """Whatever has an `fp32_precision`, each after those that it inherits from."""
     return [torch.backends, torch.backends.cudnn, *_kernels("cuda"), *_kernels("cpu")]

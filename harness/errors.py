@@ -6,6 +6,8 @@ import re
 import traceback
 from collections.abc import Mapping
 
+INTERRUPTED = "the run was interrupted"
+
 _URL = re.compile(r"\b[a-z][a-z0-9+.-]*://[^\s'\"<>)]+", re.IGNORECASE)
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.)\]<…/-])(?:[A-Za-z]:)?(?:[/\\][^\s/\\'\"<>:,()]+)+[/\\](?=[^\s/\\])")
 _TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{16,}")

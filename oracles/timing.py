@@ -14,33 +14,36 @@ ENOUGH_FRAMES = 200
 ENOUGH_PIECES = 8
 
 
-class Given(NamedTuple):
+class TimedTurn(NamedTuple):
     step: int
     turn: Turn
 
 
-def given(schedule: Schedule) -> dict[int, list[Given]]:
+def given(schedule: Schedule) -> dict[int, list[TimedTurn]]:
     """Each request's turns."""
     turns = defaultdict(list)
     for number, step in enumerate(schedule.steps()):
         for turn in step.turns:
-            turns[turn.request].append(Given(number, turn))
+            turns[turn.request].append(TimedTurn(number, turn))
     return turns
 
 
-def first_sound(transcript: Transcript, request: int, turns: list[Given]) -> int:
+def first_sound(transcript: Transcript, request: int, turns: list[TimedTurn]) -> int:
     """How many of the request's turns passed before one brought audio."""
     chunks = transcript.chunks[request]
     return bisect_left([each.step for each in turns], chunks[0].step) if chunks else len(turns)
 
 
 def held_back(transcript: Transcript, enough_frames: int) -> Mismatch | None:
-    """A request that went on being given frames, and got nothing for them. Chunks may grow, as by doubling."""
+    """A request that went on being given frames, and got nothing for them until later. Chunks may grow, as by doubling.
+
+    Audio that never comes is lost, and not late.
+    """
     for request, turns in given(transcript.schedule).items():
         steps = [each.step for each in turns]
         sounding = {bisect_left(steps, chunk.step) for chunk in transcript.chunks[request]}
         since, pieces = 0, 0
-        for number, (_, turn) in enumerate(turns):
+        for number, (_, turn) in enumerate(turns[: max(sounding, default=0)]):
             since, pieces = (turn.stop, 0) if number in sounding or turn.last else (since, pieces + 1)
             if turn.stop - since >= max(1, enough_frames, 2 * since) and pieces >= min(ENOUGH_PIECES, enough_frames):
                 audio = f"no audio since frame {since:,}" if since else "no audio"

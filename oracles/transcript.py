@@ -42,6 +42,12 @@ class Transcript:
     ended: set[int] = field(default_factory=set)
     incidents: list[Incident] = field(default_factory=list)
 
+    @property
+    def played_out(self) -> bool:
+        """Whether every request that is not aborted reached its finish. An exception stops a run short of that."""
+        requests = enumerate(self.schedule.requests)
+        return all(number in self.ended or request.ending == "abort" for number, request in requests)
+
     def audio(self, request: int) -> torch.Tensor:
         chunks = [chunk.audio for chunk in self.chunks[request]]
         if len({audio.dtype for audio in chunks}) > 1:

@@ -19,7 +19,7 @@ from evidence import GREEN, PUBLISHED, RED, mixed_batches
 from msgspec.structs import replace
 
 from seamproof.harness.checks import DECODING
-from seamproof.harness.engines.checks import CHECKS
+from seamproof.harness.registry import CHECKS
 from seamproof.harness.running.environment import usable_cores
 from seamproof.reports import markdown, words
 from seamproof.reports.files import write_atomically

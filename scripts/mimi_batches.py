@@ -4,7 +4,7 @@ import torch
 from transformers import MimiModel
 
 from seamproof.harness.adapter import decoder_check
-from seamproof.harness.weights.mimi import CODEC, fetch_mimi
+from seamproof.harness.engines.mimi import CODEC, fetch_mimi
 
 
 class Mimi(torch.nn.Module):

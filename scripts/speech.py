@@ -13,7 +13,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from transformers import MimiModel
 
-from seamproof.harness.weights import mimi
+from seamproof.harness.engines import mimi
 from seamproof.harness.weights.choice import PIPER_REPOSITORY
 from seamproof.harness.weights.piper import PHONEMES, VOICE
 

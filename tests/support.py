@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from seamproof.harness.engines.checks import CHECKS
+from seamproof.harness.registry import CHECKS
 from seamproof.harness.running.messages import Mutant, Task
 from seamproof.harness.running.plan import plan
 from seamproof.harness.running.pool import Quiet

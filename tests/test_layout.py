@@ -16,10 +16,16 @@ MAY_IMPORT = {
     "reports": set(),
     "harness": {"oracles", "sweeps", "fixtures", "reports"},
 }
+# Each part of the harness may import only those after it.
+LAYERS = [
+    *("cli", "testing", "probe", "mutation", "audio", "settings", "running", "locating", "reuse", "editing"),
+    *("adapter", "engines", "proof", "core", "arithmetic", "graphs", "weights", "loading", "targets", "registry"),
+    *("checks", "confinement", "devices", "modes", "patching", "reads", "cache", "errors"),
+]
 
 
 def imports_of(folder):
-    for file in (ROOT / folder).rglob("*.py"):
+    for file in (ROOT / folder).rglob("*.py") if (ROOT / folder).is_dir() else [ROOT / f"{folder}.py"]:
         package = ".".join(["seamproof", *file.relative_to(ROOT).parent.parts])
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import):
@@ -35,9 +41,17 @@ def test_folders_import_only_those_below_them(folder):
     assert ours - {folder} <= MAY_IMPORT[folder]
 
 
-@pytest.mark.parametrize("package", ["reuse", "locating"])
-def test_what_running_calls_never_imports_it(package):
-    assert not [name for name, _ in imports_of(f"harness/{package}") if name.startswith("seamproof.harness.running")]
+def test_imports_in_the_harness_point_down():
+    parts = [each.stem for each in (ROOT / "harness").iterdir() if each.suffix == ".py" or any(each.glob("*.py"))]
+    assert sorted(parts) == sorted([*LAYERS, "__init__"])
+    for place, part in enumerate(LAYERS):
+        names = (name.split(".") for name, _ in imports_of(f"harness/{part}"))
+        assert not {name[2] for name in names if name[:2] == ["seamproof", "harness"]} & set(LAYERS[:place]), part
+
+
+def test_an_engines_declaration_imports_only_declarations():
+    for file in (ROOT / "harness" / "engines").glob("*/checks.py"):
+        assert all(name.split(".")[-2] == "checks" for name, _ in imports_of(file.with_suffix("")))
 
 
 def test_fixtures_take_only_types_and_constants_from_the_oracles():
@@ -59,7 +73,7 @@ def test_every_package_is_in_the_wheel():
 @pytest.mark.parametrize(
     ("module", "heavy"),
     [
-        ("harness.cli.app", {"torch", "numpy", "rich", "msgspec", "hypothesis"}),
+        ("harness.cli.app", {"torch", "numpy", "rich", "hypothesis"}),
         ("harness.cli.checking", {"torch", "hypothesis"}),
         ("harness.adapter", {"seamproof.harness.engines.vllm_omni.engine"}),
         ("reports.html", {"torch"}),

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from ..core.blame import out_of_memory
-from ..core.modes import Mode
+from ..devices import out_of_memory
 from ..errors import SeamproofError
+from ..modes import Mode
 from .operations import AS_THEY_ARE, RULES, Rule
 from .sums import NotShapeFree
 

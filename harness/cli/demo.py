@@ -53,7 +53,7 @@ def _plan(checks: Sequence[Check], options: Options) -> list[Task]:
 
 def _expectations() -> list[tuple[Target, Mapping[str, str]]]:
     """What can be shown on this machine. It says what cannot."""
-    from ..weights.mimi import fetch_mimi
+    from ..engines.mimi import fetch_mimi
 
     try:
         targets = [(resolve(spec), verdicts) for spec, verdicts in _RELEASES.items()]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from ..probe.dialects import dialects
+from ..registry import DIALECTS
 from . import options as o
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class StreamMode(StrEnum):
 if TYPE_CHECKING:
     EngineName = StrEnum
 else:
-    EngineName = StrEnum("EngineName", {name: name for name in dialects()})
+    EngineName = StrEnum("EngineName", {name: name for name in DIALECTS})
 
 
 class Container(StrEnum):
@@ -119,13 +119,13 @@ def probe(
     from ...reports.model import Options
     from ..errors import SeamproofError
     from ..probe.client import Limits
-    from ..probe.plan import Wishes, make_plan
+    from ..probe.plan import ProbeOptions, make_plan
     from ..probe.run import Probe
     from ..probe.takes import write_index
     from ..probe.transcripts import Whisper
     from .output import run_folder, save, say, show, storable_argument
 
-    wishes = Wishes(
+    wishes = ProbeOptions(
         url=url,
         limits=Limits(stall_seconds=timeout, take_seconds=limit),
         concurrency=concurrency,
@@ -173,8 +173,8 @@ def audio(
     """Compare two saved takes, bit for bit unless --min-snr is given."""
     from ...reports.model import Options, Result
     from ..audio.compare import CHECK, METHOD, compare_files
+    from ..errors import INTERRUPTED
     from ..running.plan import validate
-    from ..running.pool import INTERRUPTED
     from ..targets.resolve import storable
     from .output import run_folder, save, show
 

@@ -8,8 +8,8 @@ from ...reports.model import Options
 from ...reports.terminal import make_console, print_table
 from ...reports.verdicts import COULD_NOT_CHECK, OK
 from ..checks import Check
-from ..engines.checks import CHECKS
 from ..engines.vllm_omni.checks import COVERAGE
+from ..registry import CHECKS
 from ..running.messages import Task
 from ..running.run import Resources, run_target
 from ..targets.resolve import resolve

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-import torch
-
 from ...oracles.impact import FAILS
 from ...oracles.mismatch import Mismatch
+from ..devices import out_of_memory
 from ..errors import SeamproofError, describe, full_disk
 from ..loading.standins import StandIn, StandInBase
 
@@ -24,12 +23,6 @@ class Double(SimpleNamespace):
 def mark_incomplete(instance: object) -> None:
     """Say that an instance of the target's class was not built by its whole `__init__`."""
     vars(instance)[_INCOMPLETE] = True
-
-
-def out_of_memory(error: BaseException) -> SeamproofError | None:
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
-        return SeamproofError("the device ran out of memory; free some, or lower --jobs")
-    return None
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from ...oracles.schedule import Request, Schedule
 from ...oracles.seams import SeamMismatch, judge_request
 from ...oracles.transcript import Transcript
 from .player import Player
-from .stream import Said
+from .stream import RequestCodes
 
 Cause = tuple[tuple[Kind, ...], str]
 """The kinds that take the place of those that alignment gave, if any, and the evidence in words."""
@@ -56,9 +56,9 @@ class Diagnosis:
             transcript = self._player.play_on(stream, schedule)
         return not judge_request(transcript, 0, self._player.owed(transcript, 0))
 
-    def _other(self, said: Said) -> Said:
+    def _other(self, said: RequestCodes) -> RequestCodes:
         reference = None if said.reference is None else self._truth.other_codes(said.reference)
-        return Said(self._truth.other_codes(said.codes), reference, said.marker)
+        return RequestCodes(self._truth.other_codes(said.codes), reference, said.marker)
 
     def hearers(self, transcript: Transcript, changed: Collection[int]) -> list[int]:
         """The other requests whose audio moves when the requests of `changed` say something else."""
@@ -134,9 +134,9 @@ class Diagnosis:
         chunk = bisect_right(ends, wrong.first)
         place, step = slice(wrong.first, min(ends[chunk], wrong.first + hop)), transcript.chunks[0][chunk].step
 
-        def with_other_past(frames: int) -> Said:
+        def with_other_past(frames: int) -> RequestCodes:
             changed = torch.cat([self._truth.other_codes(codes)[:, :frames], codes[:, frames:]], 1)
-            return Said(changed[:, lead:], changed[:, :lead] if lead else None, said.marker)
+            return RequestCodes(changed[:, lead:], changed[:, :lead] if lead else None, said.marker)
 
         def hears(frames: int) -> bool:
             again = self._player.play(schedule, [with_other_past(frames)], last_step=step)

@@ -8,7 +8,7 @@ import torch
 from torch.utils._pytree import tree_map
 
 from ..arithmetic.mode import natively
-from .modes import Mode
+from ..modes import Mode
 from .noise import draw_of
 
 _NARROW = (torch.float32, torch.bfloat16, torch.float16)

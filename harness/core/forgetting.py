@@ -48,7 +48,7 @@ class Forgetting:
             again = self._player.play_on(stream, replace(schedule, requests=more), prefix=f"request-{served}-")
             served, before, weight = served + size, weight, self._weigh(stream)
             each = (weight - before) / size
-            if again.incidents or each * served > _MOST_BYTES:
+            if not again.played_out or each * served > _MOST_BYTES:
                 break
             most = _MOST_IDS if each < _IDS_BYTES else _MOST_REQUESTS[costly]
             if each < self._least_bytes:
@@ -69,7 +69,7 @@ class Forgetting:
                 weights.extend([self._weigh(stream)] if number == halfway else [])
 
             transcript = self._player.play_on(stream, schedule, after_step=after_step)
-            if transcript.incidents:
+            if not (weights and transcript.played_out):
                 return transcript, []
             each = (self._weigh(stream) - weights[0]) // max(1, len(schedule.requests) - 1 - request)
             if each < self._least_bytes:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from torch import nn
 
 from ..loading.deferred import Deferred
+from ..patching import replaced
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -20,20 +21,6 @@ class _Nothing(nn.Module):
     @classmethod
     def _from_config(cls, *arguments: object, **options: object) -> "_Nothing":
         return cls()
-
-
-@contextmanager
-def replaced(owner: object, **values: object) -> Iterator[None]:
-    """Those of `values` that a module or an instance has, for as long as the block lasts."""
-    scope, present = vars(owner), {name: value for name, value in values.items() if hasattr(owner, name)}
-    before = {name: scope[name] for name in present if name in scope}
-    scope.update(present)
-    try:
-        yield
-    finally:
-        for name in present:
-            del scope[name]
-        scope.update(before)
 
 
 def without_layers(module: ModuleType) -> AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""Noting which names the target looks up in what seamproof gives it.
+"""WatchedDict which names the target looks up in what seamproof gives it.
 
 Code that falls back to a default hides a renamed name, and the case would then fail for no fault of the target's.
 """
@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import SeamproofError
 
 
-class Noting(dict[str, Any]):
+class WatchedDict(dict[str, Any]):
     """It adds to `asked` each key that is looked up in it."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..errors import SeamproofError
-from .modes import Mode
+from ..modes import Mode
 
 # A prime, and how far a step along each axis moves in a table of that many draws.
 _DRAWS, _STRIDES = 1_048_573, (1, 104_729, 350_377, 611_953, 882_389)

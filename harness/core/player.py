@@ -22,7 +22,7 @@ from .blame import setting_up
 from .own_windows import OwnWindows
 from .reading import read_audio
 from .sampled import Sampled
-from .stream import Read, Said, Stream, drive
+from .stream import Read, RequestCodes, Stream, drive
 from .sweep import Job
 from .truth import TRIAL_FRAMES, Truth
 from .windows import Fade, Promise, Windows
@@ -84,10 +84,10 @@ class Player:
         self.sampled = Sampled(self.truth, subject.domain, self.play, subject.paces) if subject.sampled else None
         self._design = self._windows or self.sampled
 
-    def said(self, schedule: Schedule) -> list[Said]:
+    def said(self, schedule: Schedule) -> list[RequestCodes]:
         return list(map(self.truth.said, schedule.requests))
 
-    def _as_rows(self, schedule: Schedule, said: Sequence[Said]) -> Iterator[Said]:
+    def _as_rows(self, schedule: Schedule, said: Sequence[RequestCodes]) -> Iterator[RequestCodes]:
         """An aborted talker does not get as far as its ending."""
         for request, own in zip(schedule.requests, said, strict=True):
             if self.subject.rows:
@@ -114,7 +114,9 @@ class Player:
             finally:
                 self.subject.stop(stream)
 
-    def play_on(self, stream: Stream, schedule: Schedule, said: Sequence[Said] = (), **options: Any) -> Transcript:
+    def play_on(
+        self, stream: Stream, schedule: Schedule, said: Sequence[RequestCodes] = (), **options: Any
+    ) -> Transcript:
         """With `said`, the requests say that and not what the schedule names. `options` are those of `drive`."""
         said, job = list(self._as_rows(schedule, said or self.said(schedule))), self._job
         run = partial(
@@ -122,7 +124,7 @@ class Player:
         )
         return self.sampled.watching(stream, run) if self.sampled else run()
 
-    def play(self, schedule: Schedule, said: Sequence[Said] = (), **options: Any) -> Transcript:
+    def play(self, schedule: Schedule, said: Sequence[RequestCodes] = (), **options: Any) -> Transcript:
         with self.started(schedule.settings) as stream:
             return self.play_on(stream, schedule, said, **options)
 

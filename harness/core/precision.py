@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
 
-from .modes import Mode
+from ..modes import Mode
 
 _SIXTEEN_BITS = (torch.bfloat16, torch.float16)
 _LAYERS = re.compile(r"conv(?!ert)|linear$|addmm|attention|gru|lstm|rnn")
@@ -24,7 +24,7 @@ def _dtypes(values: object) -> set[torch.dtype]:
     return {each.dtype for each in tree_leaves(values) if isinstance(each, torch.Tensor)}.intersection(_SIXTEEN_BITS)
 
 
-class _Noting(Mode):
+class _ProductTypes(Mode):
     def __init__(self, seen: set[torch.dtype]) -> None:
         super().__init__()
         self._seen = seen
@@ -45,7 +45,7 @@ def narrow_products() -> Iterator[set[torch.dtype]]:
         if isinstance(layer, nn.Linear | nn.modules.conv._ConvNd | nn.RNNBase):
             seen.update(_dtypes(output))
 
-    with nn.modules.module.register_module_forward_hook(on_any_thread), _Noting(seen):
+    with nn.modules.module.register_module_forward_hook(on_any_thread), _ProductTypes(seen):
         yield seen
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...oracles.mismatch import Mismatch, count
 from ...oracles.schedule import Request, Schedule
-from ...oracles.timing import ENOUGH_FRAMES, Given, first_sound, given, held_back
+from ...oracles.timing import ENOUGH_FRAMES, TimedTurn, first_sound, given, held_back
 from ...oracles.transcript import Transcript
 from .consumers import any_other_thread_runs
 from .player import Player
@@ -44,11 +44,11 @@ class Promptness:
         if (found := held_back(transcript, self._enough_frames)) and "held" not in self._confirmed:
             steps = range(len(transcript.schedule.steps()))
             again = self._slowly(transcript.schedule, steps, _WAIT_SECONDS / len(steps), None)
-            if found := None if again.incidents else held_back(again, self._enough_frames):
+            if found := held_back(again, self._enough_frames) if again.played_out else None:
                 self._confirmed.add("held")
         return found
 
-    def _later_than_fresh(self, transcript: Transcript, request: int, turns: list[Given]) -> Mismatch | None:
+    def _later_than_fresh(self, transcript: Transcript, request: int, turns: list[TimedTurn]) -> Mismatch | None:
         schedule = transcript.schedule
         if not (used := min(first_sound(transcript, request, turns), len(turns) - turns[-1].turn.last)):
             return None
@@ -74,8 +74,8 @@ class Promptness:
         )
         return Mismatch(("late", "state-left"), summary, schedule.heading(request), (request, fresh, used))
 
-    def judge(self, transcript: Transcript) -> list[Mismatch]:
-        """For a transcript that has lost no audio. Other settings than the shipped ones may ask for any chunk size."""
+    def judge(self, transcript: Transcript, *, only_held: bool) -> list[Mismatch]:
+        """Other settings than the shipped ones may ask for any chunk size. Lost audio makes a first sound late too."""
         schedule = transcript.schedule
         if self._subject.whole_utterances or schedule.settings:
             return []
@@ -83,7 +83,7 @@ class Promptness:
         self._streams |= any(first_sound(transcript, n, own) < len(own) - 1 for n, own in turns.items())
         if found := self._held(transcript):
             return [found]
-        if schedule.slots > 1 or not (heirs := list(turns)[1:]):
+        if only_held or schedule.slots > 1 or not (heirs := list(turns)[1:]):
             return []
         heir = max(reversed(heirs), key=lambda request: len(turns[request]))
         return list(filter(None, [self._later_than_fresh(transcript, heir, turns[heir])]))

@@ -19,7 +19,7 @@ from ...sweeps.pushes import pinned_schedules, schedules
 from ..errors import SeamproofError
 from .crops.tap import Decode
 from .crops.trace import TRACER_SETUP
-from .stream import Chunks, Misbehaviour, Piece, Said, drive, playable
+from .stream import Chunks, Misbehaviour, Piece, RequestCodes, drive, playable
 from .sweep import Sweep
 from .tracing import MovesOnly
 
@@ -48,7 +48,9 @@ def _play(
 ) -> Transcript:
     """The planted fault of the control is one frame given twice, in the place of the next."""
     stream = _Pushed(start, schedule)
-    said = [Said(known.codes[voice, :, : len(each.pieces)].clone()) for voice, each in enumerate(schedule.requests)]
+    said = [
+        RequestCodes(known.codes[voice, :, : len(each.pieces)].clone()) for voice, each in enumerate(schedule.requests)
+    ]
     if planted:
         said[0].codes[:, 2] = said[0].codes[:, 1]
     return drive(stream, schedule, said)

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from ...oracles.schedule import Words
 from ..arithmetic.mode import natively
 from ..errors import SeamproofError
-from .modes import Mode
+from ..modes import Mode
 from .truth import TRIAL_FRAMES, Truth
 
 # In inference mode a convolution keeps the name that it was called by. Each has its dilation at this argument.

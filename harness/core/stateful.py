@@ -25,7 +25,7 @@ from ..errors import SeamproofError
 from ..graphs.capture import expecting_replay, graph_kind
 from ..weights.decoder import Decoder
 from .blame import setting_up
-from .stream import Misbehaviour, Piece, Said, Stream, drive, playable
+from .stream import Misbehaviour, Piece, RequestCodes, Stream, drive, playable
 from .sweep import Job, Sweep
 
 # One-shot decodes are rounded up to this many frames, so that a few of them serve every request.
@@ -115,12 +115,12 @@ class _Judge:
         codes = self._codes(voice, frames)[None]
         return Envelope.measure(self._decoder.decode(codes), self._in_float64(codes))
 
-    def _said(self, voice: int, request: Request) -> Said:
+    def _said(self, voice: int, request: Request) -> RequestCodes:
         """A reference is the beginning of the same utterance."""
         codes, reference = self._codes(voice, request.span_frames), request.reference_frames
-        return Said(codes[:, reference:], codes[:, :reference] if reference else None)
+        return RequestCodes(codes[:, reference:], codes[:, :reference] if reference else None)
 
-    def _play(self, schedule: Schedule, said: Sequence[Said]) -> Transcript:
+    def _play(self, schedule: Schedule, said: Sequence[RequestCodes]) -> Transcript:
         with setting_up("the target could not be set up"):
             start = self._mounted(Cadence.of(schedule))
         stream = _Replaying(start(), schedule, self._stage.graph_batches, self.counters)

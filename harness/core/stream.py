@@ -42,7 +42,7 @@ class Stream(Protocol):
     def abort(self, request_id: str) -> None: ...
 
 
-class Said(NamedTuple):
+class RequestCodes(NamedTuple):
     """A request's frames, or with `as_rows` a talker's rows. `marker` is the frame that ends them, and is not audio."""
 
     codes: torch.Tensor
@@ -55,7 +55,7 @@ class Foreseeing(ABC):
     """A stream with a talker of its own, which is told all that a request will say before its first piece."""
 
     @abstractmethod
-    def foresee(self, request_id: str, request: Request, said: Said) -> None: ...
+    def foresee(self, request_id: str, request: Request, said: RequestCodes) -> None: ...
 
 
 class Chunks(list[Any]):
@@ -92,7 +92,7 @@ def require_sample_rate(reported: Any, right: int) -> None:
         raise Misbehaviour("wrong-value", "rate", f"the audio is said to be at {int(reported):,} Hz, not {right:,}")
 
 
-def _piece(turn: Turn, said: Said, request: Request, device: torch.device) -> Piece:
+def _piece(turn: Turn, said: RequestCodes, request: Request, device: torch.device) -> Piece:
     """Copies, since an engine may keep or change what it is given. A piece has its frames' share of a talker's rows."""
     given, frames = said.codes.shape[-1], sum(request.pieces)
     start, stop = (place * given // frames if said.as_rows else place for place in (turn.start, turn.stop))
@@ -103,7 +103,7 @@ def _piece(turn: Turn, said: Said, request: Request, device: torch.device) -> Pi
 
 class _Driver:
     def __init__(
-        self, stream: Stream, schedule: Schedule, said: Sequence[Said], device: torch.device, read: Read
+        self, stream: Stream, schedule: Schedule, said: Sequence[RequestCodes], device: torch.device, read: Read
     ) -> None:
         self._stream, self._said, self._device, self._read = stream, said, device, read
         self.transcript = Transcript(schedule, [[] for _ in schedule.requests])
@@ -171,7 +171,7 @@ class _Driver:
 def drive(
     stream: Stream,
     schedule: Schedule,
-    said: Sequence[Said],
+    said: Sequence[RequestCodes],
     *,
     device: torch.device | None = None,
     last_step: int | None = None,

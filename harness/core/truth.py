@@ -14,14 +14,14 @@ from ...fixtures.codes import UTTERANCE_FRAMES
 from ...oracles.envelope import Envelope, Rounding, as_floats
 from ...oracles.schedule import Request, Words
 from ..arithmetic.mode import natively
+from ..devices import out_of_memory
 from ..errors import SeamproofError, describe
 from ..weights.decoder import Decoder
-from .blame import out_of_memory
 from .float64 import Float64, widened
 from .frames import Codec, Latents, holds_speech
 from .precision import Rounded
 from .reading import Unreadable, read_audio
-from .stream import Read, Said
+from .stream import Read, RequestCodes
 from .sweep import Job
 
 __all__ = ["TRIAL_FRAMES", "Codec", "Truth", "Whole", "holds_speech"]
@@ -91,10 +91,10 @@ class Truth:
         one, other = (self.codes(Words(codes.shape[1], voice=voice)) for voice in (1000, 1001))
         return torch.where(one == codes, other, one)
 
-    def said(self, request: Request) -> Said:
+    def said(self, request: Request) -> RequestCodes:
         codes = self.codes(request.words)
         marker = torch.full((len(codes), 1), self._end_code or 0) if request.end_marker else None
-        return Said(codes, self._reference(request.reference), marker)
+        return RequestCodes(codes, self._reference(request.reference), marker)
 
     def decode(
         self, codes: torch.Tensor, reference: torch.Tensor | None = None, *, finite: bool = True

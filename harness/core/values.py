@@ -33,7 +33,6 @@ _EFFORT = {
 _COSTLY_VOICES = {"quick": 6, "ci": 24, "release": 48}
 # By profile, for a cheap decoder and a costly one: how many requests one engine serves in a row.
 _IN_A_ROW = {"quick": (272, IN_A_ROW), "ci": (1104, 72), "release": (2048, 272)}
-_EXPLAINS_THE_REST = {"lost", "foreign", "state-left"}
 
 
 def _is_exact(got: torch.Tensor, owed: Owed) -> bool:
@@ -110,9 +109,10 @@ class Values:
         if self.sampled and not found:
             found += self.sampled.strays(transcript)
         found += self._player.short_of_context(transcript)
-        # A known fault must hide no other. But a case that is wrong in one of these ways would show that fault again.
-        goes_on = not (transcript.incidents or _EXPLAINS_THE_REST & {kind for each in found for kind in each.kinds})
-        if self._poisons and goes_on and len(schedule.requests) > 1:
+        seen = {kind for each in found for kind in each.kinds}
+        # A known fault must hide no other, and one fault must not show twice.
+        goes_on = transcript.played_out and "raised" not in seen
+        if self._poisons and goes_on and len(schedule.requests) > 1 and not seen & {"foreign", "state-left"}:
             found += self._leaks(transcript)
         if self._has_a_bar and not found:
             cause: Cause = (
@@ -120,8 +120,11 @@ class Values:
                 "each chunk is the decode of its window, so the windows are too short",
             )
             found += [with_cause(low, cause) for low in judge(transcript, one_shots) if isinstance(low, SeamMismatch)]
-        if goes_on:
-            found += kept or self.promptness.judge(transcript)
+        if stale := next((each.kinds for each in found if "state-left" in each.kinds), None):
+            # State that is heard may be the state that is kept, so that makes the finding worse and is no other.
+            found += [replace(each, kinds=stale, wrong_by=1) for each in kept]
+        elif goes_on:
+            found += kept or self.promptness.judge(transcript, only_held=bool(seen & {"lost", "foreign"}))
             self._hoarding |= {schedule} if kept else set()
         return found
 

@@ -7,7 +7,7 @@ from ..core.holdings import held_by
 from ..core.player import Subject
 from ..core.sweep import Job, Sweep
 from ..core.values import values_sweep
-from ..weights.mimi import MAX_FRAMES, mimi_truth, mimi_weights
+from .mimi import MAX_FRAMES, mimi_truth, mimi_weights
 
 _SLOTS = 3
 

@@ -11,8 +11,8 @@ from weakref import WeakSet
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ..core.instances import replaced
 from ..errors import SeamproofError
+from ..patching import replaced
 from .emulation import Recording
 from .waiting import refusal
 

@@ -16,7 +16,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from ..core.modes import Mode
+from ..modes import Mode
 from .waiting import Host
 
 

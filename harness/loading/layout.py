@@ -4,7 +4,7 @@ import importlib.metadata
 import importlib.util
 from pathlib import Path
 
-from ..engines.checks import ENGINES
+from ..registry import ENGINES
 from ..targets.target import Target
 
 # Which of the reference's files plays each of vllm-omni's modules.

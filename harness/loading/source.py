@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from ...fixtures.faults import FAULTS
-from ..engines.checks import ENGINES
 from ..errors import SeamproofError, Unsupported, describe
+from ..registry import ENGINES
 from ..targets.target import Target
 from .isolated import Finder
 from .layout import ARCHITECTURES, MODEL_REGISTRY, REFERENCE_MODULES, module_file, own_name, runtime_of

@@ -8,8 +8,8 @@ from functools import cached_property
 from types import CodeType
 from typing import Any
 
-from ..mutation.operators import altered, changes, off_by_one, swapped
-from ..mutation.rewriting import compiled, rewritten
+from ..editing.operators import altered, changes, off_by_one, swapped
+from ..editing.rewriting import compiled, rewritten
 from .statements import Function, Statement
 
 _LONGEST_QUOTE = 48

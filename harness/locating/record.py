@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from ...oracles.mismatch import Mismatch
-from ..mutation.following import Listener, following
+from ..editing.following import Listener, following
 from .effects import Effect, Operations
 from .statements import Function, Name, Statement, TargetCode
 

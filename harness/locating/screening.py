@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..mutation.operators import swapped
+from ..editing.operators import swapped
 from .edits import Edit
 from .statements import Statement
 

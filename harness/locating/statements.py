@@ -12,8 +12,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from ...reports.model import Place
-from ..mutation.operators import only_talks, own_nodes
-from ..mutation.rewriting import plain_function, syntax
+from ..editing.operators import only_talks, own_nodes
+from ..editing.rewriting import plain_function, syntax
 from ..targets.target import Target
 from ..targets.trees import OWN_CODE, Tree
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...reports.model import Measurement, Place
-from .operators import own_nodes, statements
+from ..editing.operators import own_nodes, statements
 
 NEAR_LINES = 3
 DROPPED = "statement dropped"

@@ -11,10 +11,11 @@ from ...reports.changes import UNDECIDED, has_fallen
 from ...reports.merge import join_parts
 from ...reports.model import Finding, Options, Result
 from ..checks import Check
+from ..errors import INTERRUPTED
 from ..running.comparing import question, settle
 from ..running.messages import Done, Mutant, Task
 from ..running.plan import plan
-from ..running.pool import INTERRUPTED, Pool, Progress, Quiet
+from ..running.pool import Pool, Progress, Quiet
 from ..targets.target import Target
 from .aim import DROPPED, aim, counted, measured
 from .regions import EXPLAINED, Region

@@ -11,12 +11,12 @@ import msgspec
 
 from ...reports.files import read_toml
 from ...reports.model import Finding, Measurement, Result, Survivor
+from ..editing.operators import functions, mutations, ran, statements
 from ..errors import SeamproofError
 from ..loading.layout import module_file
 from ..running.messages import Mutant, Task
 from ..targets.target import Target
 from .aim import DROPPED, Aim, right_lines
-from .operators import functions, mutations, ran, statements
 
 Caught = Literal["fail", "error"] | None
 

@@ -10,11 +10,10 @@ from time import monotonic
 import httpx
 import msgspec
 
-from ..errors import SeamproofError
-from ..running.pool import INTERRUPTED
-from .dialects import DEFAULT_ENGINE, dialects
+from ..errors import INTERRUPTED, SeamproofError
+from ..registry import DEFAULT_ENGINE, DIALECTS
 from .problems import Problem, refusal, reported
-from .requests import Asking
+from .requests import RequestOptions
 from .server import Server
 from .streams import STREAMS, Stream
 from .takes import Chunk, Take, keep_audio
@@ -95,7 +94,7 @@ def served(server: Server, limits: Limits, model: str | None, engine: str | None
     names = [model] if model else [each.id for each in listed]
     if len(names) != 1:
         raise SeamproofError(server.storable(f"choose a model with --model; the server has {names or 'none'}"))
-    owners = (name for name in dialects() if any(each.owned_by == name for each in listed))
+    owners = (name for name in DIALECTS if any(each.owned_by == name for each in listed))
     return names[0], engine or next(owners, DEFAULT_ENGINE)
 
 
@@ -104,7 +103,7 @@ class Caller:
     """Records takes from one server into `folder`. `heard` is told of each one as it ends."""
 
     server: Server
-    asking: Asking
+    asking: RequestOptions
     limits: Limits
     folder: Path
     heard: Callable[[Take], None]

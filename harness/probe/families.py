@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ...oracles.chunking import Chunking
 from ...oracles.geometry import Geometry
 from ..errors import SeamproofError
-from .dialects import dialects
+from ..registry import DIALECTS
 
 Mode = Literal["chat", "speech", "raw"]
 
@@ -81,7 +81,7 @@ def chunking_for(
 ) -> Chunking | None:
     """The family's chunking with the given fields of `Geometry` and `Chunking` changed. None if nothing is known."""
     if family:
-        shipped = dialects()[engine].chunk_frames.get(family.name, {})
+        shipped = DIALECTS[engine].chunk_frames.get(family.name, {})
         return Chunking(replace(family.geometry, **geometry), **{**shipped, **frames})
     if "hop_samples" in geometry:
         return Chunking(Geometry(**geometry), **frames)

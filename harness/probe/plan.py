@@ -11,7 +11,7 @@ from ..errors import SeamproofError
 from .client import Limits, served
 from .families import Mode, chunking_for, family_named, family_serving
 from .prompts import builtin_prompts, read_prompts
-from .requests import Asking, read_extra
+from .requests import RequestOptions, read_extra
 from .server import SECOND_KEY_VARIABLE, Server, server_at
 from .singleton import Reference, earlier_run
 
@@ -21,7 +21,7 @@ _ROUNDS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
+class ProbeOptions:
     """The command's options. `geometry` and `frames` hold the fields of `Geometry` and `Chunking` that were given."""
 
     url: str
@@ -48,12 +48,12 @@ class Plan:
     """`levels` maps each concurrency to its prompts, in the order of sending."""
 
     server: Server
-    asking: Asking
+    asking: RequestOptions
     limits: Limits
     levels: dict[int, list[str]]
     chunking: Chunking | None
     earlier: Reference | None
-    second: tuple[Server, Asking] | None
+    second: tuple[Server, RequestOptions] | None
 
 
 def _concurrencies(text: str) -> list[int]:
@@ -71,7 +71,7 @@ def _schedule(prompts: list[str], concurrency: int, requests: int | None) -> lis
     return list(islice(cycle(prompts), requests or max(len(prompts), _ROUNDS * concurrency)))
 
 
-def _asking(common: Asking, wishes: Wishes, model: str, engine: str) -> Asking:
+def _asking(common: RequestOptions, wishes: ProbeOptions, model: str, engine: str) -> RequestOptions:
     """The same request, as one server takes it."""
     asking = replace(common, model=model, engine=engine)
     if asking.voice and asking.mode == "chat" and not asking.dialect.chat_takes_voice:
@@ -85,7 +85,7 @@ def _asking(common: Asking, wishes: Wishes, model: str, engine: str) -> Asking:
     return replace(asking, bare=Encoding(rate))
 
 
-def make_plan(wishes: Wishes) -> Plan:
+def make_plan(wishes: ProbeOptions) -> Plan:
     server, concurrencies = server_at(wishes.url), _concurrencies(wishes.concurrency)
     if wishes.requests and wishes.requests < concurrencies[-1]:
         raise SeamproofError(f"--requests {wishes.requests} cannot fill a concurrency of {concurrencies[-1]}; raise it")
@@ -102,7 +102,7 @@ def make_plan(wishes: Wishes) -> Plan:
     model, engine = served(server, wishes.limits, wishes.model, wishes.engine)
     family = family or family_serving(model)
     mode = wishes.mode or server.mode or (family.mode if family else "speech")
-    common = Asking(mode=mode, model=model, seed=wishes.seed, family=family, voice=wishes.voice, extra=extra)
+    common = RequestOptions(mode=mode, model=model, seed=wishes.seed, family=family, voice=wishes.voice, extra=extra)
     asking = _asking(common, wishes, model, engine)
     prompts = prompts or builtin_prompts(mode)
     if earlier and (missing := [prompt for prompt in prompts if not earlier.take_for(asking.digest(prompt))]):

@@ -9,8 +9,9 @@ import msgspec
 
 from ...reports.files import read_text
 from ..audio.wav import Encoding
+from ..checks import Dialect
 from ..errors import SeamproofError
-from .dialects import DEFAULT_ENGINE, Dialect, dialects
+from ..registry import DEFAULT_ENGINE, DIALECTS
 from .families import Family, Mode
 
 # These choose the endpoint's model and how audio travels, not what is said.
@@ -19,7 +20,7 @@ _OWN = (*_TRANSPORT, "messages", "input", "modalities", "seed", "n")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asking:
+class RequestOptions:
     """All of a request but its prompt. `bare` asks for headerless PCM, to be read in that encoding."""
 
     mode: Mode
@@ -33,7 +34,7 @@ class Asking:
 
     @property
     def dialect(self) -> Dialect:
-        return dialects()[self.engine]
+        return DIALECTS[self.engine]
 
     @property
     def encoding_in_headers(self) -> bool:

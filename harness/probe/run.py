@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ...reports.model import Result
-from ..errors import describe
-from ..running.pool import INTERRUPTED
+from ..errors import INTERRUPTED, describe
 from .checks import COMPLETE, Level, chunk_lengths, completion
 from .client import Caller
 from .pace import held_back

@@ -1,4 +1,4 @@
-"""Asking CrossHair whether a claim holds for every batch of windows."""
+"""RequestOptions CrossHair whether a claim holds for every batch of windows."""
 
 import inspect
 import operator

@@ -16,22 +16,21 @@ from ...oracles.mismatch import Mismatch
 from ...oracles.severity import Severity, account
 from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Place, Result, Scalar, Sketch, finding_id
 from ...sweeps.stored import read_case
-from ..arithmetic.sweeps import Build, built, explanations
 from ..checks import DECODING
-from ..core.blame import out_of_memory
 from ..core.context import measure_context
 from ..core.sweep import Job, Sweep
-from ..devices import repeatable
+from ..devices import out_of_memory, repeatable
 from ..errors import SeamproofError, Unsupported, debugging, describe, scrub
 from ..loading import standins
 from ..loading.source import Source
 from ..locating.inquiry import Failure
 from ..locating.locate import locate, nowhere
-from ..mutation.planting import planted, watching
 from ..reads import accounted
 from ..weights.choice import weights_for_check
+from .arithmetic import Build, built, explanations
 from .ledger import Comparison, Ledger
 from .messages import Alive, Done, FromWorker, Partial, Task
+from .planting import planted, watching
 from .regression import save_test
 from .tally import FirstFailure, Kinds, Tally, sketched
 

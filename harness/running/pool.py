@@ -10,12 +10,10 @@ from msgspec.structs import replace
 
 from ...reports.model import Result
 from ..checks import DECODING
-from ..errors import SeamproofError
+from ..errors import INTERRUPTED, SeamproofError
 from .messages import Alive, Done, Hello, Partial, Ready, Task
 from .process import Worker, WorkerLost
 from .releases import Environment, ReleaseWorker
-
-INTERRUPTED = "the run was interrupted"
 
 
 class Progress(Protocol):

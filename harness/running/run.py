@@ -12,15 +12,16 @@ from ...reports.merge import join_parts
 from ...reports.model import Options, Result, Run, add_sketches
 from ...reports.verdicts import demand_named
 from ..checks import Check
-from ..engines.checks import CHECKS
 from ..engines.vllm_omni.checks import engine_checks
+from ..errors import INTERRUPTED
+from ..registry import CHECKS
 from ..targets.declarations import model_of
 from ..targets.target import Target
 from .environment import timestamp, usable_cores
 from .memory import Memory
 from .messages import Done, Hello, Task
 from .plan import digest_tasks, left_out, plan, validate
-from .pool import INTERRUPTED, Pool, Progress, Quiet
+from .pool import Pool, Progress, Quiet
 from .reusing import ReusingPool
 
 

@@ -114,7 +114,7 @@ def main(confined_to: str | None = None) -> None:
         sys.dont_write_bytecode &= not hello.in_environment
         declared = {}
         if target.kind == "adapter":
-            from ..loading.adapters import load_adapter
+            from .adapters import load_adapter
 
             declared = load_adapter(target)
     except BaseException as error:

@@ -17,8 +17,8 @@ from pathlib import Path, PurePosixPath
 from filelock import FileLock
 
 from ..cache import cache_folder, drafting, writing_cache
-from ..engines.checks import PACKAGES
 from ..errors import SeamproofError
+from ..registry import PACKAGES
 from .target import content_hash
 
 MAX_UNPACKED_BYTES = 1 << 30

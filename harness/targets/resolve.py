@@ -13,8 +13,8 @@ from packaging.version import InvalidVersion, Version
 from ... import fixtures
 from ...fixtures.faults import FAULTS
 from ...reports.files import sha256_of
-from ..engines.checks import PACKAGES
 from ..errors import SeamproofError
+from ..registry import PACKAGES
 from .archives import cached, check_out_project, unpack_revision, unpack_wheel
 from .declarations import declared_files
 from .releases import fetch_release

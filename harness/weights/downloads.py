@@ -13,7 +13,7 @@ from ...reports.files import sha256_of, write_atomically
 from ..cache import cache_folder, writing_cache
 from ..errors import SeamproofError
 from .choice import UNPINNED_EVENT
-from .hub import Ranges, Unreachable, fetch_files, progress
+from .hub import Ranges, fetch_files, progress
 
 MAX_DOWNLOAD_BYTES = 8 << 30
 
@@ -34,25 +34,11 @@ def discard(file: Path) -> None:
     file.unlink(missing_ok=True)
 
 
-def _root(repository: str) -> Path:
-    return cache_folder("weights", repository.replace("/", "--"))
-
-
 def fetch_file(repository: str, revision: str, name: str, note: Callable[[str], None]) -> tuple[Path, str]:
-    """A whole file, and its commit. Earlier versions kept whole files in this cache, and those still serve."""
+    """A whole file, and its commit."""
     if not re.fullmatch("[0-9a-f]{40}", revision):
         sys.audit(UNPINNED_EVENT)
-    pointer = _root(repository) / f"ref-{hashlib.sha256(revision.encode()).hexdigest()[:16]}"
-    commit = pointer.read_text() if pointer.is_file() else revision
-    kept = _root(repository) / commit / Path(name).name
-    if commit == revision and is_whole(kept):
-        return kept, commit
-    try:
-        folder = fetch_files(repository, revision, [name], note)
-    except Unreachable:
-        if is_whole(kept):
-            return kept, commit
-        raise
+    folder = fetch_files(repository, revision, [name], note)
     return folder / name, folder.name
 
 
@@ -61,7 +47,7 @@ class Download:
 
     def __init__(self, repository: str, commit: str, note: Callable[[str], None]) -> None:
         self.ranges, self._note = Ranges(repository, commit, note), note
-        self.folder = cache_folder(str(_root(repository) / commit))
+        self.folder = cache_folder("weights", repository.replace("/", "--"), commit)
 
     @contextmanager
     def alone(self) -> Iterator[None]:

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..core.instances import replaced
 from ..errors import SeamproofError, scrub
+from ..patching import replaced
 
 _ATTEMPTS = 4
 # huggingface_hub tells of progress once a block, and its own 10 MiB can outlast a worker's time limit.

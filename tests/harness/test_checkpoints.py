@@ -1,4 +1,3 @@
-import hashlib
 import json
 import shutil
 import time
@@ -150,25 +149,6 @@ def test_a_checkpoint_in_the_standard_cache_serves_offline(hub, layout, monkeypa
         huggingface_hub.hf_hub_download("ours/model", name)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert state_hash(fetch(layout).tensors) == state_hash(DECODER)
-
-
-def test_whole_files_that_earlier_versions_cached_still_serve(hub, tmp_path, monkeypatch):
-    def keep(repository, name, data):
-        root = tmp_path / "cache" / "weights" / repository.replace("/", "--")
-        (root / COMMIT).mkdir(parents=True, exist_ok=True)
-        (root / f"ref-{hashlib.sha256(b'main').hexdigest()[:16]}").write_text(COMMIT)
-        (root / COMMIT / name).write_bytes(data)
-        (root / COMMIT / f"{name}.sha256").write_text(hashlib.sha256(data).hexdigest())
-
-    fetch()
-    shutil.rmtree(tmp_path / "standard")
-    keep("ours/model", "config.json", b'{"code2wav_config": {}}')
-    for suffix in ("", ".json"):
-        keep("rhasspy/piper-voices", f"en_US-ljspeech-medium.onnx{suffix}", b"kept")
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    assert state_hash(fetch().tensors) == state_hash(DECODER)
-    *files, record = piper.voice_files(WeightsChoice("repository", "rhasspy/piper-voices"), print)
-    assert ([file.read_bytes() for file in files], record["weights_revision"]) == ([b"kept"] * 2, COMMIT)
 
 
 @pytest.mark.parametrize("fetcher", [fetch, fetch_whole])

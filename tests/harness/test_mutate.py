@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from seamproof.harness.engines.checks import CHECKS
+from seamproof.harness.editing.operators import mutations
 from seamproof.harness.errors import SeamproofError
-from seamproof.harness.mutation.operators import mutations
 from seamproof.harness.mutation.regions import chosen_regions
+from seamproof.harness.registry import CHECKS
 from seamproof.reports.model import Options
 from support import HIGGS, ROOT, TAIL, verdicts_of_variants
 

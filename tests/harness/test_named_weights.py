@@ -2,7 +2,7 @@
 
 import pytest
 
-from seamproof.harness.engines.checks import CHECKS
+from seamproof.harness.registry import CHECKS
 from seamproof.harness.testing import checks
 from seamproof.harness.weights.choice import weights_for_check
 from seamproof.reports.model import Options

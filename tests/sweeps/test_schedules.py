@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seamproof.fixtures.words import spoken
-from seamproof.harness.core.stream import Said, drive
+from seamproof.harness.core.stream import RequestCodes, drive
 from seamproof.oracles.schedule import Domain, Request, Schedule, Words
 from seamproof.sweeps.schedules import every_length, long_schedules, pinned_schedules, schedules, simpler_schedules
 
@@ -47,7 +47,7 @@ class Witness:
 def assert_plays(domain, schedule):
     assert domain.fit(schedule) == schedule == msgspec.json.decode(msgspec.json.encode(schedule), type=Schedule)
     said = [
-        Said(
+        RequestCodes(
             torch.arange(sum(r.pieces))[None],
             r.reference and torch.zeros(1, 1),
             -torch.ones(1, 1) if r.end_marker else None,

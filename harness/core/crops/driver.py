@@ -14,8 +14,9 @@ from ....oracles.crop_cases import Call, CropCase, CropDomain, Graphs
 from ....oracles.geometry import Geometry
 from ....oracles.impact import UNMEASURED, Impact, in_samples
 from ....oracles.mismatch import Kind, Mismatch, count
+from ...devices import out_of_memory
 from ...errors import SeamproofError, describe
-from ..blame import out_of_memory, raised
+from ..blame import raised
 from .tap import Decode, Decoded, Tap
 
 AXES = ("narrowest request, frames", "widest request, frames")

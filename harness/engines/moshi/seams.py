@@ -18,8 +18,8 @@ from ...core.sweep import Job, Sweep
 from ...core.values import values_sweep
 from ...graphs.capture import capturing_on, expecting_replay
 from ...loading.source import member, require_signature
-from ...weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
-from ...weights.mimi_conversion import FILE_NAME, checkpoint_folder
+from ..mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
+from ..mimi_conversion import FILE_NAME, checkpoint_folder
 
 _ROWS = 3
 

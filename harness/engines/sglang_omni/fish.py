@@ -11,12 +11,12 @@ import yaml
 from torch.nn.functional import pad
 
 from ....fixtures.small import narrowed
+from ...core.building import seeded_decoder
 from ...core.truth import Codec, Truth
 from ...errors import SeamproofError
 from ...loading.source import Source, member
-from ...weights.building import seeded_decoder
 from .seams import Model, Mounted, Site
-from .talking import Asked, Talker
+from .talking import Talker, TalkerRequest
 
 SIZES: dict[str, Any] = {"codebooks": 10, "codebook_size": 1024, "sample_rate": 44_100}
 CODEC = Codec(**SIZES, hop_samples=2048)
@@ -53,7 +53,7 @@ def _build(source: Source) -> Any:
     return codec
 
 
-def mount_codec(site: Site, talker: Callable[[Asked], Talker], *, finder: str) -> Mounted:
+def mount_codec(site: Site, talker: Callable[[TalkerRequest], Talker], *, finder: str) -> Mounted:
     """`finder` names the function with which the factory looks for the checkpoint."""
     job = site.job
     # It clamps the codes in place.

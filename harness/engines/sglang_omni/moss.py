@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from ...core.blame import Double
+from ...core.building import Recipe, real_decoder
 from ...core.instances import twin
 from ...core.truth import Codec, Truth
 from ...errors import Unsupported
 from ...loading.source import member
-from ...weights.building import Recipe, real_decoder
 from ...weights.pretrained import Pretrained
 from .seams import Mounted, Site
-from .talking import Asked, Talker
+from .talking import Talker, TalkerRequest
 
 # Four attention windows. The one-shot decode's masks grow with the square of the length.
 MAX_FRAMES = 500
@@ -55,7 +55,7 @@ def mount_codec(
     site: Site,
     codec: Codec,
     pretrained: Pretrained,
-    talker: Callable[[Asked], Talker],
+    talker: Callable[[TalkerRequest], Talker],
     *,
     channels: int,
     processor: dict[str, Double],

@@ -12,7 +12,6 @@ from ....oracles.schedule import Domain, Schedule, Settings
 from ....reports.model import Scalar
 from ...core.blame import setting_up
 from ...core.holdings import held_by
-from ...core.instances import replaced
 from ...core.player import Subject
 from ...core.sweep import Job, Sweep
 from ...core.truth import Codec, Truth, holds_speech
@@ -20,9 +19,10 @@ from ...core.values import values_sweep
 from ...errors import SeamproofError
 from ...loading.borrowed import borrowed
 from ...loading.source import member
+from ...patching import replaced
 from .pipelines import Stage, find_pipeline, find_stage
 from .runtime import stand_in_for_sglang
-from .talking import Asked, Rows, Talker
+from .talking import Rows, Talker, TalkerRequest
 from .vocoder import Messages, Vocoder
 
 Options = Mapping[str, Any]
@@ -52,7 +52,7 @@ class Mounted:
     """
 
     loaders: Mapping[str, Callable[..., Any]]
-    talker: Callable[[Asked], Talker]
+    talker: Callable[[TalkerRequest], Talker]
     truth: Truth
     record: Mapping[str, Scalar]
     shipped_requests: int = MOST_REQUESTS

@@ -14,7 +14,7 @@ Rows = Callable[[torch.Tensor, bool], torch.Tensor]
 
 
 @dataclass(frozen=True)
-class Asked:
+class TalkerRequest:
     """One request. `payload` is the target's, `options` are its vocoder's, and its messages go to `outbox`."""
 
     id: str

@@ -1,4 +1,4 @@
-"""`qwen3-omni/stream`: the scheduler around a tracer, described through the public adapter interface."""
+"""`qwen3-omni/stream`: the scheduler around a tracer."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...adapter import Chunking, Codec, Decode, Push, streaming_check
+from ....fixtures.tracer import voices
+from ....oracles.geometry import Geometry
+from ....oracles.pushes import Chunking
 from ...core.blame import Double
+from ...core.crops.tap import Decode
+from ...core.pushes import Push, streaming_sweep
 from ...core.sweep import Job, Sweep
 from ...loading.source import member, require_signature
 from .runtime import stand_in_for_sglang
 from .vocoder import Messages
 
-CODEC = Codec(codebooks=16, codebook_size=2048, hop_samples=1920, trim_samples=555)
+_GEOMETRY = Geometry(hop_samples=1920, trim_samples=555)
 _SCHEDULER = "models.qwen3_omni.components.code2wav_scheduler"
 
 
@@ -33,7 +37,7 @@ def stream(job: Job) -> Sweep[Any]:
     item_class = Messages(job.source).item
 
     def start(decode: Decode, chunking: Chunking) -> Push[torch.Tensor]:
-        model = _Model(decode=decode, total_upsample=CODEC.hop_samples)
+        model = _Model(decode=decode, total_upsample=_GEOMETRY.hop_samples)
         scheduler = scheduler_class(
             model, "cpu", stream_chunk_size=chunking.chunk_frames, left_context_size=chunking.left_frames
         )
@@ -64,4 +68,4 @@ def stream(job: Job) -> Sweep[Any]:
 
         return push
 
-    return streaming_check("qwen3-omni/stream", start, CODEC)._build(job)
+    return streaming_sweep(start, voices(16, 2048), _GEOMETRY, 24_000)

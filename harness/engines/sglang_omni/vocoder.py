@@ -15,7 +15,7 @@ from ...core.blame import quietly, setting_up
 from ...core.stream import Chunks, Misbehaviour, Piece, require_sample_rate
 from ...errors import SeamproofError, describe
 from ...loading.source import Source, member
-from .talking import Asked, Rows, Talker
+from .talking import Rows, Talker, TalkerRequest
 
 
 class Messages:
@@ -48,7 +48,7 @@ def _in_our_words() -> Iterator[None]:
 
 @dataclass
 class _Request:
-    asked: Asked
+    asked: TalkerRequest
     talker: Talker
     frames: torch.Tensor
     rows: int = 0
@@ -67,7 +67,7 @@ class Vocoder:
         messages: Messages,
         *,
         options: Mapping[str, Any],
-        talker: Callable[[Asked], Talker],
+        talker: Callable[[TalkerRequest], Talker],
         rows: Rows,
         sample_rate: int,
     ) -> None:
@@ -90,7 +90,7 @@ class Vocoder:
         name, kinds = piece.request_id, self._messages
         if name not in self._requests:
             payload = kinds.payload(name, kinds.request(inputs=None, params={"stream": True}), {})
-            asked = Asked(name, payload, self._options)
+            asked = TalkerRequest(name, payload, self._options)
             with setting_up("the target's talker cannot be given a request"):
                 self._requests[name] = _Request(asked, self._talker(asked), piece.codes.T[:0].cpu())
         return self._requests[name]

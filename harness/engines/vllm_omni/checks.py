@@ -1,6 +1,6 @@
 """vllm-omni's checks. Each file in `models/` gives its `stream` and `seams` checks by being there."""
 
-from ...checks import Check, Engine, Method, model_files
+from ...checks import Check, Dialect, Engine, Method, model_files
 
 _BOTH_PATHS = ("eager", "graph")
 OFFLINE = "the whole-utterance decode, across its window boundaries"
@@ -153,4 +153,11 @@ COVERAGE = Check(
 
 MODELS = [file.replace("_", "-") for file in model_files(__file__)]
 _WHOLE = (check for model in MODELS for check in engine_checks(model))
-ENGINE = Engine(checks=(*_QWEN3_OMNI_AND_HIGGS, *DECODERS, *_WHOLE, COVERAGE), runtime="vllm")
+_SERVER = Dialect(
+    chunk_frames={
+        "qwen3-omni": {"chunk_frames": 25, "initial_frames": 4},
+        "higgs-audio-v3": {"chunk_frames": 25, "initial_frames": 1, "holdback_frames": 4},
+    },
+    seeds_stages=True,
+)
+ENGINE = Engine(checks=(*_QWEN3_OMNI_AND_HIGGS, *DECODERS, *_WHOLE, COVERAGE), runtime="vllm", server=_SERVER)

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from seamproof.fixtures.named import mixed_batches
-from seamproof.harness.engines.checks import CHECKS
+from seamproof.harness.registry import CHECKS
 from seamproof.harness.running.plan import plan
 from seamproof.harness.running.pool import Quiet
 from seamproof.harness.running.run import Resources

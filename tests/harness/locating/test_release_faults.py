@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec import to_builtins
 
-from seamproof.harness.mutation.operators import functions, mutations
+from seamproof.harness.editing.operators import functions, mutations
 from seamproof.harness.running.messages import Mutant, Task
 from seamproof.harness.running.pool import Quiet
 from seamproof.harness.running.run import Resources, builtin_checks

@@ -5,7 +5,7 @@ from speech_server import HIGGS, QWEN, serving
 
 from seamproof.harness.errors import SeamproofError
 from seamproof.harness.probe.client import Limits
-from seamproof.harness.probe.plan import Wishes, make_plan
+from seamproof.harness.probe.plan import ProbeOptions, make_plan
 from seamproof.harness.probe.prompts import read_prompts
 from seamproof.harness.probe.requests import read_extra
 from seamproof.harness.probe.server import server_at
@@ -54,7 +54,7 @@ def server():
 
 
 def plan_for(server, path="", **wishes):
-    return make_plan(Wishes(url=server.url + path, limits=Limits(stall_seconds=30, take_seconds=30), **wishes))
+    return make_plan(ProbeOptions(url=server.url + path, limits=Limits(stall_seconds=30, take_seconds=30), **wishes))
 
 
 @pytest.mark.parametrize("path", ["", "/", "/v1", "/v1/", "/v1/chat/completions"])

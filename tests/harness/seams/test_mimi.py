@@ -5,8 +5,8 @@ import soundfile
 import torch
 
 from seamproof.fixtures.words import spoken
+from seamproof.harness.engines.mimi import CODEC, fetch_mimi
 from seamproof.harness.probe.transcripts import Whisper
-from seamproof.harness.weights.mimi import CODEC, fetch_mimi
 from seamproof.oracles.schedule import Words
 from support import Checkout, kinds
 

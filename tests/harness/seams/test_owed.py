@@ -11,9 +11,10 @@ import pytest
 import torch
 from torch import nn
 
-from seamproof.harness.arithmetic.sweeps import explanations
 from seamproof.harness.errors import SeamproofError
+from seamproof.harness.running.arithmetic import explanations
 from seamproof.oracles.schedule import Request, Schedule
+from seamproof.oracles.severity import account, worsened
 from seamproof.oracles.timing import held_back
 from seamproof.oracles.transcript import Chunk, Transcript
 from seamproof.reports.words import conditions
@@ -42,13 +43,14 @@ def test_audio_that_is_held_to_the_end_is_late_unless_that_is_declared():
 @pytest.mark.parametrize(
     ("sounding", "late"),
     [
-        ([], True),
-        ([3], True),
+        ([599], True),
+        ([3, 599], True),
+        ([3], False),
         (range(24, 600, 25), False),
         ([2**n - 1 for n in range(10)], False),
         ([150, 300, 450], False),
     ],
-    ids=["never", "only a first chunk", "steady", "doubling", "large"],
+    ids=["at the end", "only a first chunk", "lost", "steady", "doubling", "large"],
 )
 def test_a_stream_may_gather_frames_but_not_fall_silent(sounding, late):
     transcript = Transcript(Schedule((Request((1,) * 600),)), [[Chunk(step, torch.ones(1)) for step in sounding]])
@@ -130,11 +132,38 @@ def with_a_click(start):
     return clicking
 
 
+def without_the_first_sample(start):
+    return lambda model, chunks: (audio.flatten()[n == 0 :] for n, audio in enumerate(start(model, chunks)))
+
+
+def with_a_changed_buffer(start):
+    def changing(model, chunks):
+        for audio in start(model, chunks):
+            yield (buffer := audio.clone())
+            buffer += 1
+
+    return changing
+
+
+@pytest.mark.parametrize("known", [with_a_click, without_the_first_sample, with_a_changed_buffer])
 @pytest.mark.parametrize(("start", "kinds"), [(logging_aborts, ("state-left",)), (at_the_end, ("late",))])
-def test_a_click_in_every_request_hides_neither_a_leak_nor_held_audio(start, kinds):
-    sweep, _ = s.sweep_of(with_a_click(start))
+def test_a_fault_in_every_request_hides_neither_a_leak_nor_held_audio(known, start, kinds):
+    sweep, _ = s.sweep_of(known(start))
     cases = (case for case in sweep.also() if len(case.requests) == 16 or kinds == ("late",))
     assert any({kinds} < {each.kinds for each in sweep.judge(case)} for case in cases)
+
+
+def test_a_leak_makes_a_finding_of_state_that_is_left_worse():
+    def quieter_after_the_first(start):
+        def serve(model, chunks):
+            gain, model.gain = getattr(model, "gain", 1), 0.5
+            yield from (gain * audio for audio in start(model, chunks))
+
+        sweep, _ = s.sweep_of(serve)
+        return account(sweep.judge(next(case for case in sweep.also() if len(case.requests) == 16)))
+
+    known, leaking = map(quieter_after_the_first, (s.plain, logging_aborts))
+    assert list(known) == list(leaking) == list(worsened(leaking, known)) == ["state-left"]
 
 
 def from_a_pool(model, chunks):

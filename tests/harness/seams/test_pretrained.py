@@ -10,9 +10,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from seamproof.harness.core.building import Recipe, real_decoder
 from seamproof.harness.core.sweep import Job
 from seamproof.harness.errors import SeamproofError
-from seamproof.harness.weights.building import Recipe, real_decoder
 from seamproof.harness.weights.choice import WeightsChoice
 from seamproof.harness.weights.pretrained import Pretrained
 from seamproof.oracles.schedule import Request, Schedule

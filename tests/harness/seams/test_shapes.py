@@ -13,9 +13,9 @@ import torch
 from torch import rand_like
 
 from seamproof.harness.adapter import Latents, crop_check
-from seamproof.harness.arithmetic.sweeps import built
 from seamproof.harness.core import generators
 from seamproof.harness.errors import SeamproofError
+from seamproof.harness.running.arithmetic import built
 from seamproof.oracles.schedule import Request, Schedule
 
 s = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("shapes.py"))))

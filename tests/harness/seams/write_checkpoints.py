@@ -14,12 +14,12 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
+from seamproof.harness.core import building
 from seamproof.harness.core.sweep import Job
 from seamproof.harness.engines.sglang_omni.seams import seams as sglang_seams
 from seamproof.harness.engines.vllm_omni.declared import find_model
 from seamproof.harness.loading.source import Source
 from seamproof.harness.targets.resolve import resolve
-from seamproof.harness.weights import building
 from seamproof.harness.weights.choice import WeightsChoice
 
 TOKENIZER = {"prefix": "decoder.", "section": ["decoder_config"], "other": "encoder.weight"}

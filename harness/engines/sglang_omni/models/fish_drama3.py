@@ -5,7 +5,7 @@ import torch
 from ....core.blame import Double
 from ..fish import fish_model, mount_codec
 from ..seams import Mounted, Site
-from ..talking import Asked, Talker
+from ..talking import Talker, TalkerRequest
 
 _CADENCE = ("stream_stride", "stream_followup_stride_ramp", "stream_followup_stride")
 # Its graphs and its FP16 decoder are for a GPU.
@@ -16,7 +16,7 @@ def _mount(site: Site) -> Mounted:
     streamer = site.member("request_builders", "Drama3FrameStreamer")
     result = site.member("request_builders", "Drama3GenerationResult")
 
-    def talker(asked: Asked) -> Talker:
+    def talker(asked: TalkerRequest) -> Talker:
         stream = streamer(eos_token_id=1, **{name: asked.options[name] for name in _CADENCE})
         data = Double(stage_payload=asked.payload, frame_rows=[], prompt_row_count=0, streamed_frame_count=0)
 

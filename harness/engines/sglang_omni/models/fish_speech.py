@@ -5,7 +5,7 @@ import torch
 from ....core.blame import Double
 from ..fish import fish_model, mount_codec
 from ..seams import Mounted, Site
-from ..talking import Asked, Talker
+from ..talking import Talker, TalkerRequest
 
 
 class _Tokenizer(list[str]):
@@ -19,7 +19,7 @@ def _mount(site: Site) -> Mounted:
     *_, stream = adapters(tokenizer=_Tokenizer(), im_end_token_id=1)
     state = site.member("payload_types", "S2ProState")
 
-    def talker(asked: Asked) -> Talker:
+    def talker(asked: TalkerRequest) -> Talker:
         def push(row: torch.Tensor) -> None:
             data = Double(stage_payload=asked.payload, latest_stream_code_chunk=row[:, None])
             asked.send(stream(asked.id, data, None))

@@ -4,11 +4,11 @@ from typing import Any
 
 from .....fixtures.higgs_codec import HiggsCodec
 from ....core.blame import Double
+from ....core.building import Recipe, real_decoder
 from ....core.truth import Codec, Truth
-from ....weights.building import Recipe, real_decoder
 from ....weights.pretrained import HIGGS_AUDIO_V3
 from ..seams import Model, Mounted, Site
-from ..talking import Asked, Talker, delayed, runner
+from ..talking import Talker, TalkerRequest, delayed, runner
 
 SIZES: dict[str, Any] = {"codebooks": 8, "codebook_size": 1024, "sample_rate": 24_000}
 CODEC = Codec(**SIZES, hop_samples=960)
@@ -40,7 +40,7 @@ def _mount(site: Site) -> Mounted:
     runner_class = site.member("model_runner", "HiggsTTSModelRunner")
     metadata = site.member("request_builders", "build_higgs_stream_metadata")
 
-    def talker(asked: Asked) -> Talker:
+    def talker(asked: TalkerRequest) -> Talker:
         own = runner(runner_class, outbox=asked.outbox, vocoder_target="vocoder")
         counts = {"stream_code_seen_rows": 0, "stream_code_next_flush_rows": 0, "stream_code_first_flush_done": False}
         data = Double(stream_code_buffer=[], **counts, **_VOCABULARY)

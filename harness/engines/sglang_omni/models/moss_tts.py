@@ -10,7 +10,7 @@ from ....core.truth import Codec
 from ....weights.pretrained import MOSS_TTS
 from ..moss import CHOICES, MAX_FRAMES, mount_codec
 from ..seams import Model, Mounted, Site
-from ..talking import Asked, Talker, delayed
+from ..talking import Talker, TalkerRequest, delayed
 
 CODEC = Codec(codebooks=32, codebook_size=1024, hop_samples=1920)
 PRETRAINED = replace(
@@ -43,7 +43,7 @@ def _mount(site: Site) -> Mounted:
     stream = site.member("request_builders", "make_moss_tts_stream_output_builder")()
     state = site.member("payload_types", "MossTTSState")
 
-    def talker(asked: Asked) -> Talker:
+    def talker(asked: TalkerRequest) -> Talker:
         data = Double(stage_payload=asked.payload, req=None, model_config=_CONFIG, state=state(), output_rows=[])
         vars(data).update(assistant_prefix_rows=None, stream_output_row_count=0, stream_row_count=0)
         vars(data).update(stream_prefix_scanned=False, stream_audio_active=False, stream_audio_ended=False)

@@ -10,7 +10,7 @@ from ....core.truth import Codec
 from ....weights.pretrained import MOSS_TTS
 from ..moss import CHOICES, MAX_FRAMES, mount_codec
 from ..seams import Model, Mounted, Site
-from ..talking import Asked, Talker, runner
+from ..talking import Talker, TalkerRequest, runner
 
 _CHANNELS = 2
 CODEC = Codec(codebooks=12, codebook_size=1024, hop_samples=_CHANNELS * 3840, sample_rate=_CHANNELS * 48_000)
@@ -26,7 +26,7 @@ def _mount(site: Site) -> Mounted:
     metadata = site.member("request_builders", "build_moss_tts_local_stream_metadata")
     state = site.member("payload_types", "MossTTSLocalState")
 
-    def talker(asked: Asked) -> Talker:
+    def talker(asked: TalkerRequest) -> Talker:
         own = runner(runner_class, outbox=asked.outbox)
         data = Double(stream_pending_rows=[], stream_first_batch_sent=False)
         data.stream_metadata = metadata(asked.payload, n_vq=CODEC.codebooks)

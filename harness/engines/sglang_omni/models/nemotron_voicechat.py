@@ -6,13 +6,13 @@ from typing import Any
 import torch
 
 from ....core.blame import Double
-from ....core.lookups import Noting
+from ....core.building import Recipe, real_decoder
+from ....core.lookups import WatchedDict
 from ....core.truth import Truth
 from ....loading.source import member
-from ....weights.building import Recipe, real_decoder
-from ....weights.nemotron import CODEC, PRETRAINED, SIZES, SMALL
+from ...nemotron import CODEC, PRETRAINED, SIZES, SMALL
 from ..seams import Model, Mounted, Site
-from ..talking import Asked, Talker
+from ..talking import Talker, TalkerRequest
 
 # No frame that is played holds a control code, so the checkpoint's own are not needed.
 _CONTROL_CODES, _SILENCE = torch.arange(3) + CODEC.codebook_size, torch.zeros(CODEC.codebooks, dtype=torch.long)
@@ -40,9 +40,9 @@ def _mount(site: Site) -> Mounted:
     stream = site.member("request_builders", "talker_stream_output_builder")
     state = site.member("payload_types", "NemotronVoiceChatState")
 
-    def talker(asked: Asked) -> Talker:
+    def talker(asked: TalkerRequest) -> Talker:
         def push(row: torch.Tensor) -> None:
-            inputs = Noting({"stream_chunk": row[None]})
+            inputs = WatchedDict({"stream_chunk": row[None]})
             asked.send(stream(asked.id, Double(talker_model_inputs=inputs), None))
             inputs.require_read("stream_chunk")
 

@@ -9,12 +9,12 @@ import torch
 
 from .....fixtures.small import narrowed
 from ....core.blame import Double
-from ....core.lookups import Noting
+from ....core.lookups import WatchedDict
 from ....errors import Unsupported
-from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
-from ....weights.mimi_conversion import FILE_NAME, checkpoint_folder
+from ...mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
+from ...mimi_conversion import FILE_NAME, checkpoint_folder
 from ..seams import MOST_REQUESTS, Model, Mounted, Options, Site
-from ..talking import Asked, Talker
+from ..talking import Talker, TalkerRequest
 
 
 def _load_codec(weights: MimiWeights, site: Site) -> torch.nn.Module:
@@ -53,9 +53,9 @@ def _mount(site: Site) -> Mounted:
     codec, state = _load_codec(weights, site), site.member("payload_types", "PersonaPlexState")
     stream = site.member("request_builders", "lm_stream_output_builder")
 
-    def talker(asked: Asked) -> Talker:
+    def talker(asked: TalkerRequest) -> Talker:
         def push(row: torch.Tensor) -> None:
-            inputs = Noting({"pending_frames": [row], "num_samples": 0})
+            inputs = WatchedDict({"pending_frames": [row], "num_samples": 0})
             asked.send(stream(asked.id, Double(stage_payload=asked.payload, talker_model_inputs=inputs), None))
             inputs.require_read("pending_frames")
 

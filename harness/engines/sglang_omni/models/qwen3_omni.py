@@ -5,15 +5,15 @@ from typing import Any
 import torch
 
 from ....core.blame import Double
+from ....core.building import Recipe, real_decoder
 from ....core.instances import twin
 from ....core.truth import Codec, Truth
 from ....loading.source import member
-from ....weights.building import Recipe, real_decoder
 from ....weights.pretrained import QWEN3_OMNI
 from ...vllm_omni.functions.qwen3_omni.calls import transformers_config
 from ...vllm_omni.functions.qwen3_omni.decoders import SMALL
 from ..seams import Model, Mounted, Site
-from ..talking import Asked, Talker, runner
+from ..talking import Talker, TalkerRequest, runner
 
 SIZES: dict[str, Any] = {"codebooks": 16, "codebook_size": 2048, "sample_rate": 24_000}
 CODEC = Codec(**SIZES, hop_samples=1920, trim_samples=555)
@@ -37,7 +37,7 @@ def _mount(site: Site) -> Mounted:
     wiring = {name: getattr(shipped, name) for name in _COALESCING}
     wiring |= {"code2wav_target": "code2wav", "code2wav_in_process": False}
 
-    def talker(asked: Asked) -> Talker:
+    def talker(asked: TalkerRequest) -> Talker:
         own = runner(runner_class, outbox=asked.outbox, **wiring)
         counts = {"codec_frames_seen": 0, "codec_first_flush_done": False}
         data = Double(stage_payload=asked.payload, pending_codec_rows=[], pending_feedback_queue=[], **counts)

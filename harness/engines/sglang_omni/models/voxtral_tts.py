@@ -5,12 +5,12 @@ from typing import Any
 import torch
 
 from ....core.blame import Double
+from ....core.building import Recipe, real_decoder
 from ....core.instances import fresh_copy
 from ....core.truth import Codec, Truth
-from ....weights.building import Recipe, real_decoder
 from ....weights.pretrained import VOXTRAL_TTS
 from ..seams import Model, Mounted, Site
-from ..talking import Asked, Talker
+from ..talking import Talker, TalkerRequest
 
 SIZES: dict[str, Any] = {"codebooks": 37, "codebook_size": 21, "sample_rate": 24_000}
 CODEC = Codec(**SIZES, hop_samples=1920)
@@ -52,7 +52,7 @@ def _mount(site: Site) -> Mounted:
         audio = decoder.decode(warmed[None]).flatten()[warm_up_frames * CODEC.hop_samples :]
         return audio * (torch.arange(len(audio), device=audio.device) / max(1, fade_samples - 1)).clamp(max=1)
 
-    def talker(asked: Asked) -> Talker:
+    def talker(asked: TalkerRequest) -> Talker:
         data = Double(stream_pending_rows=[])
 
         def push(row: torch.Tensor) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from ....core.building import Recipe, Settings
 from ....core.truth import Codec
-from ....weights.building import Recipe, Settings
 from ....weights.pretrained import Pretrained
 
 STEPS, CHANNELS, HOP_SAMPLES = 4, 8, 3840

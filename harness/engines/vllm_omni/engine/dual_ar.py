@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from .....fixtures.small import narrowed
+from ....core.building import Run, seeded_decoder
 from ....core.sweep import Job
 from ....core.truth import Codec, Truth
-from ....weights.building import Run, seeded_decoder
 from .checkpoints import TALKER, as_published, write_tokenizer
 from .internals import attribute, named, swap
 from .model import Checkpoint, Prompt

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from ....core.building import Recipe, real_decoder
 from ....core.sweep import Job
 from ....core.truth import Truth
-from ....weights.building import Recipe, real_decoder
 from ..codecs.higgs import CODEC, PRETRAINED, SIZES
 from .checkpoints import write_model
 from .internals import named

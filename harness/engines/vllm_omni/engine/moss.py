@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from ....core.building import Recipe, real_decoder
 from ....core.frames import Codec
 from ....core.sweep import Job
 from ....errors import Unsupported
-from ....weights.building import Recipe, real_decoder
 from ....weights.pretrained import MOSS_TTS
 from ..functions.moss_tts.codecs import WIDTH, interleaved, patches, transformer
 from .checkpoints import TALKER, as_published, write_model, write_tokenizer

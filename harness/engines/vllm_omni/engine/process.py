@@ -24,10 +24,10 @@ import torch
 from .....oracles.schedule import Request
 from .... import reads
 from ....arithmetic.mode import natively
-from ....core.blame import out_of_memory
 from ....core.sampled import Remote
-from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, Said
+from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, RequestCodes
 from ....core.sweep import Job
+from ....devices import out_of_memory
 from ....errors import SeamproofError, describe
 from ....loading import probes
 from ..platform import SHARED_MEMORY
@@ -170,7 +170,7 @@ class EngineStream(Foreseeing, Remote):
         self._names: dict[str, str] = {}
         self._given: Counter[str] = Counter()
 
-    def foresee(self, request_id: str, request: Request, said: Said) -> None:
+    def foresee(self, request_id: str, request: Request, said: RequestCodes) -> None:
         endings: dict[str, Any] = {"with": "limit" if self._by_limit else "stop", "after": "other stop"}
         reference = None if said.reference is None else said.reference.T.contiguous()
         self._scripts[request_id] = Script(said.codes.T.contiguous(), reference, endings.get(request.ending, "abort"))

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ....core.building import Recipe, real_decoder
 from ....core.sweep import Job
-from ....weights.building import Recipe, real_decoder
 from ....weights.decoder import Decoder
 from ....weights.pretrained import Pretrained
 from ..codecs.qwen import NARROW, make_gentle

@@ -9,12 +9,12 @@ import torch
 from .....fixtures.small import narrowed
 from .....oracles.stage_cases import StageCase
 from ....core.blame import Double
+from ....core.building import seeded_decoder
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
 from ....loading.layout import MODELS
 from ....loading.source import Source, double, member
-from ....weights.building import seeded_decoder
 from .shipped import shipped_windows
 from .stages import (
     construct,

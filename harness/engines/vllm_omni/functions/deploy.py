@@ -4,10 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from types import SimpleNamespace
 from typing import Any, TypeVar
-
-import yaml
 
 from ....errors import SeamproofError, describe
 from ....loading.source import Source, member
@@ -84,35 +81,9 @@ def _deploy(name: str, config: Any) -> Deploy:
 
 
 @cache
-def _stage_configs(source: Source) -> dict[str, Any]:
-    """The older kind of file, which is plain data and holds a pipeline together with its settings. By stem."""
-    configs = {}
-    for file in sorted(source.folder.glob("model_executor/stage_configs/*.yaml")):
-        try:
-            configs[file.stem] = yaml.safe_load(file.read_bytes())
-        except yaml.YAMLError as error:
-            raise SeamproofError(f"stage_configs/{file.name} does not load: {describe(error)}") from None
-    return {stem: config for stem, config in configs.items() if "stage_args" in config}
-
-
-def _configured(name: str, config: Any) -> Deploy:
-    connectors = ((config.get("runtime") or {}).get("connectors") or {}).values()
-    stages = {}
-    for stage in config["stage_args"]:
-        arguments = {**dict.fromkeys(["max_num_seqs", "max_model_len", "enforce_eager"]), **stage["engine_args"]}
-        sampling = stage.get("default_sampling_params")
-        stages[stage["stage_id"]] = _stage(SimpleNamespace(**arguments, default_sampling_params=sampling))
-    settings = {key: value for connector in connectors for key, value in (connector.get("extra") or {}).items()}
-    return Deploy(name, bool(config.get("async_chunk")), settings, stages)
-
-
-@cache
 def read_deploys(source: Source, names: str) -> tuple[Deploy, ...]:
     """The files whose stem the regular expression `names` matches: those that stream first, then the plainest."""
     deploys = []
-    if not (source.folder / "deploy").is_dir():
-        configs = _stage_configs(source).items()
-        deploys += [_configured(f"{stem}.yaml", config) for stem, config in configs if re.fullmatch(names, stem)]
     for file in sorted((source.folder / "deploy").glob("*.yaml")):
         if re.fullmatch(names, file.stem):
             load = member(source.module("config.stage_config"), "load_deploy_config")

@@ -10,12 +10,12 @@ import torch
 from .....oracles.crop_cases import Call
 from .....oracles.stage_cases import StageCase
 from ....core.blame import setting_up
+from ....core.building import Recipe, real_decoder
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
 from ....loading.layout import MODELS
 from ....loading.source import Source, member, require_signature
-from ....weights.building import Recipe, real_decoder
 from ....weights.decoder import Decoder
 from ..codecs.higgs import PRETRAINED, SIZES
 from .names import RIGHT_FIELD, require_fields

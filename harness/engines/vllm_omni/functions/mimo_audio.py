@@ -11,13 +11,13 @@ from .....fixtures import stage_regressions
 from .....oracles.crop_cases import Call, Graphs
 from .....oracles.stage_cases import StageCase
 from ....core.blame import Double
+from ....core.building import real_decoder
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
 from ....graphs.capture import capturing_on
 from ....loading.layout import MODELS
 from ....loading.source import Source, member, require_signature
-from ....weights.building import real_decoder
 from ....weights.decoder import Decoder
 from ..codecs.mimo import CHANNELS, HOP_SAMPLES, SIZES, SMALL, STEPS, recipe, steps_of
 from .shipped import shipped_windows

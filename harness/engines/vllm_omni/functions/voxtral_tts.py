@@ -10,13 +10,14 @@ import torch
 from .....oracles.crop_cases import Call
 from .....oracles.stage_cases import StageCase
 from ....core.blame import Double
+from ....core.building import Recipe, real_decoder
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
-from ....core.instances import fresh_copy, replaced
+from ....core.instances import fresh_copy
 from ....core.sweep import Job, Sweep
 from ....loading.layout import MODELS
 from ....loading.source import member
-from ....weights.building import Recipe, real_decoder
+from ....patching import replaced
 from ....weights.decoder import Decoder
 from ....weights.pretrained import VOXTRAL_TTS
 from .shipped import shipped_windows

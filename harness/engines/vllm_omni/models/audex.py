@@ -6,9 +6,9 @@ The thinker stops on its end of speech, or on its end of text.
 from pathlib import Path
 from typing import Any
 
+from ....core.building import Recipe, real_decoder
 from ....core.sweep import Job
 from ....core.truth import Codec
-from ....weights.building import Recipe, real_decoder
 from ....weights.pretrained import Pretrained
 from ..engine.checkpoints import TALKER, write_model, write_tokenizer
 from ..engine.internals import attribute, named

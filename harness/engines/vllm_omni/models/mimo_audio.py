@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from ....core.building import real_decoder
 from ....core.sweep import Job
 from ....core.truth import Truth
-from ....weights.building import real_decoder
 from ..codecs.mimo import CHANNELS, CODEC, STEPS, recipe
 from ..engine.checkpoints import TALKER, write_model, write_tokenizer
 from ..engine.internals import attribute, named

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from ....core.building import Recipe, real_decoder
 from ....core.sweep import Job
 from ....core.truth import Codec
-from ....weights.building import Recipe, real_decoder
 from ..engine.checkpoints import TALKER, write_model, write_tokenizer
 from ..engine.internals import attribute, named
 from ..engine.model import Checkpoint, EngineModel, Prompt

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
+from ....core.building import Recipe, real_decoder
 from ....core.sweep import Job
-from ....weights.building import Recipe, real_decoder
-from ....weights.nemotron import CODEC, PRETRAINED, SIZES, SMALL
+from ...nemotron import CODEC, PRETRAINED, SIZES, SMALL
 from ..engine.checkpoints import TALKER, write_model, write_tokenizer
 from ..engine.internals import attribute, named, swapped
 from ..engine.model import Checkpoint, Duplex, EngineModel, Prompt

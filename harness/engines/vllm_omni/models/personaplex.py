@@ -17,8 +17,8 @@ from .....fixtures.small import narrowed
 from ....core.sweep import Job
 from ....errors import SeamproofError
 from ....graphs.capture import capturing_on
-from ....weights.mimi import CODEC, MAX_FRAMES, SMALL, mimi_truth, mimi_weights
-from ....weights.mimi_conversion import FILE_NAME, converted
+from ...mimi import CODEC, MAX_FRAMES, SMALL, mimi_truth, mimi_weights
+from ...mimi_conversion import FILE_NAME, converted
 from ..engine.checkpoints import TALKER, write_model
 from ..engine.internals import attribute, named, swap, swapped
 from ..engine.model import Checkpoint, Duplex, EngineModel, Prompt

@@ -16,11 +16,11 @@ import torch
 from safetensors.torch import load_file
 
 from .....sweeps.deliveries import CLOSED, RESUMED
+from ....core.building import real_decoder
 from ....core.sweep import Job
 from ....core.truth import Codec, Truth
 from ....errors import Unsupported
 from ....graphs.capture import capturing_on
-from ....weights.building import real_decoder
 from ....weights.piper import is_piper
 from ....weights.pretrained import QWEN3_OMNI
 from ..codecs.qwen import NARROW, make_gentle

@@ -33,7 +33,7 @@ class Builder(AttentionMetadataBuilder):
         return batch
 
 
-class Nothing(AttentionImpl):
+class NoAttention(AttentionImpl):
     def __init__(self, *arguments: object, **options: object) -> None:
         self.kv_cache_dtype = "auto"
 
@@ -51,7 +51,7 @@ class Backend(AttentionBackend):
 
     @staticmethod
     def get_impl_cls() -> type:
-        return Nothing
+        return NoAttention
 
     @staticmethod
     def get_builder_cls() -> type:

@@ -18,12 +18,13 @@ from ......oracles.mismatch import Audio, Mismatch
 from ......oracles.tail import Step, chunks_of, heading, right_windows
 from ......oracles.tail_cases import CODEBOOKS, REAL_CODES, TailCase
 from ......reports.model import Measurement, Scalar
-from .....core.blame import out_of_memory, raised
+from .....core.blame import raised
+from .....core.building import load_module
 from .....core.crops.driver import drop_first_sample
 from .....core.sweep import Job
+from .....devices import out_of_memory
 from .....errors import SeamproofError, describe
 from .....loading.source import member, require_signature
-from .....weights.building import load_module
 from .....weights.decoder import Decoder, cast_parameters, state_hash
 from .....weights.pretrained import HIGGS_AUDIO_V3
 from ..higgs_audio import with_own_config

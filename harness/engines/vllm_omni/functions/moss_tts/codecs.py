@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from .....core.building import seeded_decoder
 from .....core.sweep import Job
 from .....errors import Unsupported
 from .....loading.layout import MODELS
 from .....loading.source import Source, member
-from .....weights.building import seeded_decoder
 from .....weights.decoder import Decoder
 
 FOLDER = f"{MODELS}.moss_tts"

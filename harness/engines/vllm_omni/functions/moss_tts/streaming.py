@@ -9,12 +9,13 @@ import torch
 
 from ......oracles.cadence import MAX_REQUESTS, Cadence
 from .....core.blame import Double
-from .....core.instances import fresh_copy, replaced
+from .....core.instances import fresh_copy
 from .....core.stateful import by_request
 from .....core.stream import Piece
 from .....errors import SeamproofError
 from .....graphs.capture import across_the_bus, capturing_on
 from .....loading.source import Source, member
+from .....patching import replaced
 from ..stages import construct, finish, install, run_stage, vllm_config
 from .codecs import CODEBOOKS, FOLDER, interleaved
 
@@ -22,7 +23,7 @@ WRAPPER = f"{FOLDER}.cuda_graph_streaming_decoder_wrapper"
 GRAPH_BATCHES = (1, MAX_REQUESTS)
 
 
-class _On:
+class _CodecOnDevice:
     """The codec, for a stage that learns its device from its first parameter."""
 
     def __init__(self, codec: Any, device: object) -> None:
@@ -80,7 +81,7 @@ def mount(source: Source, cls: Any, model: Any, device: torch.device, cadence: C
     if source.imports == "native":
         compiler["_MossStreamingDecodeCompileAdapter"] = lambda *codec, **config: None
     with replaced(source.module(WRAPPER), **compiler), capturing_on(device) as seen_device:
-        install(stage, _codec=_On(codec, seen_device))
+        install(stage, _codec=_CodecOnDevice(codec, seen_device))
         wrapper = member(member(stage, "_ensure_stream_session")(), "_cudagraph_wrapper")
     if wrapper is None:
         raise SeamproofError("the streaming wrapper captured no graph, so the target would go eager in silence")

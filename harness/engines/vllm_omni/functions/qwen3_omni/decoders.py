@@ -1,15 +1,12 @@
 """The real decoders that go behind Qwen3-Omni's crop. Seeded and pretrained weights take the same path in."""
 
-import copy
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import torch
 
-from ......fixtures.codes import utterance
+from .....core.building import Recipe, codes_of, float64_twin, prepare, real_module
 from .....core.sweep import Job
-from .....weights.building import Recipe, prepare, real_module
-from .....weights.decoder import Decode, Decoder, cast_parameters
+from .....weights.decoder import Decoder, cast_parameters
 from .....weights.piper import is_piper, piper_decoder
 from .....weights.pretrained import QWEN3_OMNI
 from .calls import CODEBOOK_SIZE, CODEBOOKS, SAMPLE_RATE, load, transformers_config, vllm_config
@@ -25,13 +22,6 @@ SMALL = {
 }
 
 
-def _codes(config: Any, voice: int) -> torch.Tensor:
-    codes = utterance(voice, config.num_quantizers, config.codebook_size).clone()
-    # A real frame may look exactly like padding.
-    codes[:, 5::16] = 0
-    return codes
-
-
 def recipe(job: Job) -> Recipe:
     return Recipe(
         build=lambda own: load(job.source).decoder_class(vllm_config=vllm_config(transformers_config(**own))),
@@ -44,17 +34,12 @@ def recipe(job: Job) -> Recipe:
     )
 
 
-def _ready(model: Any, dtype: torch.dtype, device: torch.device) -> Any:
-    cast_parameters(model, dtype)
-    prepare(model.to(device))
-    return model
-
-
 def _build(job: Job) -> Decoder:
     if is_piper(job.weights):
         return piper_decoder(job.weights, CODEBOOKS, job.dtype, job.device, job.alive)
     model, record = real_module(job, recipe(job))
-    _ready(model, job.dtype, job.device)
+    cast_parameters(model, job.dtype)
+    prepare(model.to(job.device))
 
     def decode(codes: torch.Tensor) -> torch.Tensor:
         audio: torch.Tensor = model(codes)
@@ -65,19 +50,15 @@ def _build(job: Job) -> Decoder:
         )
         return audio
 
-    def in_float64() -> Decode:
-        precise: Decode = _ready(copy.deepcopy(model), torch.float64, job.device)
-        return precise
-
     snakes = {type(layer) for layer in model.modules() if hasattr(layer, "_triton_kernel")}
     return Decoder(
         decode=decode,
-        codes=cache(partial(_codes, model.config)),
+        codes=partial(codes_of, model.config.num_quantizers, model.config.codebook_size),
         sample_rate=SAMPLE_RATE,
         device=job.device,
         record=record,
         module=model,
-        in_float64=in_float64,
+        in_float64=partial(float64_twin, model, torch.nn.Module.__call__, job),
     )
 
 

@@ -8,14 +8,15 @@ import torch
 
 from ......oracles.cadence import Cadence
 from .....core.blame import Double
-from .....core.instances import fresh_copy, replaced
+from .....core.building import Recipe, real_decoder
+from .....core.instances import fresh_copy
 from .....core.stateful import by_request
 from .....core.stream import Piece
 from .....core.sweep import Job
 from .....graphs.capture import capturing_on
 from .....loading.layout import MODELS
 from .....loading.source import Source, member
-from .....weights.building import Recipe, real_decoder
+from .....patching import replaced
 from .....weights.decoder import Decoder
 from ...codecs.qwen_tokenizer import PRETRAINED, SIZES, WINDOW_FRAMES, run
 from ..names import IDS, ON_FINISH, require_fields, require_keywords

@@ -13,14 +13,14 @@ from ...fixtures.codes import utterance
 from ...fixtures.seeded import seed_weights
 from ...fixtures.small import make_seedable
 from ...reports.model import Scalar
-from ..core.blame import setting_up
-from ..core.float64 import Float64
-from ..core.sweep import Job
 from ..errors import SeamproofError
-from .checkpoints import load_checkpoint
-from .choice import WeightsChoice
-from .decoder import Decoder, cast_parameters, require_layout, state_hash
-from .pretrained import Pretrained
+from ..weights.checkpoints import load_checkpoint
+from ..weights.choice import WeightsChoice
+from ..weights.decoder import Decode, Decoder, cast_parameters, require_layout, state_hash
+from ..weights.pretrained import Pretrained
+from .blame import setting_up
+from .float64 import Float64
+from .sweep import Job
 
 Run = Callable[[Any, torch.Tensor], torch.Tensor]
 Settings = Mapping[str, Any]
@@ -50,19 +50,25 @@ class Recipe:
 
 
 @cache
-def _codes(codebooks: int, codebook_size: int, voice: int) -> torch.Tensor:
+def codes_of(codebooks: int, codebook_size: int, voice: int) -> torch.Tensor:
     codes = utterance(voice, codebooks, codebook_size).clone()
     # A real frame may look exactly like padding.
     codes[:, 5::16] = 0
     return codes
 
 
-def in_float64(model: torch.nn.Module) -> Any:
-    """A copy on the CPU, where no kernel or autocast chooses a lower precision."""
+def float64_twin(model: torch.nn.Module, run: Run, job: Job) -> Decode:
+    """A `Decoder`'s `in_float64`: a copy on the CPU, where no kernel or autocast chooses a lower precision."""
     precise = copy.deepcopy(model).cpu().double()
     with Float64():
         prepare(precise)
-    return precise
+
+    def decode(codes: torch.Tensor) -> torch.Tensor:
+        job.alive("")
+        with Float64():
+            return run(precise, codes.cpu())
+
+    return decode
 
 
 def prepare(model: Any) -> None:
@@ -117,7 +123,7 @@ def real_module(job: Job, recipe: Recipe) -> tuple[Any, dict[str, Scalar]]:
         raise SeamproofError(
             "this model has no loader for pretrained weights; leave it out of --weights, to run seeded"
         )
-    model, codes = _built(recipe.build, recipe.small), _codes(recipe.codebooks, recipe.codebook_size, 0)
+    model, codes = _built(recipe.build, recipe.small), codes_of(recipe.codebooks, recipe.codebook_size, 0)
     with setting_up(_UNBUILT):
         make_seedable(model, *recipe.tables)
         seed_weights(model, lambda: recipe.run(model, codes[None, :, :8]))
@@ -130,26 +136,21 @@ def real_decoder(job: Job, recipe: Recipe) -> Decoder:
     model, record = real_module(job, recipe)
     cast_parameters(model, job.dtype)
     prepare(model.to(job.device))
-    precise = in_float64(model)
+    precise = float64_twin(model, recipe.run, job)
 
     def decode(codes: torch.Tensor) -> torch.Tensor:
         job.alive("")
         # The memory layout chooses kernels, and so bits.
         return recipe.run(model, codes.contiguous()).float()
 
-    def decode_precisely(codes: torch.Tensor) -> torch.Tensor:
-        job.alive("")
-        with Float64():
-            return recipe.run(precise, codes.cpu())
-
     return Decoder(
         decode=decode,
-        codes=partial(_codes, recipe.codebooks, recipe.codebook_size),
+        codes=partial(codes_of, recipe.codebooks, recipe.codebook_size),
         sample_rate=recipe.sample_rate,
         device=job.device,
         record=record,
         module=model,
-        in_float64=lambda: decode_precisely,
+        in_float64=lambda: precise,
     )
 
 

@@ -16,10 +16,10 @@ from ...reports.model import Scalar
 from ..core.blame import setting_up
 from ..core.sweep import Job
 from ..core.truth import Codec, Truth
-from .checkpoints import load_checkpoint
-from .decoder import require_layout, state_hash
-from .hub import fetch_files
-from .pretrained import Pretrained
+from ..weights.checkpoints import load_checkpoint
+from ..weights.decoder import require_layout, state_hash
+from ..weights.hub import fetch_files
+from ..weights.pretrained import Pretrained
 
 REPOSITORY, REVISION = "kyutai/mimi", "89091b3e466eb6a9d11e537bf26b144f194978f7"
 PRETRAINED = Pretrained(repository=REPOSITORY, revision=REVISION, assumes={"model_type": "mimi"})

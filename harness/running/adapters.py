@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ..adapter import AdapterCheck
 from ..errors import SeamproofError, describe
+from ..loading.own_tree import keep_to
 from ..targets.target import Target
 from ..targets.trees import Tree
-from .own_tree import keep_to
 
 
 def load_adapter(target: Target) -> dict[str, AdapterCheck]:

@@ -11,11 +11,11 @@ from functools import cache, partial, reduce
 from pathlib import Path
 from types import CodeType, FrameType
 
+from ..editing.following import Listener, following
+from ..editing.operators import functions
+from ..editing.rewriting import compiled, plain_function, rewritten, syntax
 from ..loading.source import Source
-from ..running.messages import Mutant
-from .following import Listener, following
-from .operators import functions
-from .rewriting import compiled, plain_function, rewritten, syntax
+from .messages import Mutant
 
 
 def _blocks(node: ast.AST) -> Iterator[ast.stmt]:

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from ...oracles.mismatch import Kind, Mismatch
-from ..core.modes import Mode
+from ..arithmetic.mode import shape_free
+from ..arithmetic.unseen import nothing_unseen
 from ..core.noise import draw_of
 from ..core.sweep import Job, Sweep
 from ..errors import describe
-from .mode import shape_free
-from .unseen import nothing_unseen
+from ..modes import Mode
 
 Build = Callable[[Job], Sweep[Any]]
 

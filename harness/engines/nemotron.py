@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..core.truth import Codec
-from .pretrained import Pretrained
+from ..weights.pretrained import Pretrained
 
 SIZES: dict[str, Any] = {"codebooks": 31, "codebook_size": 1024, "sample_rate": 22_050}
 CODEC = Codec(**SIZES, hop_samples=1764)

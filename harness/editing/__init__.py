@@ -1,0 +1,1 @@
+"""Small edits to a function of the target, in memory, and following it as it runs."""
