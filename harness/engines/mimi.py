@@ -43,8 +43,8 @@ SMALL: dict[str, int] = {
 
 _PARTS = ("encoder", "encoder_transformer", "downsample", "upsample", "decoder_transformer", "decoder", "quantizer")
 _DECODING = ("upsample.", "decoder_transformer.", "decoder.", "quantizer.")
-# The convolutions after the transformer read fewer than 10 of its positions back.
-_SLICE_POSITIONS, _OVERLAP_POSITIONS = 128, 16
+# The last two upsampling stages, which read fewer than 4 steps of their input back.
+_SLICED_LAYERS, _SLICE_STEPS, _OVERLAP_STEPS = 8, 512, 16
 
 
 def flat_layout(model: Any) -> nn.Module:
@@ -113,19 +113,22 @@ def mimi_weights(job: Job) -> MimiWeights:
     return weights
 
 
-def _in_slices(convolutions: nn.Module, alive: Callable[[str], None]) -> None:
-    """Run the convolutions on overlapping slices of a long utterance, which changes nothing but rounding.
+def _in_slices(convolutions: Any, alive: Callable[[str], None]) -> None:
+    """Run the last convolutions on overlapping slices of a long utterance, which changes nothing but rounding.
 
-    Their activations take half a megabyte a frame each, so four minutes at once would take over 4 GB.
+    Their activations take half a megabyte a frame each, so four minutes at once would take over 4 GB. A slice also
+    fits the processor's cache.
     """
-    at_once, samples = convolutions.forward, CODEC.hop_samples // 2
+    layers = nn.Sequential(*convolutions.layers)
+    first, last = layers[:-_SLICED_LAYERS], layers[-_SLICED_LAYERS:]
 
     def forward(hidden: torch.Tensor) -> torch.Tensor:
-        audio = []
-        for start in range(0, hidden.shape[-1], _SLICE_POSITIONS):
+        hidden, audio = first(hidden), []
+        for start in range(0, hidden.shape[-1], _SLICE_STEPS):
             alive("")
-            overlap = min(start, _OVERLAP_POSITIONS)
-            audio.append(at_once(hidden[..., start - overlap : start + _SLICE_POSITIONS])[..., overlap * samples :])
+            overlap = min(start, _OVERLAP_STEPS)
+            made = last(part := hidden[..., start - overlap : start + _SLICE_STEPS])
+            audio.append(made[..., overlap * made.shape[-1] // part.shape[-1] :])
         return torch.cat(audio, dim=-1)
 
     convolutions.forward = forward
