@@ -11,7 +11,10 @@ from collections import Counter
 from itertools import chain
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from seamproof.reports import markdown, words
+from seamproof.reports.changes import UNCHECKED
 from seamproof.reports.files import write_atomically
 from seamproof.reports.store import load_run
 
@@ -19,21 +22,35 @@ PUBLISHED = Path(__file__).parent.parent / "reports" / "published"
 RED, GREEN = "vllm-omni==0.28.0", "vllm-omni==0.30.0"
 SGLANG, MOSHI = "sglang-omni==0.1.9", "moshi==0.2.13"
 WHOLE_RELEASES = [f"vllm-omni=={version}" for version in ("0.28.0", "0.30.0", "0.31.0rc1", "0.32.0rc1")]
-RELEASES = [*(f"vllm-omni==0.{minor}.0" for minor in range(16, 27, 2)), *WHOLE_RELEASES]
+OLD_RELEASES = [f"vllm-omni==0.{minor}.0" for minor in range(16, 27, 2)]
 CROP, GRAPH, TAIL = (("-c", check) for check in ("qwen3-omni/crop", "qwen3-omni/graph", "higgs-audio-v3/tail"))
 EXACT_CHECKS = [word for each in ("crop", "graph", "tail", "offline") for word in ("-c", f"*/{each}")]
 BOTH_DTYPES = ("--dtype", "float32", "--dtype", "bfloat16")
 
 
-def run(*arguments, errors_expected=False):
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(sys.executable).with_name("seamproof")
-        subprocess.run([program, *arguments, "--out", "run"], cwd=folder, stdout=subprocess.DEVNULL, check=False)
-        done = load_run(Path(folder, "run"))
-    problems = [result.reason for each in done.targets for result in each.results if result.unfinished]
-    if problems and not errors_expected:
+def run_into(folder, *arguments):
+    command = [Path(sys.executable).with_name("seamproof"), *arguments, "--out", folder.name]
+    subprocess.run(command, cwd=folder.parent, stdout=subprocess.DEVNULL, check=False)
+    return load_run(folder)
+
+
+def require_finished(done):
+    if problems := [result.reason for each in done.targets for result in each.results if result.unfinished]:
         raise SystemExit(f"nothing was published, because a check could not run: {problems[0]}")
     return done
+
+
+def run(*arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        return require_finished(run_into(Path(folder, "run"), *arguments))
+
+
+def kept_run(keep, target, *choice):
+    """The runs in `keep/VERSION/`, numbered from 1. A later one's results take the place of an earlier one's."""
+    (folder := keep / target.partition("==")[2]).mkdir(parents=True, exist_ok=True)
+    runs = [load_run(each) for each in sorted(folder.glob("[0-9]"))]
+    runs = runs or [run_into(folder / "1", "check", target, *choice, "--device", "cpu")]
+    return replace(runs[0], results=list({each.key: each for done in runs for each in done.results}.values()))
 
 
 def section(title, done, *body):
@@ -83,23 +100,39 @@ def founding_faults(options):
     ]
 
 
+def side_by_side(runs, wanted):
+    *earlier, last = (replace(each, results=list(filter(wanted, each.results))) for each in runs)
+    return replace(last, earlier=earlier)
+
+
 def releases(options):
-    done = run("compare", *RELEASES, *EXACT_CHECKS, "--device", "cpu", errors_expected=True)
-    whole = run("compare", *WHOLE_RELEASES, "-c", "*/seams", "-c", "*/stream", "--device", "cpu")
-    second = run("check", SGLANG, "--device", "cpu")
-    errors = {
-        f"- {e.target.label}: {markdown.escape(r.reason)}" for e in done.targets for r in e.results if r.unfinished
-    }
+    with tempfile.TemporaryDirectory() as folder:
+        keep = options.keep or Path(folder)
+        old = [kept_run(keep, target, *EXACT_CHECKS) for target in OLD_RELEASES]
+        new = [require_finished(kept_run(keep, target)) for target in WHOLE_RELEASES]
+        second = require_finished(kept_run(keep, SGLANG))
+    functions = side_by_side([*old, *new], lambda result: not result.check.endswith(("/seams", "/stream")))
+    whole = side_by_side(new, lambda result: result.method == "values")
+    errors = {f"- {e.target.label}: {markdown.escape(r.reason)}" for e in old for r in e.results if r.unfinished}
+    (listed,) = (result.setup for result in new[-1].results if result.check == "unchecked/stream")
+    unchecked = [[name, why.removeprefix(UNCHECKED)] for name, why in listed.items() if str(why).startswith(UNCHECKED)]
     return [
-        "## Where each fault came and went",
-        "",
+        "Each column is `seamproof check RELEASE` in the `quick` profile. The whole engine runs from 0.28.0.",
         "`unknown` means that the release lacks the code, or that the check could not run on it. Before 0.22.0,",
-        "seamproof can call Qwen3-Omni's decoder, and no other stage. The whole engine runs from 0.28.0.",
+        "seamproof can call Qwen3-Omni's decoder, and no other stage.",
         "",
-        *markdown.history_table(done),
-        *markdown.history_table(whole),
-        *section("The function checks on every release", done, *markdown.results_table(done), *sorted(errors), ""),
-        *section("The whole engine", whole, *markdown.results_table(whole)),
+        *section("The whole engine", whole, *markdown.history_table(whole), *markdown.results_table(whole)),
+        f"## Pipelines of {whole.target.label} that no check runs",
+        "",
+        *markdown.table(["Pipeline", "Reason"], unchecked),
+        *section(
+            "The function checks",
+            functions,
+            *markdown.history_table(functions),
+            *markdown.results_table(functions),
+            *sorted(errors),
+            "",
+        ),
         *section(f"Every check on {second.target.label}", second, *markdown.results_table(second)),
     ]
 
@@ -167,8 +200,7 @@ def mutants(options):
 
 def locating(options):
     sample = ("-m", "trace", "--examples", "10", "--sample", "60", "--locate", "--jobs", "1")
-    functions = [word for each in ("crop", "graph", "tail", "offline") for word in ("-c", f"*/{each}")]
-    done = run("mutate", GREEN, *functions, *sample)
+    done = run("mutate", GREEN, *EXACT_CHECKS, *sample)
     drawn = sum(result.cases for result in done.results)
     counts = sum((Counter(result.counters) for result in done.results), Counter())
 
@@ -211,6 +243,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="+", choices=PAGES)
     parser.add_argument("--into", type=Path, default=PUBLISHED)
+    parser.add_argument("--keep", type=Path, help="a folder for each release's run; one that is there is not run again")
     options = parser.parse_args()
     options.into.mkdir(parents=True, exist_ok=True)
     for name in options.pages:

@@ -25,7 +25,10 @@ _OPT_IN = {"native": "SEAMPROOF_NATIVE_PYTHON", "checkpoints": "SEAMPROOF_TEST_C
 
 
 def pytest_itemcollected(item):
-    pure = item.path.parent.name in ("oracles", "sweeps", "fixtures", "reports") or item.path.name == "test_layout.py"
+    pure = (
+        item.path.parent.name in ("oracles", "sweeps", "fixtures", "reports", "core")
+        or item.path.name == "test_layout.py"
+    )
     if pure and item.path.name != "test_format_1.py":
         item.add_marker("fast")
 

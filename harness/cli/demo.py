@@ -26,7 +26,7 @@ CROP, TAIL, SEAMS = "qwen3-omni/crop", "higgs-audio-v3/tail", "personaplex/seams
 # For each target, the verdict that each check must get. No release has the last two fixes, so the reference is green.
 _RELEASES = {
     "vllm-omni==0.28.0": {CROP: "fail", TAIL: "fail"},
-    "vllm-omni==0.30.0": {CROP: "pass", TAIL: "fail", SEAMS: "fail"},
+    "vllm-omni==0.32.0rc1": {CROP: "pass", TAIL: "fail", SEAMS: "fail"},
     "reference": {CROP: "pass", TAIL: "pass", SEAMS: "pass"},
 }
 _OFFLINE = {
@@ -80,7 +80,8 @@ def _blocks(runs: Sequence[Run], folder: Path) -> Iterator[tuple[str, str, list[
             lines = [*words.witness_lines(finding.named or finding), f"shrunk to {finding.detail[0]}"]
             lines.append(f"replay: {words.replay_command(finding, folder)}")
             yield "FAIL", finding_title(run, check, finding), lines
-    for run in runs:
+    # The newest release's finding comes last.
+    for run in reversed(runs):
         for result in (result for result in run.results if result.check == SEAMS):
             for finding in result.findings:
                 takes = folder / (finding.folder or "")

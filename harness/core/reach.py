@@ -47,7 +47,7 @@ def span_frames(decode: Callable[[torch.Tensor], object], codes: torch.Tensor) -
             dilations, taps = (args[at] if len(args) > at else [1]), args[1].shape[2:]
             spread = max(dilations) * (max(taps) - 1)
             # Padding adds up to `spread` positions that belong to no frame.
-            positions = max(*args[0].shape[2:], *result.shape[2:]) if len(taps) == 1 else 0
+            positions = max(args[0].shape[-1], result.shape[-1]) if len(taps) == 1 else 0
             widths.append(spread / max(1, (positions - spread) / codes.shape[1]))
 
     with torch.inference_mode(), natively(), _Watch(add):

@@ -36,7 +36,7 @@ def test_demo(run, tmp_path):
         r"got +\[7680:55680\]  48,000 samples\n  expected  \[7125:55125\]  48,000 samples",
         r"got +145 frames.*\n  expected  144 frames",
         # The error grows from nothing, so the sample at which it outgrows rounding depends on the CPU's kernels.
-        r"from (\d\d? samples? after )?seam 25 .*\n  pretrained weights on cpu",
+        r"\(vllm-omni 0.32.0rc1\)(\n  .*)+ seam \d+ (.*\n  )+pretrained weights on cpu.*(\n  .*)+\n+OK",
         r"the same speech: pretrained weights on cpu, worst seam [\d.]+ dB \(rounding\)",
         "red was red and green was green",
     ):
