@@ -119,6 +119,9 @@ class Witness(msgspec.Struct, kw_only=True):
     impact: Impact | None = None
 
 
+UNMATCHED = "the earlier target cannot be given this case"
+
+
 class Worse(Witness, kw_only=True):
     """A case that the earlier target of a comparison got right, or less wrong."""
 

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from . import harm
 from .causes import Group
 from .changes import Change, fallen_seams, may_go, newly_unchecked, presence, removed, sweeps_showing
-from .model import NO_EVIDENCE, Finding, Measurement, Place, Result, Run, Witness
+from .model import NO_EVIDENCE, UNMATCHED, Finding, Measurement, Place, Result, Run, Witness
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -108,7 +108,8 @@ def finding_lines(finding: Finding, folder: PurePath | None = None, *, more: Seq
     lines = witness_lines(finding)
     if finding.worse and "worse.json" in finding.files:
         before = "right" if finding.worse.was_right else "less wrong"
-        lines = [*witness_lines(finding.worse), f"the earlier target gets this case {before}"]
+        lines = witness_lines(finding.worse)
+        lines += [f"the earlier target gets this case {before}"] * (UNMATCHED not in finding.worse.detail)
     elif finding.named and finding.named.case != finding.case:
         lines += [f"also the named case {finding.named.name}:", *(f"  {line}" for line in witness_lines(finding.named))]
     if text := harm.listener_line(finding):

@@ -42,8 +42,10 @@ def settle(answer: Done, reply: Done | None, earlier: str) -> None:
     if reply and reply.result.verdict == "error":
         answer.result.reason = f"its failing cases could not be run on {earlier}: {reply.result.reason}"
     for number, suspect in enumerate(answer.suspects):
-        if (account := accounts.get(number)) is None:
+        if number not in accounts:
             standing.novel.update(suspect.account)
+        elif (account := accounts[number]) is None:
+            standing.condemn(suspect.account, suspect.witnesses.__getitem__)
         else:
             standing.weigh(suspect.account, account, suspect.rank, suspect.witnesses.__getitem__)
     standing.mark(answer.result.findings)

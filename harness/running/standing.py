@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from ...oracles.mismatch import Mismatch
 from ...oracles.severity import Account, had_all, worsened
-from ...reports.model import Finding, Timeline, Witness, Worse
+from ...reports.model import UNMATCHED, Finding, Timeline, Witness, Worse
 from ..core.impacts import stored
 from ..errors import scrub
 
@@ -39,6 +39,13 @@ class Standing:
             if best is None or (bool(before), list(size)) < best.preference:
                 self.worse[kinds] = worse = Worse(was_right=not before, **asdict(shown(kinds)))
                 worse.detail = [*worse.detail, f"worse     {place}"] if place else worse.detail
+
+    def condemn(self, after: Account, shown: Callable[[str], Witness]) -> None:
+        """For a case that the earlier target cannot be given. Nothing shows that its fault is the known one."""
+        for kinds in after:
+            example = shown(kinds)
+            fields = asdict(example) | {"detail": [*example.detail, UNMATCHED]}
+            self.worse.setdefault(kinds, Worse(was_right=False, **fields))
 
     def mark(self, findings: Iterable[Finding]) -> None:
         for finding in findings:

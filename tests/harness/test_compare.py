@@ -5,7 +5,13 @@ import shlex
 
 import pytest
 
-from support import CODE2WAV, CROP, HIGGS, TAIL, Checkout
+from seamproof.harness.running.comparing import settle
+from seamproof.harness.running.messages import Done, Suspect
+from seamproof.harness.running.standing import witness
+from seamproof.oracles.mismatch import Mismatch
+from seamproof.oracles.severity import account
+from seamproof.reports.model import Witness
+from support import CODE2WAV, CROP, HIGGS, TAIL, Checkout, finding, result
 
 RELEASE = "vllm-omni==0.30.0"
 CHEAP = ("--examples", 0, "--jobs", 1)
@@ -95,6 +101,14 @@ def test_targets_that_draw_different_cases_are_held_to_the_same_ones(run, checko
     done = run("compare", RELEASE, checkout.root, "-c", TAIL, "-m", "trace", *CHEAP, "--json")
     assert done.result()["drawn"] != done.document["earlier"][0]["results"][0]["drawn"]
     assert done.status == 0
+
+
+def test_a_failing_case_that_the_earlier_target_cannot_be_given_is_worse():
+    answer = Done(result("fail", finding()))
+    wrong = Mismatch(("lost",), "a sample is missing", ())
+    answer.suspects = [Suspect(dict(account([wrong])), {"lost": Witness(**witness({"frames": 9}, wrong, [9]))})]
+    settle(answer, Done(result(), accounts=[None]), "main")
+    assert answer.result.findings[0].worse.detail == ["the earlier target cannot be given this case"]
 
 
 def test_a_baseline_notices_a_fault_beyond_the_pinned_cases(run, engine, tmp_path):
