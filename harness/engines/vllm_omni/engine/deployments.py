@@ -154,11 +154,13 @@ class Deployments:
         engine = self._engines.get(_at_start(settings))
         return engine.cases if engine and engine.usable else 0
 
-    def holders(self, settings: Settings) -> list[str]:
-        """Where the engine still holds a request of its last case, now that they have all left."""
+    def holders(self, settings: Settings, serve_another: Callable[[], object]) -> list[str]:
+        """Where the engine still holds a request of its last case. It may put its cleaning off until the next."""
         engine = self._engines.get(_at_start(settings))
         with suppress(Misbehaviour):
-            return list(engine.call("clear")) if engine and engine.usable else []
+            if engine and engine.usable and engine.call("holders", left := engine.call("clear")):
+                serve_another()
+                return list(engine.call("holders", left)) if engine.usable else []
         return []
 
     def restart(self, settings: Settings) -> None:

@@ -359,13 +359,16 @@ class Host:
         return audio, self._sampling.takes(), counters
 
     def clear(self) -> list[str]:
-        """Between cases: nothing is live, and every stage has taken that in. Gives what still holds a request."""
+        """Between cases: nothing is live, and every stage has taken that in. Gives the requests that have left."""
         for name in self._requests:
             self.abort(name)
         while self._talk(Pace()) | self._decode():
             pass
-        holders = sorted({each for stage in self._stages.values() for each in stage.holders(self._requests)})
+        left = list(self._requests)
         self._requests.clear()
         self._prompter.forget()
         self._sampling.refresh()
-        return holders
+        return left
+
+    def holders(self, names: list[str]) -> list[str]:
+        return sorted({each for stage in self._stages.values() for each in stage.holders(names)})

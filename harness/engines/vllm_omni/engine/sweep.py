@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
+from .....oracles.impact import SILENT
 from .....oracles.mismatch import Mismatch, count, in_order
 from .....oracles.schedule import MAX_SLOTS, Domain, Request, Schedule, Settings
 from .....oracles.seams import SeamMismatch
@@ -82,6 +83,7 @@ class _Judge:
         self._model, self._deployments, self._sweep, self._domain = model, deployments, sweep, domain
         self._once = sweep.judge_once or sweep.judge
         self._confirmed: set[object] = set()
+        self._lone = domain.fit(Schedule((Request((3,), voice=9),)))
 
     def crowd(self, settings: Settings) -> Schedule:
         return self._domain.fit(crowd(self._model.chunk_frames(self._deployments.connector(settings)), settings))
@@ -89,11 +91,10 @@ class _Judge:
     @cached_property
     def _any_request_spoils(self) -> bool:
         """Then no second run on one engine says anything, and a fresh one for each would take too long."""
-        lone = self._domain.fit(Schedule((Request((3,), voice=9),)))
-        if not self._once(lone):
+        if not self._once(self._lone):
             return False
         self._deployments.restart(())
-        return not self._once(lone) and bool(self._once(lone))
+        return not self._once(self._lone) and bool(self._once(self._lone))
 
     def __call__(self, schedule: Schedule) -> Sequence[Mismatch]:
         """Each way of failing is seen once more on a fresh engine, so that its case replays."""
@@ -128,9 +129,10 @@ class _Judge:
 
     def with_leftovers(self, schedule: Schedule) -> Sequence[Mismatch]:
         found = self(schedule)
-        if holders := self._deployments.holders(schedule.settings):
+        another = replace(self._lone, settings=tuple(each for each in schedule.settings if each[0] != SEGMENTS))
+        if holders := self._deployments.holders(schedule.settings, partial(self._once, another)):
             summary = f"the engine still holds a request that has left, in {', '.join(holders)}"
-            return [*found, Mismatch(("state-left",), summary, schedule.heading(0), observed=holders)]
+            return [*found, Mismatch(("state-left",), summary, schedule.heading(0), observed=holders, impact=SILENT)]
         return found
 
     @contextmanager
