@@ -91,8 +91,8 @@ class Clock:
         self._ringing = threading.Lock()
         self._hold: tuple[Callable[[threading.Thread], bool], Any] | None = None
 
-    def tick(self) -> None:
-        self._elapsed += TICK_SECONDS
+    def tick(self, seconds: float = TICK_SECONDS) -> None:
+        self._elapsed += seconds
         for wake, due in list(self._alarms.items()):
             with self._ringing:
                 if due <= self._elapsed and self._alarms.pop(wake, None) is not None:

@@ -34,6 +34,7 @@ _OWN = (DEPLOY, RUNNER, PREFILL_TOKENS, *_NO_RESTART)
 # Each engine holds its own decoder and graphs.
 _MOST_ENGINES = 2
 MOST_REQUESTS = 4
+_DAY_SECONDS = 86_400
 
 
 def _at_start(settings: Settings) -> Settings:
@@ -155,10 +156,14 @@ class Deployments:
         return engine.cases if engine and engine.usable else 0
 
     def holders(self, settings: Settings, serve_another: Callable[[], object]) -> list[str]:
-        """Where the engine still holds a request of its last case. It may put its cleaning off until the next."""
+        """Where the engine still holds a request of its last case, a day and another request later.
+
+        An engine may let its state expire, or put its cleaning off until its next step.
+        """
         engine = self._engines.get(_at_start(settings))
         with suppress(Misbehaviour):
             if engine and engine.usable and engine.call("holders", left := engine.call("clear")):
+                engine.call("idle", _DAY_SECONDS)
                 serve_another()
                 return list(engine.call("holders", left)) if engine.usable else []
         return []

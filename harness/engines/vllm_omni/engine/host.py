@@ -370,5 +370,8 @@ class Host:
         self._sampling.refresh()
         return left
 
+    def idle(self, seconds: float) -> None:
+        self._clock.tick(seconds)
+
     def holders(self, names: list[str]) -> list[str]:
         return sorted({each for stage in self._stages.values() for each in stage.holders(names)})

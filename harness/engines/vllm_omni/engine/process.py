@@ -142,7 +142,7 @@ class EngineProcess:
         self.usable = True
         return value
 
-    def call(self, method: Literal["advance", "abort", "clear", "holders", "tell"], *arguments: object) -> Any:
+    def call(self, method: Literal["advance", "abort", "clear", "idle", "holders", "tell"], *arguments: object) -> Any:
         self.usable = False
         self._pipe.send_bytes(pickle.dumps((method, arguments)))
         return self._answer()
