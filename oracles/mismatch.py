@@ -26,6 +26,7 @@ Kind = Literal[
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 Role = Literal["context", "frames", "padding", "invalid", "expected", "actual"]
+Kinds = tuple[Kind, ...]
 
 
 def in_order(kinds: Iterable[Kind]) -> tuple[Kind, ...]:

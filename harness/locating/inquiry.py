@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from ...oracles.mismatch import Kinds
 from ...reports.model import NO_EVIDENCE, Place
 from ..core.sweep import Sweep
 from ..errors import SeamproofError
@@ -16,8 +17,6 @@ from .record import Look, Record, record
 from .statements import Statement, TargetCode
 from .suspicion import Evidence, Suspicion, with_mends
 from .trials import Mend, Trials
-
-Kinds = tuple[str, ...]
 
 # Following a case makes it this many times as slow.
 FOLLOWING = 3

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from ...oracles.mismatch import Kinds
 from ...reports.model import NO_EVIDENCE, Place
 from ..checks import DECODING
 from ..core.blame import quietly
 from ..core.sweep import Job, Sweep
 from .apart import apart
-from .inquiry import Failure, Inquiry, Kinds
+from .inquiry import Failure, Inquiry
 from .remote import locate_remotely
 from .search import Search
 from .statements import TargetCode

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from ...oracles.mismatch import Mismatch
+from ...oracles.mismatch import Kinds, Mismatch
 from ...reports.model import Place
 from ..core.sweep import Sweep
 from ..loading import probes
 from .effects import Operations, on_samples
-from .inquiry import Failure, Kinds
+from .inquiry import Failure
 from .record import Record, Recorder
 from .statements import Statement, TargetCode
 from .suspicion import Evidence

@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from ...oracles.mismatch import Kinds
 from ...reports.model import Place
 from ..errors import SeamproofError
 from .edits import Edit, edits
-from .inquiry import FOLLOWING, Inquiry, Kinds, Lead
+from .inquiry import FOLLOWING, Inquiry, Lead
 from .record import Record
 from .screening import Screen
 from .statements import Statement

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import torch
 
-from ...oracles.mismatch import Mismatch
+from ...oracles.mismatch import Kinds, Mismatch
 from ...oracles.severity import Severity, account
 from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Place, Result, Scalar, Sketch, finding_id
 from ...sweeps.stored import read_case
@@ -32,7 +32,7 @@ from .ledger import Comparison, Ledger
 from .messages import Alive, Done, FromWorker, Partial, Task
 from .planting import planted, watching
 from .regression import save_test
-from .tally import FirstFailure, Kinds, Tally, sketched
+from .tally import FirstFailure, Tally, sketched
 
 
 def show_traceback(error: BaseException) -> None:
@@ -132,7 +132,7 @@ class _Attempt:
         self._named: dict[str, bool] = {}
         self._measurements: list[Measurement] = []
         self._counters: dict[str, int] | None = None
-        self._places: dict[tuple[str, ...], list[Place]] = {}
+        self._places: dict[Kinds, list[Place]] = {}
         self.flags: Mapping[str, Scalar] = {}
         self.digests: dict[str, tuple[str, Sketch]] | None = None
         self.usual_checks: list[str] = []
@@ -301,7 +301,7 @@ class _Attempt:
             return task.result("skip" if skipped else "error", reason=reason, setup=learnt)
         findings = self._tally.findings(task.check.id, scratch)
         for finding in findings if self._shown else ():
-            finding.where = self._places.get(tuple(finding.kinds)) or nowhere(self._job)
+            finding.where = self._places.get(cast(Kinds, tuple(finding.kinds))) or nowhere(self._job)
             if scratch and self._job.source.target.kind == "adapter":
                 save_test(finding, task, self._job, scratch)
         if not (findings or problem or self._tally.cases):

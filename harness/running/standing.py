@@ -43,9 +43,9 @@ class Standing:
     def condemn(self, after: Account, shown: Callable[[str], Witness]) -> None:
         """For a case that the earlier target cannot be given. Nothing shows that its fault is the known one."""
         for kinds in after:
-            example = shown(kinds)
-            fields = asdict(example) | {"detail": [*example.detail, UNMATCHED]}
-            self.worse.setdefault(kinds, Worse(was_right=False, **fields))
+            worse = Worse(was_right=False, **asdict(shown(kinds)))
+            worse.detail = [*worse.detail, UNMATCHED]
+            self.worse.setdefault(kinds, worse)
 
     def mark(self, findings: Iterable[Finding]) -> None:
         for finding in findings:

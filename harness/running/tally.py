@@ -11,7 +11,7 @@ from typing import Generic
 import msgspec
 
 from ...oracles.impact import Impact
-from ...oracles.mismatch import Kind, Mismatch
+from ...oracles.mismatch import Kinds, Mismatch
 from ...oracles.severity import sketch_term
 from ...reports import model
 from ..core.impacts import stored
@@ -20,8 +20,6 @@ from .evidence import save_audio
 from .ledger import Comparison, Ledger
 from .samples import Samples
 from .standing import witness
-
-Kinds = tuple[Kind, ...]
 
 _EXACT_UP_TO = 64
 

@@ -9,9 +9,12 @@ from support import Checkout, declare, play
 PROCESSORS, STAGES = "model_executor/stage_input_processors", "model_executor/models"
 PAIR = Schedule((Request((3, 4)), Request((5,), voice=1, ending="after")), 2)
 TWO_CHUNKS = Schedule((Request((50, 4)),))
+ABORTED = Schedule((Request((6,), ending="abort"),))
 
 # The kinds of each finding of 0.30.0 that `PAIR` shows.
 KNOWN = {"higgs-audio-v2": ["lost"]}
+# Each keeps an aborted request: in its transfer, in its talker, until that expires, or until its next step.
+KEEPS = {"higgs-audio-v3": ["state-left"], "mimo-audio": ["state-left"], "ming-tts": [], "minicpmo-4-5": []}
 
 WRAPPED_PRODUCER = """
     import functools
@@ -55,8 +58,10 @@ def outcome(result):
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    cases = {f"{model}/seams": [PAIR] for model in MODELS}
-    return play("vllm-omni==0.30.0", cases, tmp_path_factory.mktemp("scratch"), first_failure=True)
+    cases = {f"{model}/seams": [PAIR] for model in MODELS} | {f"{model}/stream": [ABORTED] for model in KEEPS}
+    return play(
+        "vllm-omni==0.30.0", dict(sorted(cases.items())), tmp_path_factory.mktemp("scratch"), first_failure=True
+    )
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +81,11 @@ def edited(tmp_path_factory):
 def test_a_model_passes_or_has_its_known_finding(released, model):
     result = released[f"{model}/seams"]
     assert (outcome(result), result.setup.get("engine")) == (KNOWN.get(model, []), "real")
+
+
+@pytest.mark.parametrize("model", KEEPS)
+def test_a_request_that_has_left_may_be_held_for_a_time_and_not_for_good(released, model):
+    assert outcome(released[f"{model}/stream"]) == KEEPS[model]
 
 
 @pytest.mark.parametrize("model", MISTAKES)
