@@ -155,14 +155,20 @@ class Deployments:
         engine = self._engines.get(_at_start(settings))
         return engine.cases if engine and engine.usable else 0
 
+    def forget_requests(self) -> None:
+        for engine in self._engines.values():
+            engine.names.clear()
+
     def holders(self, settings: Settings, serve_another: Callable[[], object]) -> list[str]:
-        """Where the engine still holds a request of its last case, a day and another request later.
+        """Where the engine still holds a request that is not forgotten, a day and another request later.
 
         An engine may let its state expire, or put its cleaning off until its next step.
         """
-        engine = self._engines.get(_at_start(settings))
+        if not ((engine := self._engines.get(_at_start(settings))) and engine.usable):
+            return []
         with suppress(Misbehaviour):
-            if engine and engine.usable and engine.call("holders", left := engine.call("clear")):
+            engine.call("clear")
+            if engine.call("holders", left := engine.names[:]):
                 engine.call("idle", _DAY_SECONDS)
                 serve_another()
                 return list(engine.call("holders", left)) if engine.usable else []

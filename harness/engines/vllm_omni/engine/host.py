@@ -358,17 +358,15 @@ class Host:
             request.chunks.clear()
         return audio, self._sampling.takes(), counters
 
-    def clear(self) -> list[str]:
-        """Between cases: nothing is live, and every stage has taken that in. Gives the requests that have left."""
+    def clear(self) -> None:
+        """Between cases: nothing is live, and every stage has taken that in."""
         for name in self._requests:
             self.abort(name)
         while self._talk(Pace()) | self._decode():
             pass
-        left = list(self._requests)
         self._requests.clear()
         self._prompter.forget()
         self._sampling.refresh()
-        return left
 
     def idle(self, seconds: float) -> None:
         self._clock.tick(seconds)

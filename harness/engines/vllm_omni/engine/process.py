@@ -101,6 +101,7 @@ class EngineProcess:
     def __init__(self, start: Start, title: str, job: Job) -> None:
         self._pipe, theirs = Pipe()
         self._prefix, self._requests = f"{Path(tempfile.gettempdir()).name}-{secrets.token_hex(4)}", 0
+        self.names: list[str] = []
         sys.stderr.flush()
         with reads.accounted():
             if not (pid := os.fork()):
@@ -122,7 +123,8 @@ class EngineProcess:
     def new_name(self) -> str:
         """Names in shared memory are made from it, and those are the whole machine's."""
         self._requests += 1
-        return f"{self._prefix}-{self._requests}."
+        self.names.append(f"{self._prefix}-{self._requests}.")
+        return self.names[-1]
 
     def _answer(self) -> Any:
         try:

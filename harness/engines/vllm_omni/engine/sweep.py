@@ -128,6 +128,7 @@ class _Judge:
         return found
 
     def with_leftovers(self, schedule: Schedule) -> Sequence[Mismatch]:
+        self._deployments.forget_requests()
         found = self(schedule)
         another = replace(self._lone, settings=tuple(each for each in schedule.settings if each[0] != SEGMENTS))
         if holders := self._deployments.holders(schedule.settings, partial(self._once, another)):
