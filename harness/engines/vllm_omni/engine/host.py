@@ -30,7 +30,8 @@ from .prompter import Prompter, Script
 from .sampling import SamplingDecoder
 from .sessions import Segments, Session
 
-# A stage has nothing more to do after this many steps in a row that ran no model. Its output lags by one.
+# A stage has nothing more to do after this many steps in a row that ran no model and took nothing in.
+# Its output lags by one.
 _IDLE_STEPS = 2
 # A request is stuck once nothing has moved for this many rounds, which are seconds on the engine's clock.
 _STUCK_ROUNDS = 150
@@ -276,8 +277,10 @@ class Host:
         for stage in (stage for number, stage in sorted(self._stages.items()) if number > self._talker_stage):
             idle = 0
             while idle < _IDLE_STEPS:
-                idle = 0 if self._step(stage) else idle + 1
-                executed |= not idle
+                # A payload with no frames in it takes a step too.
+                received, ran = stage.received, self._step(stage)
+                idle = 0 if ran or stage.received.items() - received.items() else idle + 1
+                executed |= ran
                 self._job.alive("")
         self._catch_up()
         return executed

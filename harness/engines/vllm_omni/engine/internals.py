@@ -150,6 +150,12 @@ class Stage:
         return [name for name, request in attribute(self._scheduler, "requests").items() if request.status == waiting]
 
     @property
+    def received(self) -> dict[str, int]:
+        """How many payloads each request has been handed, if the scheduler is what takes them in."""
+        adapter = getattr(self._scheduler, "chunk_transfer_adapter", None)
+        return {name: n for name, n in dict(attribute(adapter, "get_req_chunk")).items() if n} if adapter else {}
+
+    @property
     def sender(self) -> threading.Thread | None:
         """The thread that sends its chunks on, if the scheduler has one."""
         adapter = getattr(self._scheduler, "chunk_transfer_adapter", None)
