@@ -9,10 +9,10 @@ from support import Checkout, declare, play
 PROCESSORS, STAGES = "model_executor/stage_input_processors", "model_executor/models"
 PAIR = Schedule((Request((3, 4)), Request((5,), voice=1, ending="after")), 2)
 TWO_CHUNKS = Schedule((Request((50, 4)),))
-ABORTED = Schedule((Request((6,), ending="abort"),))
+ABORTED = Schedule((Request((13,), ending="abort"),))
 
 # The kinds of each finding of 0.30.0 that `PAIR` shows.
-KNOWN = {"higgs-audio-v2": ["lost"]}
+KNOWN = {"higgs-audio-v2": ["lost"], "moss-tts-delay": ["wrong-value state-left"]}
 # Each keeps an aborted request: in its transfer, in its talker, until that expires, or until its next step.
 KEEPS = {"higgs-audio-v3": ["state-left"], "mimo-audio": ["state-left"], "ming-tts": [], "minicpmo-4-5": []}
 

@@ -169,6 +169,12 @@ def test_where_faults_came_and_went(run):
     assert done.status == 0
 
 
+def test_a_producer_that_reads_one_row_a_step_is_given_no_more(run):
+    done = run("check", "vllm-omni==0.32.0rc1", "-c", TAIL, "-m", "trace", "-m", "grid", *FEW)
+    assert kinds(done.result(method="trace")) == {("invalid-frame",), ("lost",), ("invalid-frame", "wrong-context")}
+    assert done.result(method="grid")["cases"] == 612
+
+
 def test_transformers_loses_samples_at_frame_300(run):
     (found,) = run("check", "transformers==5.27.1", *FEW).result()["findings"]
     assert found["named"]["detail"][-2].endswith("576,810 samples")

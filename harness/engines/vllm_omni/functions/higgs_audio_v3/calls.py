@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -128,7 +129,16 @@ class Producer:
         self.entries += ["full-payload", "full-payload-flat"] if self._full_payload else []
         self.entries += ["chunk-batch"] if self._batch else []
         # Code without the batch entry point is only ever given one row a step.
-        self.max_rows_per_step = 12 if self._batch else 1
+        self.max_rows_per_step = 12 if self._batch and not self._reads_one_row() else 1
+
+    def _reads_one_row(self) -> bool:
+        """Such a producer takes a step's last row for the new one, and its talker makes no more than that."""
+        manager, rows = _manager(Streaming()), [(code,) * CODEBOOKS for code in (1, 2, 3)]
+        # Whatever it raises here, the cases will show.
+        with suppress(Exception):
+            self._chunk(manager, _output(rows), _request(0, False), False)
+            return list(map(tuple, getattr(manager, _BUFFER)["request-0"])) == rows[-1:]
+        return False
 
     def deliver(self, case: TailCase) -> Delivery:
         if case.entry not in self.entries or (case.streaming and case.streaming.rows_per_step > self.max_rows_per_step):
