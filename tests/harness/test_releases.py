@@ -32,7 +32,7 @@ def test_demo(run, tmp_path):
     assert done.status == 0
     for line in (
         r"qwen3-omni/crop +bitwise eager float32 +fail \d+/\d+ +pass",
-        r"higgs-audio-v3/tail +grid +fail 192/300 +fail 192/300 +pass 612",
+        r"higgs-audio-v3/tail +grid +fail 192/300 +fail \d+/612 +pass 612",
         r"got +\[7680:55680\]  48,000 samples\n  expected  \[7125:55125\]  48,000 samples",
         r"got +145 frames.*\n  expected  144 frames",
         # The error grows from nothing, so the sample at which it outgrows rounding depends on the CPU's kernels.
