@@ -52,7 +52,7 @@ bench: install
 	.venv/bin/python benchmarks/peer/compare.py
 
 evidence: install
-	.venv/bin/python scripts/evidence.py founding-faults releases mimi mutants locating
+	.venv/bin/python scripts/evidence.py founding-faults releases earlier-releases mimi mutants locating
 	.venv/bin/python scripts/founding_figures.py
 
 gpu-evidence: install

@@ -45,11 +45,11 @@ def run(*arguments):
         return require_finished(run_into(Path(folder, "run"), *arguments))
 
 
-def kept_run(keep, target, *choice):
+def kept_run(keep, target):
     """The runs in `keep/VERSION/`, numbered from 1. A later one's results take the place of an earlier one's."""
     (folder := keep / target.partition("==")[2]).mkdir(parents=True, exist_ok=True)
     runs = [load_run(each) for each in sorted(folder.glob("[0-9]"))]
-    runs = runs or [run_into(folder / "1", "check", target, *choice, "--device", "cpu")]
+    runs = runs or [run_into(folder / "1", "check", target, "--device", "cpu")]
     return replace(runs[0], results=list({each.key: each for done in runs for each in done.results}.values()))
 
 
@@ -107,32 +107,43 @@ def side_by_side(runs, wanted):
 
 def releases(options):
     with tempfile.TemporaryDirectory() as folder:
-        keep = options.keep or Path(folder)
-        old = [kept_run(keep, target, *EXACT_CHECKS) for target in OLD_RELEASES]
-        new = [require_finished(kept_run(keep, target)) for target in WHOLE_RELEASES]
-        second = require_finished(kept_run(keep, SGLANG))
-    functions = side_by_side([*old, *new], lambda result: not result.check.endswith(("/seams", "/stream")))
-    whole = side_by_side(new, lambda result: result.method == "values")
-    errors = {f"- {e.target.label}: {markdown.escape(r.reason)}" for e in old for r in e.results if r.unfinished}
-    (listed,) = (result.setup for result in new[-1].results if result.check == "unchecked/stream")
+        runs = [require_finished(kept_run(options.keep or Path(folder), target)) for target in WHOLE_RELEASES]
+    whole = side_by_side(runs, lambda result: result.method == "values")
+    functions = side_by_side(runs, lambda result: not result.check.endswith(("/seams", "/stream")))
+    (listed,) = (result.setup for result in runs[-1].results if result.check == "unchecked/stream")
     unchecked = [[name, why.removeprefix(UNCHECKED)] for name, why in listed.items() if str(why).startswith(UNCHECKED)]
     return [
-        "Each column is `seamproof check RELEASE` in the `quick` profile. The whole engine runs from 0.28.0.",
-        "`unknown` means that the release lacks the code, or that the check could not run on it. Before 0.22.0,",
-        "seamproof can call Qwen3-Omni's decoder, and no other stage.",
+        "Each column is `seamproof check RELEASE` in the `quick` profile. `unknown` means that the check was skipped.",
+        "[Earlier releases](earlier-releases.md) have a page of their own.",
         "",
-        *section("The whole engine", whole, *markdown.history_table(whole), *markdown.results_table(whole)),
+        "## The whole engine",
+        "",
+        *markdown.history_table(whole),
+        *markdown.results_table(whole),
         f"## Pipelines of {whole.target.label} that no check runs",
         "",
         *markdown.table(["Pipeline", "Reason"], unchecked),
         *section(
-            "The function checks",
-            functions,
-            *markdown.history_table(functions),
-            *markdown.results_table(functions),
-            *sorted(errors),
-            "",
+            "The function checks", functions, *markdown.history_table(functions), *markdown.results_table(functions)
         ),
+    ]
+
+
+def earlier_releases(options):
+    with tempfile.TemporaryDirectory() as folder:
+        done = run_into(Path(folder, "run"), "compare", *OLD_RELEASES, *EXACT_CHECKS, "--device", "cpu")
+    second = run("check", SGLANG, "--device", "cpu")
+    errors = {
+        f"- {e.target.label}: {markdown.escape(r.reason)}" for e in done.targets for r in e.results if r.unfinished
+    }
+    return [
+        "## Where each fault came and went",
+        "",
+        "`unknown` means that the release lacks the code, or that the check could not run on it. Before 0.22.0,",
+        "seamproof can call Qwen3-Omni's decoder, and no other stage.",
+        "",
+        *markdown.history_table(done),
+        *section("The function checks on each release", done, *markdown.results_table(done), *sorted(errors), ""),
         *section(f"Every check on {second.target.label}", second, *markdown.results_table(second)),
     ]
 
@@ -232,7 +243,8 @@ def locating(options):
 
 PAGES = {
     "founding-faults": ("Red and green: the two founding faults", founding_faults, "make evidence"),
-    "releases": ("Every release", releases, "make evidence"),
+    "releases": ("vllm-omni from 0.28.0", releases, "make evidence"),
+    "earlier-releases": ("Earlier releases, and sglang-omni", earlier_releases, "make evidence"),
     "mimi": ("Three engines, with pretrained Mimi", mimi, "make evidence"),
     "mutants": ("What the gate catches", mutants, "make evidence"),
     "locating": ("How often a finding names the right line", locating, "make evidence"),
