@@ -17,10 +17,17 @@ CHECKS = ("-c", "qwen3-tts/seams", "-c", "qwen3-tts/stream")
 UNRELATED = "entrypoints/cli/main.py"
 
 
+def descendants(process):
+    with suppress(OSError):
+        for pid in [pid for file in process.glob("task/*/children") for pid in file.read_text().split()]:
+            yield Path("/proc", pid)
+            yield from descendants(Path("/proc", pid))
+
+
 def note_engine_threads(seconds, stop):
     """An engine names its process. Its first thread is the one that steps it, and all the others are its own."""
     while not stop.wait(0.2):
-        for process in Path("/proc").glob("[0-9]*"):
+        for process in descendants(Path("/proc/self")):
             with suppress(OSError):
                 if (process / "cmdline").read_bytes().startswith(b"VLLM::"):
                     for thread in (each for each in (process / "task").iterdir() if each.name != process.name):
@@ -35,6 +42,9 @@ def model_rows():
         with (package / UNRELATED).open("a") as file:
             file.write("# An unrelated change.\n")
         yield "The same with `--reuse`, after an unrelated change", cost("check", tree, *MODEL, "--reuse", run), "5 s"
+
+
+def overhead_rows():
     threads, stop = {}, threading.Event()
     threading.Thread(target=note_engine_threads, args=(threads, stop)).start()
     seconds = command("check", RELEASE, *CHECKS, "--jobs", "1")[0]
@@ -53,7 +63,7 @@ def main():
     parser.add_argument("--release", action="store_true", help="time a whole release too, which takes an hour")
     environment_for(Path(resolve(RELEASE).location).parent, print)
     print("| What | Measured | Goal |\n|---|---|---|")
-    for rows in (model_rows, *[release_rows] * parser.parse_args().release):
+    for rows in (model_rows, overhead_rows, *[release_rows] * parser.parse_args().release):
         for row in rows():
             print(f"| {' | '.join(row)} |", flush=True)
 
