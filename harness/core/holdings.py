@@ -81,7 +81,7 @@ def _referents(thing: Any, own: str) -> Iterable[object]:
         return [getattr(thing, "__wrapped__", None)]
     if issubclass(kind, ModuleType | FrameType | CodeType | np.ndarray | torch.Tensor):
         return ()
-    # RequestOptions for an instance's dict makes it, if its attributes were kept without one.
+    # Asking for an instance's dict makes it, if its attributes were kept without one.
     with suppress(AttributeError, TypeError):
         object.__getattribute__(thing, "__dict__")
     return gc.get_referents(thing)

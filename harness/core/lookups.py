@@ -1,4 +1,4 @@
-"""WatchedDict which names the target looks up in what seamproof gives it.
+"""Noting which names the target looks up in what seamproof gives it.
 
 Code that falls back to a default hides a renamed name, and the case would then fail for no fault of the target's.
 """

@@ -1,4 +1,4 @@
-"""RequestOptions CrossHair whether a claim holds for every batch of windows."""
+"""Asking CrossHair whether a claim holds for every batch of windows."""
 
 import inspect
 import operator

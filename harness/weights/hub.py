@@ -18,10 +18,6 @@ class NotFound(SeamproofError):
     pass
 
 
-class Unreachable(SeamproofError):
-    pass
-
-
 def _explain(error: BaseException, repository: str, revision: str, file: str) -> SeamproofError:
     from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
 
@@ -29,7 +25,7 @@ def _explain(error: BaseException, repository: str, revision: str, file: str) ->
         error = error.__cause__ or error
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, OfflineModeIsEnabled):
-        return Unreachable(
+        return SeamproofError(
             f"{file} of {repository} is not cached and HF_HUB_OFFLINE is set; unset it, or pass --weights DIR"
         )
     if status in (401, 403):
@@ -44,7 +40,7 @@ def _explain(error: BaseException, repository: str, revision: str, file: str) ->
     if isinstance(error, OSError) and error.strerror and not isinstance(error, ConnectionError):
         return SeamproofError(f"cannot cache {file}: {error.strerror}; free some space or set HF_HUB_CACHE")
     cause = f"status {status}" if status else scrub(f"{type(error).__name__}: {error}")
-    return Unreachable(f"cannot read {file} from {repository} ({cause}); run again, or pass --weights DIR")
+    return SeamproofError(f"cannot read {file} from {repository} ({cause}); run again, or pass --weights DIR")
 
 
 @contextmanager
@@ -168,6 +164,6 @@ class Ranges:
                 except Exception as error:
                     cause = type(error).__name__
             if (failures := failures + 1) == _ATTEMPTS:
-                raise Unreachable(
+                raise SeamproofError(
                     f"cannot read {file} from {self.repository} ({cause}); run again to go on from where this stopped"
                 )

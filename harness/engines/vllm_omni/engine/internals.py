@@ -128,13 +128,18 @@ class Stage:
                 self._failures.append(error)
             self.busy = self.busy and message is not _STEP
 
+    @property
+    def _adapter(self) -> Any | None:
+        """The scheduler's transfer, if it has one."""
+        return getattr(self._scheduler, "chunk_transfer_adapter", None)
+
     def holders(self, names: Collection[str]) -> Iterator[str]:
         """The dictionaries of the stage's transfer and model with a key that begins with one of `names`.
 
         Each runner has a transfer of its own. Sets and ordered dictionaries are how the engine bounds a list of ids.
         """
         runner = attribute(self._core, "model_executor.driver_worker.worker.model_runner")
-        transfers = getattr(self._scheduler, "chunk_transfer_adapter", None), getattr(runner, "_omni_data_plane", None)
+        transfers = self._adapter, getattr(runner, "_omni_data_plane", None)
         for owner in (*filter(None, transfers), *attribute(runner, "model").modules()):
             for name, value in vars(owner).items():
                 keys = list(value) if type(value) in (dict, defaultdict) and name not in _TORCHS_OWN else ()
@@ -152,13 +157,13 @@ class Stage:
     @property
     def received(self) -> dict[str, int]:
         """How many payloads each request has been handed, if the scheduler is what takes them in."""
-        adapter = getattr(self._scheduler, "chunk_transfer_adapter", None)
+        adapter = self._adapter
         return {name: n for name, n in dict(attribute(adapter, "get_req_chunk")).items() if n} if adapter else {}
 
     @property
     def sender(self) -> threading.Thread | None:
         """The thread that sends its chunks on, if the scheduler has one."""
-        adapter = getattr(self._scheduler, "chunk_transfer_adapter", None)
+        adapter = self._adapter
         return adapter and attribute(adapter, "save_thread")
 
     def owners(self) -> dict[int, tuple[str, int]]:

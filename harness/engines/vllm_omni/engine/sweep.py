@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from .....oracles.impact import SILENT
-from .....oracles.mismatch import Mismatch, count, in_order
+from .....oracles.mismatch import Kinds, Mismatch, count, in_order
 from .....oracles.schedule import MAX_SLOTS, Domain, Request, Schedule, Settings
 from .....oracles.seams import SeamMismatch
 from .....sweeps.deliveries import (
@@ -68,12 +68,12 @@ def _other_settings(model: EngineModel, deployments: Deployments, job: Job) -> I
 
 def _left_behind(found: Sequence[Mismatch], why: str) -> list[Mismatch]:
     """Whatever wrong audio looks like, the state is its one cause."""
-    return [
-        replace(each, kinds=in_order(("wrong-value", "state-left")), detail=(*each.detail, f"state     {why}"))
-        if isinstance(each, SeamMismatch)
-        else replace(each, kinds=in_order((*each.kinds, "state-left")), detail=(*each.detail, f"state     {why}"))
-        for each in found
-    ]
+
+    def kinds(mismatch: Mismatch) -> Kinds:
+        own: Kinds = ("wrong-value",) if isinstance(mismatch, SeamMismatch) else mismatch.kinds
+        return in_order((*own, "state-left"))
+
+    return [replace(each, kinds=kinds(each), detail=(*each.detail, f"state     {why}")) for each in found]
 
 
 class _Judge:
