@@ -1,36 +1,38 @@
 """The `bitwise` method for a stage that remembers each request: its chunks, joined, are the one-shot decode.
 
-No decode of the same shape exists to compare with, so values are judged within the decoder's own rounding. Only the
-poison oracle is bit for bit.
+No decode of the same shape exists to compare with, so the judge of `values` decides. Only the poison oracle is bit for
+bit.
 """
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any
 
 import torch
 
 from ...oracles.bits import bit_difference, differing
 from ...oracles.cadence import MAX_REQUESTS, Cadence, chunked, last_chunk, through
-from ...oracles.envelope import Envelope, as_floats
-from ...oracles.impact import Impact, in_samples
-from ...oracles.mismatch import Audio, Band, Kind, Mismatch, Timeline, count, in_order
+from ...oracles.envelope import Envelope
+from ...oracles.impact import in_samples
+from ...oracles.mismatch import Kind, Mismatch, count
 from ...oracles.schedule import AXES, Request, Schedule
-from ...oracles.snr import worst_seam
+from ...oracles.seams import Owed, SeamMismatch, judge_request
 from ...oracles.transcript import Transcript
 from ..arithmetic.mode import natively
 from ..errors import SeamproofError
 from ..graphs.capture import expecting_replay, graph_kind
 from ..weights.decoder import Decoder
 from .blame import setting_up
+from .diagnosis import Cause, with_cause
 from .stream import Misbehaviour, Piece, RequestCodes, Stream, drive, playable
 from .sweep import Job, Sweep
 
 # One-shot decodes are rounded up to this many frames, so that a few of them serve every request.
 _ONE_SHOT_FRAMES = 48
-_FORGOT: tuple[Kind, ...] = ("wrong-context",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,19 +89,9 @@ def _chunks(transcript: Transcript, request: int) -> list[torch.Tensor]:
     return [heard.get(step, torch.zeros(0)) for step in transcript.schedule.lives()[request]]
 
 
-def _first_faults(mismatches: Iterable[Mismatch]) -> Iterator[Mismatch]:
-    """Once a request's state is wrong, so is all that follows. Only what was merely forgotten hides nothing."""
-    forgot = False
-    for mismatch in mismatches:
-        if mismatch.kinds != _FORGOT:
-            yield mismatch
-            return
-        if not forgot:
-            forgot = True
-            yield mismatch
+class _Player:
+    """Plays the stage, and says what each request is owed."""
 
-
-class _Judge:
     def __init__(self, stage: StatefulStage) -> None:
         self._stage, self._decoder = stage, stage.decoder
         assert stage.decoder.in_float64
@@ -132,16 +124,15 @@ class _Judge:
         if self._stage.forgetful and sum(request.pieces) > self._stage.memory_frames:
             yield one_shot.around(natively()(self._stage.forgetful)(request, codes))
 
-    def _whole(self, voice: int, frames: int) -> Envelope:
-        return self._one_shot(voice, -(-frames // _ONE_SHOT_FRAMES) * _ONE_SHOT_FRAMES)
-
-    def _owed(self, voice: int, request: Request, whole_frames: int) -> Envelope:
-        return self._whole(voice, whole_frames)[last_chunk(request).start * self._hop : request.span_frames * self._hop]
+    def _whole(self, voice: int, request: Request) -> Envelope:
+        """From the reference's first sample on."""
+        frames = request.span_frames
+        return self._one_shot(voice, -(-frames // _ONE_SHOT_FRAMES) * _ONE_SHOT_FRAMES)[: frames * self._hop]
 
     def _right_behind_a_full_reference(self, cadence: Cadence, request: Request) -> bool:
         full = chunked(request.pieces, self._stage.references[-1], aborted=request.ending == "abort")
         heard = self._play(cadence.schedule(full), [self._said(0, full)]).audio(0)
-        return not self._owed(0, full, full.span_frames).breach(heard)
+        return not self._whole(0, full)[full.reference_frames * self._hop :].breach(heard)
 
     def _causes(
         self, cadence: Cadence, request: Request, codes: torch.Tensor, got: torch.Tensor, owed: Envelope
@@ -158,49 +149,56 @@ class _Judge:
         if earlier[1:] and answers(
             (*earlier[:-1], last), torch.cat([codes[:, : start - earlier[-1]], codes[:, start:]], dim=1)
         ):
-            yield "wrong-context", f"decoded as if the chunk before, of {count(earlier[-1], 'frame')}, was never sent"
+            yield (
+                "wrong-context",
+                f"it is decoded without the chunk before, of {count(earlier[-1], 'frame')}",
+            )
         if spare and answers((*earlier, last + spare), torch.nn.functional.pad(codes, (0, spare))):
-            yield "padding", f"changed by the {count(spare, 'frame')} of padding that followed"
+            yield "padding", f"it is changed by the {count(spare, 'frame')} of padding that followed"
         if not earlier and request.reference and self._right_behind_a_full_reference(cadence, request):
-            yield "padding", "wrong behind a short reference, and right behind one that needs no padding"
+            yield "padding", "it is right behind a reference that needs no padding"
 
-    def _impact(self, got: torch.Tensor, right: Envelope) -> Impact:
-        rate, excess = self._decoder.sample_rate, len(got) - len(right.exact)
-        if excess:
-            return in_samples(rate, lost=max(0, -excess), wrong=max(0, excess))
-        snr_db = worst_seam(as_floats(right.exact)[:, None], as_floats(got)[:, None], rate).snr_db
-        return in_samples(rate, wrong=right.wrong_samples(got))._replace(snr_db=snr_db)
-
-    def _judge_chunk(self, schedule: Schedule, index: int, chunk: int, got: torch.Tensor) -> Mismatch | None:
+    def _explained(self, transcript: Transcript, wrong: SeamMismatch, cause: Cause | None = None) -> SeamMismatch:
+        """Baselines know a fault by its chunk."""
+        index, schedule = wrong.request, transcript.schedule
         whole = schedule.requests[index]
-        request = through(whole, chunk)
-        codes, owed = self._codes(index, request.span_frames), self._owed(index, request, whole.span_frames)
-        self.counters["envelope_comparisons"] += 1
-        for right in self._rights(request, codes, owed):
-            if not (breach := right.breach(got)):
-                break
-        kinds, words = list[Kind](["wrong-value"]), "wrong"
-        if not breach:
-            if right is owed or not self._stage.forgetting_fault:
-                return None
-            kinds, words, right, breach = list(_FORGOT), self._stage.forgetting_fault, owed, owed.breach(got)
-        elif len(got) != len(owed.exact):
-            kinds = ["lost" if len(got) < len(owed.exact) else "repeated"]
-        elif cause := next(self._causes(Cadence.of(schedule), request, codes, got, owed), None):
-            kinds, words = [*kinds, cause[0]], cause[1]
-        first, stop = sum(request.pieces[:-1]), sum(request.pieces)
-        tensors = {"expected": right.exact.float()[None], "actual": got[None]}
-        spoken = self._whole(index, whole.span_frames).exact[: whole.span_frames * self._hop]
-        before, after = spoken[: last_chunk(request).start * self._hop], spoken[request.span_frames * self._hop :]
-        return Mismatch(
-            in_order(kinds),
-            f"frames [{first}:{stop}] are {words}: {breach}",
-            schedule.heading(index),
-            observed=(index, chunk, len(got)),
-            timeline=Timeline("frames", 1, (Band("frames", 0, stop), Band("invalid", first, stop))),
-            audio=Audio(self._decoder.sample_rate, tensors, before[whole.reference_frames * self._hop :], after),
-            impact=self._impact(got, right),
+        chunk = bisect_right(list(accumulate(whole.pieces[:-1])), wrong.first // self._hop)
+        request, got = through(whole, chunk), _chunks(transcript, index)[chunk]
+        owed = self._whole(index, whole)[last_chunk(request).start * self._hop : request.span_frames * self._hop]
+        if not cause and len(got) == len(owed.exact):
+            causes = self._causes(Cadence.of(schedule), request, self._codes(index, request.span_frames), got, owed)
+            cause = next(((("wrong-value", kind), words) for kind, words in causes), (("wrong-value",), ""))
+        return replace(with_cause(wrong, cause or ((), "")), observed=(index, chunk, len(got)))
+
+    def _faults(self, transcript: Transcript, index: int) -> Iterator[Mismatch]:
+        """What was merely forgotten hides no other fault, so the audio is judged with that and without it."""
+        whole, chunks = transcript.schedule.requests[index], _chunks(transcript, index)
+        one_shot, parts = self._whole(index, whole), list[torch.Tensor]()
+        for chunk, got in enumerate(chunks):
+            request = through(whole, chunk)
+            own = one_shot[last_chunk(request).start * self._hop : request.span_frames * self._hop]
+            for right in self._rights(request, self._codes(index, request.span_frames), own):
+                if not right.breach(got):
+                    break
+            parts.append(right.exact)
+        self.counters["envelope_comparisons"] += len(chunks)
+        wrong, forgot = (
+            judge_request(
+                transcript, index, Owed(envelope=each, sample_rate=self._decoder.sample_rate, hop_samples=self._hop)
+            )
+            for each in (one_shot.around(torch.cat(parts)), one_shot[whole.reference_frames * self._hop :])
         )
+        if (fault := self._stage.forgetting_fault) and forgot:
+            forgot = self._explained(transcript, forgot, (("wrong-context",), fault))
+        if wrong:
+            wrong = self._explained(transcript, wrong)
+        if fault and forgot and not (wrong and wrong.observed == forgot.observed):
+            yield forgot
+        if wrong:
+            yield wrong
+        elif list(map(len, chunks)) != list(map(len, parts)):
+            summary = "a chunk's audio does not come in the step that was sent its frames"
+            yield Mismatch(("late",), summary, transcript.schedule.heading(index), (index, *map(len, chunks)))
 
     def _poison(self, transcript: Transcript) -> Iterator[Mismatch]:
         """No bit of the request that joins last may move when all the others say something else."""
@@ -233,9 +231,7 @@ class _Judge:
             found = transcript.mismatches(self._decoder.sample_rate)
             if any(each.kinds != ("overwritten",) for each in found):
                 return found
-            for index in range(len(schedule.requests)):
-                verdicts = (self._judge_chunk(schedule, index, *each) for each in enumerate(_chunks(transcript, index)))
-                found += _first_faults(filter(None, verdicts))
+            found += (each for index in range(len(schedule.requests)) for each in self._faults(transcript, index))
             return found + (list(self._poison(transcript)) if schedule.requests[1:] else [])
 
 
@@ -245,11 +241,11 @@ def stateful_sweep(stage: StatefulStage, job: Job) -> Sweep[Schedule]:
     setup = stage.decoder.vet()
     if not stage.decoder.causal or stage.decoder.geometry.trim_samples:
         raise SeamproofError("the decoder looks ahead, so its chunks cannot be compared with a one-shot decode")
-    judge, cadence, quick = _Judge(stage), stage.cadences[0], job.profile == "quick"
+    player, cadence, quick = _Player(stage), stage.cadences[0], job.profile == "quick"
     return Sweep(
         case_type=Schedule,
-        judge=judge.judge,
-        control=partial(judge.judge, cadence.schedule(chunked((cadence.frames(0), 2))), planted=True),
+        judge=player.judge,
+        control=partial(player.judge, cadence.schedule(chunked((cadence.frames(0), 2))), planted=True),
         axes=AXES,
         named=stage.named,
         pinned=partial(pinned_schedules, cadence, stage.references, stage.memory_frames),
@@ -261,5 +257,5 @@ def stateful_sweep(stage: StatefulStage, job: Job) -> Sweep[Schedule]:
         shipped=stage.shipped,
         decoder=stage.decoder,
         setup={**setup, "graphs": graph_kind(job.device) if stage.graph_batches else "none"},
-        counters=judge.counters,
+        counters=player.counters,
     )

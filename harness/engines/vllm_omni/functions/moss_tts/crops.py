@@ -115,7 +115,7 @@ def _chunks(job: Job, cls: Any, codec: Codec) -> Sweep[Schedule]:
         cadences=CADENCES,
         memory_frames=WINDOW_FRAMES,
         forgetful=partial(_evicting, decoder) if codec is V2 else None,
-        forgetting_fault="decoded without the oldest frames of their attention window, which their own chunk evicted",
+        forgetting_fault="it is decoded without the oldest frames of its attention window, which its own chunk evicted",
         shipped=shipped_chunks(job.source, "moss_tts_local.*" if codec is V2 else "moss_tts", graphs=True),
         graph_batches=streaming.GRAPH_BATCHES,
         named=stage_regressions.MOSS_TTS,
