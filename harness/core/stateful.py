@@ -254,6 +254,7 @@ def stateful_sweep(stage: StatefulStage, job: Job) -> Sweep[Schedule]:
             stage.cadences[:1] if quick else stage.cadences, stage.references, max_chunks=3 if quick else 7
         ),
         shrink_budget=4 if quick else 25,
+        costly=quick,
         shipped=stage.shipped,
         decoder=stage.decoder,
         setup={**setup, "graphs": graph_kind(job.device) if stage.graph_batches else "none"},

@@ -85,7 +85,7 @@ class Sweep(Generic[Case]):
     `shipped` says whether the engine's shipped configuration produces a case. `usual_checks` are simpler checks, for
     `mutate` to compare with. `seam` is the worst seam of the case that was judged last, and `decoder` the real decoder,
     if there is one. `setup` and `counters` are read at the end. `observed` is for a target that runs in a process of
-    its own.
+    its own. A `costly` sweep's cases take seconds.
     """
 
     case_type: type[Case]
@@ -98,6 +98,7 @@ class Sweep(Generic[Case]):
     also: Callable[[], Iterable[Case]] = tuple
     strategy: "SearchStrategy[Case] | None" = None
     shrink_budget: int = 400
+    costly: bool = False
     simpler: Callable[[Case], Iterable[Case]] | None = None
     exhaust: Callable[[int, int, Recorder[Case]], None] | None = None
     shipped: Callable[[Case], bool | None] | None = None

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,7 +30,8 @@ class Recorder:
         self._places, self._states = places, States(places, variables or dict(os.environ))
         self._shared, self._new = variables is not None, Needs()
         self._neutral = (scratch, *places.libraries, "/proc", "/sys", "/dev")
-        self._cache = str(cache_root())
+        self._cache, self._package = str(cache_root()), places.package
+        self._libraries = tuple(f"{each}/" for each in places.libraries if not within(tempfile.gettempdir(), each))
         self._busy = threading.local()
         self._made: set[str] = set()
         self._met: defaultdict[str | None, dict[Need, str]] = defaultdict(dict)
@@ -89,8 +91,10 @@ class Recorder:
     def path(self, kind: Kind, path: object, *, importing: bool = False, reading: bool = False) -> None:
         if getattr(self._busy, "now", False) or not isinstance(path, str | bytes | os.PathLike):
             return
+        # Imports look at the libraries' folders a hundred thousand times.
+        if (given := os.fsdecode(path)).startswith(self._libraries) and not ("/.." in given or self._package in given):
+            return
         with self._unheard():
-            given = os.fsdecode(path)
             full = os.path.realpath(given) if ".." in given.split("/") else os.path.abspath(given)
             # What the worker made for itself holds nothing new, unless it is a link.
             full = os.path.realpath(full) if self._is_made(full) else full

@@ -60,7 +60,10 @@ class Samples:
         """
         if kinds not in self._best:
             return
-        decoder, seeds = sweep.decoder, dict.fromkeys([self._best[kinds].case, case])
+        decoder, seeds = sweep.decoder, list(dict.fromkeys([self._best[kinds].case, case]))
+        if sweep.observed:
+            # Finding out which of a crowd is heard takes a whole engine minutes.
+            seeds = [each for each in seeds if len(each.requests) <= 2]
         second = _USUAL_FRAME_RATE
         # A one-shot decode may begin with silence or pad its ending, and then has no hop to measure.
         with suppress(SeamproofError):
@@ -68,7 +71,7 @@ class Samples:
         candidates = (each for more in range(_TRIES) for seed in seeds for each in lengthened(seed, second + more))
         # A case at the limit of its type's size has no longer relative.
         with suppress(ValueError):
-            for longer in islice(candidates, _TRIES if sweep.shrink_budget >= _TRIES else _COSTLY_TRIES):
+            for longer in islice(candidates, _COSTLY_TRIES if sweep.costly else _TRIES):
                 if self._best[kinds].seconds >= 1:
                     return
                 with suppress(SeamproofError):

@@ -19,6 +19,7 @@ from typing import Any
 
 # Longer than the intervals at which the engine polls.
 TICK_SECONDS = 1 / 64
+_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 2e-5, 1e-3
 
 _select, _poll = select.select, selectors.DefaultSelector.select
 
@@ -59,8 +60,11 @@ def settle() -> None:
         awake = next((each for each in os.listdir("/proc/self/task") if each != own and _is_awake(each)), None)
         if awake is None and _switches_of_others() == before:
             return
+        looks = 0
         while awake and _is_awake(awake):
-            os.sched_yield()
+            # Looking takes the processor from the thread that is waited for, so a long turn is looked at less often.
+            looks += 1
+            _select([], [], [], min(looks * _LOOK_SECONDS, _LONGEST_LOOK_SECONDS)) if looks > 2 else os.sched_yield()
 
 
 @contextmanager

@@ -128,10 +128,18 @@ class Prompter:
         backbone.forward = lambda *arguments, **options: self.signed(forward(*arguments, **options))
 
     def choose(self, head: Any, choice: Callable[[Cue], Any]) -> None:
-        """`head` is a module that gives logits, with the hidden states as its last argument that is a tensor."""
+        """`head` is a module that gives logits, with the hidden states as its last argument that is a tensor.
 
-        def prompted(module: object, arguments: tuple[Any, ...], logits: torch.Tensor) -> torch.Tensor:
+        It runs only for the shape of its logits, once for each shape of its arguments. A large vocabulary is slow.
+        """
+        forward, shapes = head.forward, dict[object, torch.Tensor]()
+
+        def prompted(*arguments: Any, **options: Any) -> torch.Tensor:
+            key = tuple(getattr(each, "shape", id(each)) for each in (*arguments, *options.values()))
+            if key not in shapes:
+                shapes[key] = forward(*arguments, **options).to("meta")
             hidden = [each for each in arguments if isinstance(each, torch.Tensor)][-1]
-            return one_hot(torch.stack([torch.as_tensor(choice(cue)) for cue in self.cues(hidden)]), logits)
+            choices = torch.stack([torch.as_tensor(choice(cue)) for cue in self.cues(hidden)])
+            return one_hot(choices, torch.empty_like(shapes[key], device=hidden.device))
 
-        head.register_forward_hook(prompted)
+        head.forward = prompted

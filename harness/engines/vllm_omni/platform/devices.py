@@ -112,5 +112,7 @@ def prepare_process(users_tree: Path | None) -> None:
     os.environ["VLLM_RPC_BASE_PATH"] = f"/proc/self/fd/{os.open(tempfile.gettempdir(), os.O_RDONLY)}"
     # Each stage asks several times as it starts, and each answer would read a file of every package.
     vars(importlib.metadata)["entry_points"] = importlib.metadata.entry_points().select
+    # torch notes where each custom operation was defined, and searches all modules for that.
+    vars(torch._library.utils)["get_source"] = lambda stacklevel: "vllm"
     import_vision_and_audio()
     answer_for_a_gpu()

@@ -194,6 +194,7 @@ def tail(job: Job) -> Sweep[TailCase]:
         strategy=cases(max_frames=min(frames, 40), max_requests=1),
         simpler=partial(_simpler_in_silence, producer),
         shrink_budget=1 if job.profile == "quick" else 10,
+        costly=job.profile == "quick",
         measure=lambda: listener.measurements(next(iter(named.values()))),
         setup={**sweep.setup, **listener.setup},
         counters=listener.counters,
