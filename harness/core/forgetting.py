@@ -1,5 +1,6 @@
 """An engine's memory must not grow with the requests that have left it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -7,8 +8,8 @@ from ...oracles.impact import SILENT
 from ...oracles.mismatch import Mismatch
 from ...oracles.schedule import IN_A_ROW, Schedule
 from ...oracles.transcript import Transcript
-from .holdings import weight_bytes
-from .player import Player
+from .holdings import Weight
+from .player import Player, Subject
 from .stream import Stream
 
 # One more entry in a list, for every other request, is twice this.
@@ -19,6 +20,17 @@ _MOST_REQUESTS = (4200, 1100)
 _IDS_BYTES, _MOST_IDS = 512, 10_500
 _MOST_BYTES = 1 << 30
 _ROUND_REQUESTS = 256
+# The heap also holds seamproof's own and kernels' caches. So only this much for each request counts there.
+_HEAP_BYTES = (2048, 16_384)
+# By profile, for a cheap decoder and a costly one: how many requests one engine serves in a row.
+_IN_A_ROW = {"quick": (272, IN_A_ROW), "ci": (1104, 72), "release": (2048, 272)}
+
+
+def wearing_out(subject: Subject, profile: str) -> Iterator[Schedule]:
+    from ...sweeps.schedules import in_a_row
+
+    for requests in sorted({IN_A_ROW, _IN_A_ROW[profile][subject.costly]}) if subject.weigh else ():
+        yield in_a_row(subject.domain, requests, voices=2 if subject.costly else requests)
 
 
 class Forgetting:
@@ -32,32 +44,38 @@ class Forgetting:
         self._least_bytes = _IDS_BYTES if self._subject.costly else _LEAST_BYTES
         self._unbounded = False
 
-    def _weigh(self, stream: Stream) -> int:
-        assert self._subject.holdings
-        return weight_bytes(self._subject.holdings(stream))
+    def _weigh(self, stream: Stream) -> Weight:
+        assert self._subject.weigh
+        return self._subject.weigh(stream)
+
+    def _kept_bytes(self, growth: Weight, requests: int) -> int:
+        """For each request, or 0 if that is too little to count. Only the objects weigh the same in every run."""
+        objects, heap = (each // max(1, requests) for each in growth)
+        return objects if objects >= self._least_bytes else heap * (heap >= _HEAP_BYTES[self._subject.costly])
 
     def _grows_on(self, stream: Stream, schedule: Schedule) -> bool:
         """Its shortest requests cost least, so they are tried first."""
         costly, weight, served, most = self._subject.costly, self._weigh(stream), 0, 1
-        size = IN_A_ROW if costly else _ROUND_REQUESTS
         kinds = [[each for each in schedule.requests if each.span_frames <= 2], list(schedule.requests)]
         kinds = list(filter(None, kinds))
         while kinds and served < most:
+            size = min(max(IN_A_ROW, served), _ROUND_REQUESTS) if costly else _ROUND_REQUESTS
             requests = islice(cycle(kinds[0]), size)
             more = tuple(replace(each, voice=1024 + served + n, joins_at=0) for n, each in enumerate(requests))
-            again = self._player.play_on(stream, replace(schedule, requests=more), prefix=f"request-{served}-")
+            again = replace(schedule, requests=more)
+            played_out = self._player.play_on(stream, again, prefix=f"request-{served}-").played_out
             served, before, weight = served + size, weight, self._weigh(stream)
-            each = (weight - before) / size
-            if not again.played_out or each * served > _MOST_BYTES:
+            each = self._kept_bytes(weight.since(before), size)
+            if not played_out or each * served > _MOST_BYTES:
                 break
             most = _MOST_IDS if each < _IDS_BYTES else _MOST_REQUESTS[costly]
-            if each < self._least_bytes:
-                kinds, most = kinds[1:], served + size
+            if not each:
+                kinds, most = kinds[1:], served + 1
         return bool(kinds)
 
     def play(self, schedule: Schedule) -> tuple[Transcript, list[Mismatch]]:
         """Weighs the engine when it is idle halfway through requests in a row, and at their end."""
-        in_a_row = self._subject.holdings and schedule.slots == 1 and len(schedule.requests) >= IN_A_ROW
+        in_a_row = self._subject.weigh and schedule.slots == 1 and len(schedule.requests) >= IN_A_ROW
         steps = schedule.steps() if in_a_row else []
         idle = [(number, turn.request) for number, step in enumerate(steps) for turn in step.turns if turn.last]
         if len(idle) < 2:
@@ -66,15 +84,16 @@ class Forgetting:
         with self._player.started(schedule.settings) as stream:
 
             def after_step(number: int) -> None:
-                weights.extend([self._weigh(stream)] if number == halfway else [])
+                weights.extend([self._weigh(stream)] if number in (halfway, len(steps) - 1) else [])
 
             transcript = self._player.play_on(stream, schedule, after_step=after_step)
-            if not (weights and transcript.played_out):
+            if not (weights[1:] and transcript.played_out):
                 return transcript, []
-            each = (self._weigh(stream) - weights[0]) // max(1, len(schedule.requests) - 1 - request)
-            if each < self._least_bytes:
-                return transcript, []
-            if not (self._unbounded or self._grows_on(stream, schedule)):
+            # The driver keeps each chunk, and a copy.
+            kept = sum(2 * each.audio.nbytes for own in transcript.chunks for each in own if each.step > halfway)
+            growth = weights[1].since(weights[0]).since(Weight(0, kept))
+            each = self._kept_bytes(growth, len(schedule.requests) - 1 - request)
+            if not (each and (self._unbounded or self._grows_on(stream, schedule))):
                 return transcript, []
         self._unbounded = True
         summary = f"the engine keeps about {each:,} bytes for each request that has left, and that does not level off"

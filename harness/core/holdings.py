@@ -1,5 +1,6 @@
 """The objects that an engine holds on to: how much they weigh, and putting them back as they were."""
 
+import ctypes
 import gc
 import sys
 from collections import OrderedDict, deque
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,16 @@ _OBJECT_BYTES, _ENTRY_BYTES = 16, 8
 _STATE_BYTES = 1 << 20
 # Nor does a tensor always, as when batch norm updates its statistics. One of this many elements is compared.
 _FEW = 4096
+
+
+class _Heap(ctypes.Structure):
+    """glibc's `struct mallinfo`."""
+
+    _names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = tuple((name, ctypes.c_int) for name in _names.split())
+
+
+_mallinfo = ctypes.CFUNCTYPE(_Heap)(("mallinfo", ctypes.CDLL(None)))
 
 
 def _package(module: object) -> str:
@@ -93,12 +104,14 @@ def _is_machinery(thing: object) -> bool:
     )
 
 
-def reachable(roots: Iterable[object], own_package: str = "", *, machinery: bool = False) -> Iterator[Any]:
-    """All that `roots` lead to, by data and by the globals that their code names.
+def reachable(
+    roots: Iterable[object], own_package: str = "", *, machinery: bool = False, but: Iterable[object] = ()
+) -> Iterator[Any]:
+    """All that `roots` lead to, by data and by the globals that their code names, and not through those of `but`.
 
     Installed packages' code is not followed, but for `own_package`. With `machinery`, queues and threads are entered.
     """
-    seen: dict[int, object] = {}
+    seen = {id(each): each for each in but}
     stack, is_machinery = list(roots), dict[type, bool]()
     while stack:
         if id(thing := stack.pop()) in seen:
@@ -109,11 +122,6 @@ def reachable(roots: Iterable[object], own_package: str = "", *, machinery: bool
         if not is_machinery[kind]:
             yield thing
             stack += _referents(thing, own_package)
-
-
-def held_by(engine: object) -> Iterator[Any]:
-    """All that an engine in this process keeps alive."""
-    return reachable([engine], machinery=True)
 
 
 def _storage(thing: Any) -> tuple[int, int] | None:
@@ -128,7 +136,7 @@ def _storage(thing: Any) -> tuple[int, int] | None:
     return None
 
 
-def weight_bytes(things: Iterable[Any]) -> int:
+def _objects_bytes(things: Iterable[Any]) -> int:
     """Counted from lengths and not from allocations, so it is the same in every run. Numbers weigh nothing."""
     total, storages = 0, dict[int, int]()
     for thing in things:
@@ -143,6 +151,25 @@ def weight_bytes(things: Iterable[Any]) -> int:
         elif base := next((each for each in (*_CONTAINERS, tuple) if issubclass(kind, each)), None):
             total += _ENTRY_BYTES * base.__len__(thing)
     return total + sum(storages.values())
+
+
+class Weight(NamedTuple):
+    """`heap_bytes` is all that the process has from `malloc`, as native code gets it. It wraps around at 32 bits."""
+
+    objects_bytes: int
+    heap_bytes: int
+
+    def since(self, earlier: "Weight") -> "Weight":
+        objects_bytes, heap_bytes = (now - then for now, then in zip(self, earlier, strict=True))
+        return Weight(objects_bytes, ctypes.c_int32(heap_bytes).value)
+
+
+def weigh(*roots: object, own_package: str = "", but: Iterable[object] = ()) -> Weight:
+    """What an engine in this process keeps alive."""
+    objects_bytes = _objects_bytes(reachable(roots, own_package, machinery=True, but=but))
+    gc.collect(1)
+    heap = _mallinfo()
+    return Weight(objects_bytes, heap.uordblks + heap.hblkhd)
 
 
 def _entries(container: Any) -> list[Any]:

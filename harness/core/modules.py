@@ -19,7 +19,7 @@ from .blame import setting_up
 from .decoders import build_twins, decode_behind
 from .frames import Codec, Latents, holds_speech
 from .generators import Generators
-from .holdings import Snapshot, reachable
+from .holdings import Snapshot, reachable, weigh
 from .noise import draws, level_noise
 from .player import Player, Subject
 from .precision import narrow_products
@@ -231,7 +231,7 @@ def engine_sweep(engine: Engine, job: Job) -> Sweep[Schedule]:
         rows=partial(_rows, engine.rows) if engine.rows else None,
         in_eval_mode=module.eval if isinstance(module, nn.Module) and _trains(module) else None,
         whole_utterances=engine.whole_utterances,
-        holdings=lambda stream: reachable([stream, module, engine.start], package, machinery=True),
+        weigh=lambda stream: weigh(stream, module, engine.start, own_package=package),
     )
     subject = (_as_generators if _serves_one_request(engine.start) else _as_steps)(engine, module, subject, job)
     with narrow_products() as seen:

@@ -14,11 +14,12 @@ import torch
 
 from ...oracles.envelope import Envelope
 from ...oracles.mismatch import Mismatch
-from ...oracles.schedule import MAX_REQUESTS, Domain, Schedule, Settings
+from ...oracles.schedule import Domain, Schedule, Settings
 from ...oracles.seams import Owed
 from ...oracles.transcript import Transcript
 from ...reports.model import Scalar
 from .blame import setting_up
+from .holdings import Weight
 from .own_windows import OwnWindows
 from .reading import read_audio
 from .sampled import Sampled
@@ -44,8 +45,8 @@ class Subject:
     Each instance lives inside `running`, and is given to `stop` at its end. `read` reads its audio.
     `rows` turns a request's frames into what the engine is given for them. `also` are schedules of its own.
 
-    One that sends `whole_utterances` by design need not stream. `holdings` gives all that an instance keeps alive, and
-    is left out if that is in another process. No more than `most_in_a_row` requests are played to wear an instance out.
+    One that sends `whole_utterances` by design need not stream. One with a way to `weigh` an instance is worn out by
+    many requests in a row, and must not grow with them.
     `in_eval_mode` puts the module of an instance in that mode, if it is not.
     """
 
@@ -69,8 +70,7 @@ class Subject:
     rows: Callable[[Settings, torch.Tensor], torch.Tensor] | None = None
     also: Callable[[], Iterable[Schedule]] = tuple
     whole_utterances: bool = False
-    holdings: Callable[[Stream], Iterable[object]] | None = None
-    most_in_a_row: int = MAX_REQUESTS
+    weigh: Callable[[Any], Weight] | None = None
     in_eval_mode: Callable[[], object] | None = None
     counters: Counter[str] = field(default_factory=Counter)
 

@@ -9,14 +9,14 @@ import torch
 from ...oracles.bits import bit_difference
 from ...oracles.envelope import RMS_FACTOR, as_floats, moved, rms
 from ...oracles.mismatch import Mismatch
-from ...oracles.schedule import AXES, IN_A_ROW, MAX_SLOTS, Request, Schedule
+from ...oracles.schedule import AXES, MAX_SLOTS, Request, Schedule
 from ...oracles.seams import Owed, SeamMismatch, closeness, judge, judge_request
 from ...oracles.snr import decibels
 from ...oracles.transcript import Chunk, Transcript
 from ...reports.model import Seam, storable_db, worst_seam
 from ..errors import SeamproofError, Unsupported
 from .diagnosis import Cause, Diagnosis, with_cause
-from .forgetting import Forgetting
+from .forgetting import Forgetting, wearing_out
 from .impacts import stored
 from .player import Player, Subject
 from .promptness import Promptness
@@ -31,8 +31,6 @@ _EFFORT = {
 }
 # A costly decoder is played a part of the generated schedules, which repeat this many utterances.
 _COSTLY_VOICES = {"quick": 6, "ci": 24, "release": 48}
-# By profile, for a cheap decoder and a costly one: how many requests one engine serves in a row.
-_IN_A_ROW = {"quick": (272, IN_A_ROW), "ci": (1104, 72), "release": (2048, 272)}
 
 
 def _is_exact(got: torch.Tensor, owed: Owed) -> bool:
@@ -183,7 +181,6 @@ def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
         QUICK_FRAMES,
         each_choice,
         every_length,
-        in_a_row,
         long_schedules,
         pinned_schedules,
         schedules,
@@ -205,9 +202,7 @@ def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
         yield from each_choice(domain) if subject.rows else ()
         yield from long_schedules(domain, longest, variations=thorough)
         yield from values.promptness.schedules()
-        many = min(subject.most_in_a_row, _IN_A_ROW[job.profile][costly])
-        for requests in sorted({min(IN_A_ROW, many), many} - {0}):
-            yield in_a_row(domain, requests, voices=2 if costly else requests)
+        yield from wearing_out(subject, job.profile)
 
     return Sweep(
         case_type=Schedule,
@@ -224,6 +219,7 @@ def values_sweep(subject: Subject, job: Job) -> Sweep[Schedule]:
             voices=_COSTLY_VOICES[job.profile] if costly else MAX_SLOTS,
         ),
         shrink_budget=20 if thorough else 4,
+        costly=not thorough,
         simpler=values.simpler,
         shipped=subject.shipped,
         seam=lambda schedule: values.seam,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...oracles.schedule import Domain
-from ..core.holdings import held_by
+from ..core.holdings import weigh
 from ..core.player import Subject
 from ..core.sweep import Job, Sweep
 from ..core.values import values_sweep
@@ -22,6 +22,6 @@ def seams(job: Job) -> Sweep[Any]:
         domain=Domain(max_requests=_SLOTS, max_frames=MAX_FRAMES, speech=True),
         record=weights.record,
         costly=True,
-        holdings=held_by,
+        weigh=weigh,
     )
     return values_sweep(subject, job)

@@ -52,6 +52,25 @@ MISTAKES = {
 }
 
 
+# The dictionary has a bound that no sweep could reach by serving requests.
+KEEPING = """
+    import torch
+
+    _kept = []
+
+    def _keeping(self, name, *given, _right=AudexCode2Wav._decode_request):
+        recent = vars(self).setdefault("recent", {})
+        if name not in recent:
+            recent[name] = torch.zeros(4)
+            _kept.append(torch.empty(1 << 25))
+            if len(recent) > 50_000:
+                del recent[next(iter(recent))]
+        return _right(self, name, *given)
+
+    AudexCode2Wav._decode_request = _keeping
+"""
+
+
 def outcome(result):
     return result.reason or sorted(" ".join(finding.kinds) for finding in result.findings)
 
@@ -86,6 +105,15 @@ def test_a_model_passes_or_has_its_known_finding(released, model):
 @pytest.mark.parametrize("model", KEEPS)
 def test_a_request_that_has_left_may_be_held_for_a_time_and_not_for_good(released, model):
     assert outcome(released[f"{model}/stream"]) == KEEPS[model]
+
+
+def test_a_bounded_cache_of_requests_is_fine_and_a_list_that_grows_is_not(tmp_path):
+    copy = Checkout(tmp_path / "copy").append(f"{STAGES}/audex/audex_code2wav.py", KEEPING)
+    in_a_row = Schedule(tuple(Request((1,)) for _ in range(16)))
+    (result,) = play(copy.root, {"audex/stream": [PAIR, in_a_row]}, tmp_path, first_failure=True).values()
+    (finding,) = result.findings
+    assert (result.cases, result.failed, finding.kinds) == (2, 1, ["state-left"])
+    assert "about 134,21" in finding.summary
 
 
 @pytest.mark.parametrize("model", MISTAKES)

@@ -11,7 +11,7 @@ import torch
 
 from ....oracles.schedule import Domain, Settings
 from ...core.blame import setting_up
-from ...core.holdings import held_by
+from ...core.holdings import weigh
 from ...core.player import Subject
 from ...core.stream import Chunks, Piece, require_sample_rate
 from ...core.sweep import Job, Sweep
@@ -105,7 +105,7 @@ def seams(job: Job) -> Sweep[Any]:
         domain=Domain(max_requests=_ROWS, max_frames=MAX_FRAMES, speech=True),
         record={**weights.record, "graphs": "real" if job.device.type == "cuda" else "none"},
         costly=True,
-        holdings=held_by,
+        weigh=weigh,
         counters=counters,
     )
     return values_sweep(subject, job)

@@ -11,7 +11,7 @@ import torch
 from ....oracles.schedule import Domain, Schedule, Settings
 from ....reports.model import Scalar
 from ...core.blame import setting_up
-from ...core.holdings import held_by
+from ...core.holdings import weigh
 from ...core.player import Subject
 from ...core.sweep import Job, Sweep
 from ...core.truth import Codec, Truth, holds_speech
@@ -119,7 +119,7 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
         ),
         record=dict(mounted.record),
         costly=True,
-        holdings=held_by,
+        weigh=weigh,
         promise=(lambda settings, delivered: promise(options(settings))) if promise else None,
         fade=lambda settings: model.fade(options(settings)),
         shipped=lambda case: not case.settings and case.slots <= mounted.shipped_requests,

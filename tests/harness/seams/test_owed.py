@@ -1,6 +1,7 @@
 """What a stream is owed with no option: it streams, it forgets, it gets its own module, and its own rounding."""
 
 import copy
+import ctypes
 import runpy
 from collections import deque
 from functools import partial
@@ -106,6 +107,14 @@ def logging_aborts(model, chunks):
     LOG[:] = [each for each in LOG if each is not entry]
 
 
+LIBC = ctypes.CDLL(None)
+
+
+def in_native_memory(kept, piece):
+    LIBC.malloc(8192)
+    return kept
+
+
 @pytest.mark.parametrize(
     ("start", "leaks"),
     [
@@ -113,10 +122,11 @@ def logging_aborts(model, chunks):
         (keeping(lambda kept, piece: [*kept, piece.request_id]), True),
         (keeping(lambda kept, piece: torch.cat([kept, piece.codes[0]]), lambda: torch.zeros(0)), True),
         (logging_aborts, True),
+        (keeping(in_native_memory), True),
         (keeping(lambda kept, piece: [*kept[-60:], piece.codes]), False),
         (keeping(lambda kept, piece: kept.append(piece.codes) or kept, partial(deque, maxlen=10**6)), False),
     ],
-    ids=["frames", "ids", "one tensor", "a global, on aborts", "a bounded cache", "a stated bound"],
+    ids=["frames", "ids", "one tensor", "a global, on aborts", "native", "a bounded cache", "a stated bound"],
 )
 def test_memory_does_not_grow_with_the_requests_that_have_left(start, leaks):
     sweep, _ = s.sweep_of(start)

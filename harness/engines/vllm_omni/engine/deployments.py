@@ -34,7 +34,6 @@ _OWN = (DEPLOY, RUNNER, PREFILL_TOKENS, *_NO_RESTART)
 # Each engine holds its own decoder and graphs.
 _MOST_ENGINES = 2
 MOST_REQUESTS = 4
-_DAY_SECONDS = 86_400
 
 
 def _at_start(settings: Settings) -> Settings:
@@ -63,6 +62,7 @@ class Deployments:
         defaults = {name: each.default_deploy_config_name or f"{name}.yaml" for name, each in pipelines.items()}
         self._engines: dict[Settings, EngineProcess] = {}
         self._observer: Observer | None = None
+        self._is_bounded: dict[str, bool] = {}
         self.producer = next(
             str(each.async_chunk_process_next_stage_input_func or each.custom_process_next_stage_input_func)
             for each in self._pipeline.stages
@@ -159,19 +159,30 @@ class Deployments:
         for engine in self._engines.values():
             engine.names.clear()
 
-    def holders(self, settings: Settings, serve_another: Callable[[], object]) -> list[str]:
-        """Where the engine still holds a request that is not forgotten, a day and another request later.
+    def holders(
+        self, settings: Settings, serve_another: Callable[[], object], again: Callable[[], object]
+    ) -> list[str]:
+        """Where the engine holds a request that is not forgotten for good. `again` serves such requests once more.
 
-        An engine may let its state expire, or put its cleaning off until its next step.
+        An engine may let its state expire, put its cleaning off until its next step, or bound a cache by its size.
         """
         if not ((engine := self._engines.get(_at_start(settings))) and engine.usable):
             return []
         with suppress(Misbehaviour):
             engine.call("clear")
-            if engine.call("holders", left := engine.names[:]):
-                engine.call("idle", _DAY_SECONDS)
+            if not (found := engine.call("holders", left := engine.names[:])):
+                return []
+            if set(found) - self._is_bounded.keys():
+                engine.call("idle")
                 serve_another()
-                return list(engine.call("holders", left)) if engine.usable else []
+                found = engine.call("holders", left) if engine.usable else []
+            if untried := set(found) - self._is_bounded.keys():
+                engine.call("overfill", left)
+                again()
+                grown = engine.call("grown") if engine.usable else untried
+                self._is_bounded |= {name: name not in grown for name in untried}
+                self.restart(settings)
+            return [name for name in found if not self._is_bounded.get(name, True)]
         return []
 
     def restart(self, settings: Settings) -> None:

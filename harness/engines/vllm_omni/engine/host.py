@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from .....sweeps.deliveries import CLOSED
 from ....arithmetic.mode import shape_free
+from ....core.holdings import Weight, weigh
 from ....core.stream import Misbehaviour, require_sample_rate
 from ....core.sweep import Job, Observer
 from ....core.vocoder import Vocoder
@@ -37,6 +38,8 @@ _IDLE_STEPS = 2
 _STUCK_ROUNDS = 150
 # The speech endpoint's rate for audio that states none.
 _UNSTATED_RATE = 24_000
+_DAY_SECONDS = 86_400
+_LARGEST_CACHE = 1 << 17
 
 Audio = dict[str, list[torch.Tensor]]
 
@@ -87,6 +90,7 @@ class Host:
         self._clock, self._loop = Clock(), asyncio.SelectorEventLoop()
         self._talker: Any = None
         self._unsent_steps = 0
+        self._overfilled: list[tuple[str, dict[Any, Any], int]] = []
         self._sampling = SamplingDecoder(vocoder)
         model.prepare(job)
         self._most_sessions = Deploy.read(deploy).most_sessions
@@ -371,8 +375,32 @@ class Host:
         self._prompter.forget()
         self._sampling.refresh()
 
-    def idle(self, seconds: float) -> None:
-        self._clock.tick(seconds)
+    def idle(self) -> None:
+        """An engine may let its state expire."""
+        self._clock.tick(_DAY_SECONDS)
+
+    def _holders(self, names: list[str]) -> list[tuple[str, dict[Any, Any]]]:
+        return [each for stage in self._stages.values() for each in stage.holders(names)]
 
     def holders(self, names: list[str]) -> list[str]:
-        return sorted({each for stage in self._stages.values() for each in stage.holders(names)})
+        return sorted(dict(self._holders(names)))
+
+    def overfill(self, names: list[str]) -> None:
+        """A cache among the holders then has to evict, where serving enough requests for that would take hours."""
+        for name, holder in self._holders(names):
+            holder.update(dict.fromkeys(map(str, range(_LARGEST_CACHE)), next(iter(holder.values()))))
+            self._overfilled.append((name, holder, len(holder)))
+
+    def grown(self) -> set[str]:
+        """Those of the overfilled that have taken in more, and let nothing go."""
+        self.clear()
+        return {name for name, holder, size in self._overfilled if len(holder) > size}
+
+    def weigh(self, names: list[str]) -> Weight:
+        """Without the holders of `names`, which are judged by themselves."""
+        self.clear()
+        self.idle()
+        stages = self._stages.values()
+        others = [self, self._prompter, self._clock, *(each for stage in stages for each in stage.encoder_cache)]
+        others += (holder for _, holder in self._holders(names))
+        return weigh(self._engine, *(stage.core for stage in stages), own_package="vllm_omni", but=others)

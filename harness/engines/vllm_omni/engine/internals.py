@@ -98,7 +98,7 @@ class Stage:
     """One stage's core. It takes in requests and aborts as they come, and runs a step only when it is asked to."""
 
     def __init__(self, core: Any, failures: list[BaseException]) -> None:
-        self.thread, self._core, self._failures = threading.current_thread(), core, failures
+        self.thread, self.core, self._failures = threading.current_thread(), core, failures
         self._inbox, self._scheduler = attribute(core, "input_queue"), attribute(core, "scheduler")
         self._has_work, self._step = attribute(core, "has_work"), attribute(core, "_process_engine_step")
         self._take = attribute(core, "_handle_client_request")
@@ -133,17 +133,25 @@ class Stage:
         """The scheduler's transfer, if it has one."""
         return getattr(self._scheduler, "chunk_transfer_adapter", None)
 
-    def holders(self, names: Collection[str]) -> Iterator[str]:
-        """The dictionaries of the stage's transfer and model with a key that begins with one of `names`.
+    @property
+    def _runner(self) -> Any:
+        return attribute(self.core, "model_executor.driver_worker.worker.model_runner")
+
+    @property
+    def encoder_cache(self) -> tuple[object, ...]:
+        """vLLM keeps each prompt's encoded recording there, up to a budget of tokens."""
+        return getattr(self._runner, "encoder_cache", None), attribute(self._scheduler, "encoder_cache_manager")
+
+    def holders(self, names: Collection[str]) -> Iterator[tuple[str, dict[Any, Any]]]:
+        """The dictionaries of the stage's transfer and model with a key that begins with one of `names`, by name.
 
         Each runner has a transfer of its own. Sets and ordered dictionaries are how the engine bounds a list of ids.
         """
-        runner = attribute(self._core, "model_executor.driver_worker.worker.model_runner")
-        transfers = self._adapter, getattr(runner, "_omni_data_plane", None)
-        for owner in (*filter(None, transfers), *attribute(runner, "model").modules()):
+        transfers = self._adapter, getattr(self._runner, "_omni_data_plane", None)
+        for owner in (*filter(None, transfers), *attribute(self._runner, "model").modules()):
             for name, value in vars(owner).items():
                 keys = list(value) if type(value) in (dict, defaultdict) and name not in _TORCHS_OWN else ()
-                yield from [name] * any(str(key).startswith(tuple(names)) for key in keys)
+                yield from [(name, value)] * any(str(key).startswith(tuple(names)) for key in keys)
 
     def begin_step(self) -> None:
         self.busy = True

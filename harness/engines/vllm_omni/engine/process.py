@@ -1,6 +1,7 @@
 """An engine in a fork of the worker, and that engine as a `Stream`. The fork has every import already."""
 
 import gc
+import logging
 import multiprocessing
 import os
 import pickle
@@ -16,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import huggingface_hub.constants
 import torch
@@ -24,6 +25,7 @@ import torch
 from .....oracles.schedule import Request
 from .... import reads
 from ....arithmetic.mode import natively
+from ....core.holdings import Weight
 from ....core.sampled import Remote
 from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, RequestCodes
 from ....core.sweep import Job
@@ -81,6 +83,8 @@ def _serve(start: Start, pipe: Connection, prefix: str) -> None:
     # What the worker has read so far is its own.
     reads.noted()
     _keep_to_itself(prefix)
+    # Each stage would configure logging again, which takes the square of the number of loggers.
+    vars(logging.Logger.manager)["_clear_cache"] = lambda: None
 
     def answer(kind: str, value: object) -> None:
         pipe.send_bytes(pickle.dumps((kind, value, reads.noted(), probes.ran.copy())))
@@ -144,7 +148,8 @@ class EngineProcess:
         self.usable = True
         return value
 
-    def call(self, method: Literal["advance", "abort", "clear", "idle", "holders", "tell"], *arguments: object) -> Any:
+    def call(self, method: str, *arguments: object) -> Any:
+        """A method of its `Host`."""
         self.usable = False
         self._pipe.send_bytes(pickle.dumps((method, arguments)))
         return self._answer()
@@ -194,3 +199,7 @@ class EngineStream(Foreseeing, Remote):
 
     def abort(self, request_id: str) -> None:
         self._engine.call("abort", self._names[request_id])
+
+    def weigh(self) -> Weight:
+        weight: Weight = self._engine.call("weigh", self._engine.names)
+        return weight

@@ -24,6 +24,7 @@ from .....sweeps.deliveries import (
     throng,
 )
 from .....sweeps.schedules import schedules, simpler_schedules
+from ....core.forgetting import wearing_out
 from ....core.player import Subject
 from ....core.reading import Interleaving
 from ....core.sweep import Job, Observation, Observer, Sweep
@@ -36,6 +37,7 @@ from ..declared import declaration_record, find_model
 from .deployments import MOST_REQUESTS, RUNNER, Deployments
 from .internals import CLIENT_ERROR
 from .model import EngineModel
+from .process import EngineStream
 
 _RUNNERS = ("v1", "v2")
 # A longer case is followed without its neighbours.
@@ -131,7 +133,8 @@ class _Judge:
         self._deployments.forget_requests()
         found = self(schedule)
         another = replace(self._lone, settings=tuple(each for each in schedule.settings if each[0] != SEGMENTS))
-        if holders := self._deployments.holders(schedule.settings, partial(self._once, another)):
+        serving = (partial(self._once, each) for each in (another, schedule))
+        if holders := self._deployments.holders(schedule.settings, *serving):
             summary = f"the engine still holds a request that has left, in {', '.join(holders)}"
             return [*found, Mismatch(("state-left",), summary, schedule.heading(0), observed=holders, impact=SILENT)]
         return found
@@ -214,6 +217,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
         whole_utterances=model.whole_utterances,
         paces=(SENDER_LAG, KEEPS_UP),
         any_settings=True,
+        weigh=EngineStream.weigh if delivery else None,
         counters=deployments.counters,
     )
     sweep = values_sweep(subject, job)
@@ -230,6 +234,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
 
     def also() -> Iterator[Schedule]:
         yield from throngs
+        yield from wearing_out(subject, job.profile)
         for settings in [(), *others * (job.profile != "quick")]:
             for each in segmented(model.segments):
                 yield domain.fit(replace(each, settings=(*settings, *each.settings)))
