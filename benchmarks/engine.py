@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from grid import command, cost
+from grid import command, cost, family
 
 from seamproof.harness.engines.vllm_omni.environment import environment_for
 from seamproof.harness.targets.resolve import resolve
@@ -17,17 +17,10 @@ CHECKS = ("-c", "qwen3-tts/seams", "-c", "qwen3-tts/stream")
 UNRELATED = "entrypoints/cli/main.py"
 
 
-def descendants(process):
-    with suppress(OSError):
-        for pid in [pid for file in process.glob("task/*/children") for pid in file.read_text().split()]:
-            yield Path("/proc", pid)
-            yield from descendants(Path("/proc", pid))
-
-
 def note_engine_threads(seconds, stop):
     """An engine names its process. Its first thread is the one that steps it, and all the others are its own."""
     while not stop.wait(0.2):
-        for process in descendants(Path("/proc/self")):
+        for process in family("self"):
             with suppress(OSError):
                 if (process / "cmdline").read_bytes().startswith(b"VLLM::"):
                     for thread in (each for each in (process / "task").iterdir() if each.name != process.name):
@@ -60,7 +53,7 @@ def release_rows():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--release", action="store_true", help="time a whole release too, which takes an hour")
+    parser.add_argument("--release", action="store_true", help="time a whole release too, which takes over an hour")
     environment_for(Path(resolve(RELEASE).location).parent, print)
     print("| What | Measured | Goal |\n|---|---|---|")
     for rows in (model_rows, overhead_rows, *[release_rows] * parser.parse_args().release):

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -29,14 +30,21 @@ GREEN, RED = "vllm-omni==0.30.0", "vllm-omni==0.28.0"
 CROP, TAIL = ("-c", "qwen3-omni/crop"), ("-c", "higgs-audio-v3/tail")
 
 
+def family(pid):
+    """The folders in /proc of a process and all its descendants."""
+    yield (process := Path(f"/proc/{pid}"))
+    with suppress(OSError):
+        for child in [each for file in process.glob("task/*/children") for each in file.read_text().split()]:
+            yield from family(child)
+
+
 def resident_mb(pid):
-    """The memory of a process and all its descendants. A page that they share, as forks do, counts once."""
-    try:
-        own = sum(map(int, re.findall(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M))) / 1024
-        lists = [file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/children")]
-    except OSError:
-        return 0
-    return own + sum(map(resident_mb, " ".join(lists).split()))
+    """With all its descendants. A page that they share, as forks do, counts once."""
+    kilobytes = 0
+    for process in family(pid):
+        with suppress(OSError):
+            kilobytes += sum(map(int, re.findall(r"^Pss: +(\d+)", (process / "smaps_rollup").read_text(), re.M)))
+    return kilobytes / 1024
 
 
 def command(*arguments):

@@ -175,15 +175,17 @@ def sampled_mutants():
 
     _, found, errors, survived = totals["All"]
     drawn = found + errors + survived
+    moving = sum(m.value for result in done.results for m in result.measurements if "change audio" in m.name)
     survivors = [[each.id, f"{each.where}: {each.change}"] for result in done.results for each in result.survivors]
     survivors += [[each.id, each.detail[0]] for _, each in done.findings()]
     return section(
         f"A seeded sample of the function checks' code in {done.target.label}",
         done,
         f"`compare` in the `quick` profile exits 1 on {found} of {drawn} mutants ({found / drawn:.0%}) and 2 on",
-        f"{errors} more. {survived} survive. None is excused here, though a survivor may change nothing, or only an",
-        "input that the engine never gives. Statements that no check runs are not mutated. A red check is one that has",
-        "an open finding; code that several checks run is counted under the first.",
+        f"{errors} more. {survived} survive. Of those, {moving:g} change the audio of a case that was wrong already,",
+        "without making it worse. The others change no audio by more than rounding in any case that was run, though",
+        "they may for another input. None is excused here. Statements that no check runs are not mutated.",
+        "A red check is one that has an open finding; code that several checks run is counted under the first.",
         "`mutate` cannot run the checks of the whole engine. A survivor here may be one that they catch.",
         "",
         *table("Checks", totals),

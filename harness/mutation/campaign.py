@@ -57,6 +57,11 @@ def _caught_as(answer: Done, open_findings: set[str]) -> Caught:
     return None if result.decided or (result.reason or "").startswith(UNDECIDED) else "error"
 
 
+def _wrong_outputs(answer: Done) -> dict[str, object]:
+    """A survivor's right cases are right still, so only these can differ."""
+    return {each.id: (each.failed, each.outputs, each.sketch) for each in answer.result.findings}
+
+
 class Campaign:
     """`ledgers` is an empty folder."""
 
@@ -118,10 +123,6 @@ class Campaign:
             settle(answer, reply, "the unchanged code")
         return answers
 
-    def _hold(self, survey: _Survey, task: Task, mutants: Sequence[Mutant | None], label: str) -> list[Caught]:
-        known = survey.open_findings(task.check.id)
-        return [_caught_as(answer, known) for answer in self._answers(survey, task, mutants, label)]
-
     def _locate(self, survey: _Survey, subjects: Sequence[Subject]) -> None:
         """Run the whole of the sweep that caught each mutant, and read the first finding that is new or worse."""
         for task, _ in survey.gate:
@@ -138,12 +139,15 @@ class Campaign:
             covered = unchanged.lines if task.method == "trace" else survey.covered
             reached = [subject for subject in subjects if subject.runs_in(covered)]
             alive = [subject for subject in reached if subject.caught_as != "fail"]
-            verdicts = self._hold(survey, task, [subject.mutant for subject in alive], f"{len(alive)} mutants")
-            for subject, verdict in zip(alive, verdicts, strict=True):
+            answers = self._answers(survey, task, [subject.mutant for subject in alive], f"{len(alive)} mutants")
+            known = survey.open_findings(task.check.id)
+            verdicts = [_caught_as(answer, known) for answer in answers]
+            for subject, verdict, answer in zip(alive, verdicts, answers, strict=True):
+                subject.moves_audio |= _wrong_outputs(answer) != _wrong_outputs(unchanged)
                 subject.caught_as = verdict or subject.caught_as
                 subject.caught_by = task if verdict == "fail" else None
             # A mutant can leave something behind in a cache or a global, which would then convict the next ones.
-            if any(verdicts) and any(self._hold(survey, task, [None], "unchanged again")):
+            if any(verdicts) and _caught_as(self._answers(survey, task, [None], "unchanged again")[0], known):
                 survey.refuse("error", "the unchanged code failed after its mutants had run, so they cannot be counted")
             if self._has_usual_checks(survey) and task.method == "trace" and task.part == 0:
                 # Where the gate finds nothing wrong with the outputs, neither can a weaker check.

@@ -37,7 +37,7 @@ def read_reasons(extra: Path | None) -> dict[str, str]:
 class Subject:
     """`lines` are those of the statement that was changed, in `file`, and `right` those that a finding should name.
 
-    `caught_by` is the sweep that gave a finding.
+    `caught_by` is the sweep that gave a finding. One that `moves_audio` changed the output of a case that was wrong.
     """
 
     mutant: Mutant
@@ -49,6 +49,7 @@ class Subject:
     right: Callable[[], set[int]]
     caught_as: Caught = None
     caught_by: Task | None = None
+    moves_audio: bool = False
     aim: Aim | None = None
     usual_checks: set[str] = field(default_factory=set)
 
@@ -92,6 +93,7 @@ def summarise(
         if s.mutant.id not in reasons
     ]
     errors = sum(subject.caught_as == "error" for subject in subjects)
+    moving = sum(subject.moves_audio for subject in survivors)
     harmful = f"of {len(subjects) - len(explained)} that are not excused"
     simpler = {"length": "a length-only check", "singleton": "assert_close against a singleton"} if usual_checks else {}
     return Result(
@@ -109,6 +111,7 @@ def summarise(
                 Measurement(f"caught by {words}", sum(check in s.usual_checks for s in subjects), harmful)
                 for check, words in simpler.items()
             ),
+            Measurement("survivors that change audio, in cases that were wrong already", moving),
             Measurement("survivors that change no behaviour", len(explained)),
             Measurement("statements of these functions that the gate never runs, left as they are", len(not_run)),
         ],

@@ -69,6 +69,10 @@ class Pool:
         if has_one and task.check.whole_engine and self._confined:
             reason = "edited code may not open the sockets that the whole engine needs; choose a function check"
             return Done(task.result("skip", reason=reason))
+        if has_one and task.check.whole_engine and (idle := self._workers[slot]):
+            # A slot's function checks come before its engines, which need the memory.
+            self._workers[slot] = None
+            idle.close()
         if has_one and (task.check.whole_engine or task.check.id in self._lacking):
             return self._attempt(slot, task, progress, in_environment=True)
         done = self._attempt(slot, task, progress)

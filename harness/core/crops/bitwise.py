@@ -50,6 +50,7 @@ class BitwiseCrop:
         )
         # A request is the start of its voice's utterance, so one decode serves every width and context below it.
         self._independent = lru_cache(maxsize=512)(self._decode_independently)
+        self._replays_compared: set[object] = set()
 
     def _trimmed(self, geometry: Geometry) -> Decode:
         """The decoder with the case's trim. Cutting more off its end leaves it causal."""
@@ -198,10 +199,6 @@ class BitwiseCrop:
             return replace(mismatch, audio=evidence, impact=impact_in_place(decoded.audio[0], eager[0], self.rate))
         self._replays_compared.add(key)
         return None
-
-    @cached_property
-    def _replays_compared(self) -> set[object]:
-        return set()
 
     @property
     def rate(self) -> int:
