@@ -27,7 +27,7 @@ class _Offer(NamedTuple):
     shipped: bool
     lead_seconds: float
     gravity: tuple[int, float]
-    case: object
+    case: Any
     mismatch: Mismatch
 
 
