@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from ...oracles.mismatch import Kinds
+from ...oracles.mismatch import Kinds, Mismatch
 from ...reports.model import NO_EVIDENCE, Place
 from ..core.sweep import Sweep
 from ..errors import SeamproofError
@@ -38,6 +38,7 @@ class Failure(NamedTuple):
     case: Any
     shortest: Any = None
     urgent: bool = True
+    mismatch: Mismatch | None = None
 
 
 @dataclass

@@ -2,10 +2,14 @@
 
 import math
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
+from types import FrameType
 from typing import Any
 
+from ...oracles.impact import SILENT
 from ...oracles.mismatch import Kinds, Mismatch
 from ...reports.model import Place
 from ..core.sweep import Sweep
@@ -27,13 +31,24 @@ class _Follower:
 
     def __init__(self, code: TargetCode, producer: object) -> None:
         self._code, self._producer, self._records = code, producer, list[Record]()
+        self._lock = threading.RLock()
         self.begin()
+
+    def _in_turn(self, call: Callable[..., Any], *arguments: object) -> Any:
+        """The stages run the same code at once, and write to one record."""
+        with self._lock:
+            return call(*arguments)
+
+    def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
+        listener = self._in_turn(self._recorder.listener_for, frame)
+        return listener and partial(self._in_turn, listener)
 
     def enlist(self, *, handles_audio: bool) -> None:
         if sys.gettrace() is None:
-            sys.settrace(lambda frame, event, argument: self._recorder.listener_for(frame))
+            sys.settrace(self._on_call)
             if handles_audio:
-                Operations(lambda *seen: self._recorder.note(*seen)).__enter__()  # type: ignore[no-untyped-call]
+                operations = Operations(lambda *seen: self._in_turn(self._recorder.note, *seen))
+                operations.__enter__()  # type: ignore[no-untyped-call]
 
     def begin(self) -> None:
         self._recorder = Recorder(self._code, math.inf, lambda: None, None)
@@ -43,14 +58,15 @@ class _Follower:
         self._records.append(self._recorder.record)
         self.begin()
 
-    def places(self, kinds: Kinds) -> list[Place]:
+    def places(self, kinds: Kinds, words: str) -> list[Place]:
         *others, own = self._records
         on_path = {
             each.function.file
             for each, events in own.events.items()
             if each.function.name == self._producer or (_MODELS in each.function.file and any(map(on_samples, events)))
         }
-        ranked = Evidence(kinds, own, others, {each.function.file for each in own.events} - on_path).ranked()
+        aside = {each.function.file for each in own.events} - on_path
+        ranked = Evidence(kinds, own, others, aside, words).ranked()
         changed = [each for each in reversed(own.events) if self._is_changed(each)]
         reasons = {each: _CHANGED for each in changed[:_PLACES] if len(changed) <= _PLACES}
         # Among many changes, the evidence chooses.
@@ -66,9 +82,13 @@ class _Follower:
 def locate_remotely(failure: Failure, sweep: Sweep[Any], code: TargetCode) -> list[Place]:
     """The failing case comes last, since it may be the engine's end."""
     assert sweep.observed
+    assert failure.mismatch
+    # What a case does to samples says nothing of a fault that cannot be heard.
+    heard = failure.mismatch.impact != SILENT
     with sweep.observed(failure.case, _Follower(code, sweep.setup.get("producer"))) as (neighbours, judge, tell):
-        for case in (*neighbours[:_NEIGHBOURS], failure.case):
+        for case in (*neighbours[: _NEIGHBOURS * heard], failure.case):
             tell("begin")
-            tell("end", [Mismatch(failure.kinds, each.summary, each.detail) for each in judge(case)])
-        places: list[Place] = tell("places", failure.kinds)
+            alike = [each for each in judge(case) if heard and ("raised" in each.kinds) == ("raised" in failure.kinds)]
+            tell("end", [Mismatch(failure.kinds, each.summary, each.detail) for each in alike])
+        places: list[Place] = tell("places", failure.kinds, failure.mismatch.summary)
         return places

@@ -132,7 +132,9 @@ class Function:
     @cached_property
     def promises_a_value(self) -> bool:
         """By its annotation. What a `with` block or a function inside it returns is not told apart from its own."""
-        hidden = (ast.With, ast.Try, ast.FunctionDef, ast.Yield, ast.YieldFrom)
+        if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in self.parents):
+            return False
+        hidden = (ast.With, ast.AsyncWith, ast.Try, ast.FunctionDef)
         promised = self.node.returns and not re.fullmatch(r".*(None|Any|Optional.*)", ast.unparse(self.node.returns))
         return bool(promised) and not isinstance(self.node.body[-1], (*hidden, ast.Return, ast.Raise))
 

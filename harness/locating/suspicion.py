@@ -33,14 +33,24 @@ def _share(records: Sequence[Record], statement: Statement, event: Event) -> flo
     return sum(event in record.events.get(statement, ()) for record in records) / len(records)
 
 
-class Evidence:
-    """Of the case that fails in the way `kinds`, and of its neighbours. A fault is less likely in the files `aside`."""
+def _is_partial_slice(node: ast.AST) -> bool:
+    return isinstance(node, ast.Slice) and any((node.lower, node.upper, node.step))
 
-    def __init__(self, kinds: Sequence[str], own: Record, others: Sequence[Record], aside: set[str]) -> None:
+
+class Evidence:
+    """Of the case that fails in the way `kinds`, and of its neighbours. A fault is less likely in the files `aside`.
+
+    Where the case ran to its end and did not fail so, all that counts is what the finding's `words` name.
+    """
+
+    def __init__(
+        self, kinds: Sequence[str], own: Record, others: Sequence[Record], aside: set[str], words: str = ""
+    ) -> None:
         self._kinds, self._record, self._aside = set(kinds), own, aside
         self._failing = [own, *(other for other in others if other.shows(kinds))]
         self._passing = [other for other in others if not other.shows(kinds)]
-        self._words = " ".join([mismatch.summary, *mismatch.detail]) if (mismatch := own.shows(kinds)) else ""
+        self._shown = bool(own.shows(kinds)) or not own.whole
+        self._words = " ".join([mismatch.summary, *mismatch.detail]) if (mismatch := own.shows(kinds)) else words
 
     def _contrast(self, statement: Statement, event: Event) -> float:
         """1 for what happens in every failing case and in no passing one."""
@@ -68,7 +78,7 @@ class Evidence:
     def _seeds(self) -> Iterator[tuple[Statement, Suspicion]]:
         kinds = self._kinds
         yield from self._traceback() if "raised" in kinds else self._holders() if "state-left" in kinds else ()
-        for statement, (score, reason) in self._actions():
+        for statement, (score, reason) in self._actions() if self._shown else ():
             yield statement, Suspicion(score * (_ASIDE if statement.function.file in self._aside else 1), reason)
 
     def _actions(self) -> Iterator[tuple[Statement, Suspicion]]:
@@ -86,7 +96,7 @@ class Evidence:
                     yield statement, Suspicion(1.2 * contrast, f"runs in the failing case{only}")
                 elif contrast > 0.5 and isinstance(statement.node, ast.If | ast.While):
                     yield statement, Suspicion(1.3 * contrast, f"goes one way in the failing case{only}")
-            if any(isinstance(node, ast.Slice) for node in statement.nodes):
+            if any(map(_is_partial_slice, statement.nodes)):
                 yield statement, Suspicion(0.7, "takes a slice in the failing case")
             if isinstance(statement.node, ast.If):
                 yield from ((statement, each) for each in self._turning(statement.node, statement))
@@ -96,7 +106,7 @@ class Evidence:
         entered = statement.function.statements[node.body[0].lineno] in self._record.events
         if entered and "lost" in self._kinds and isinstance(node.body[-1], ast.Return | ast.Continue):
             yield Suspicion(0.65, "leaves early in the failing case")
-        if not entered and any(isinstance(each, ast.Slice) for part in node.body for each in ast.walk(part)):
+        if not entered and any(_is_partial_slice(each) for part in node.body for each in ast.walk(part)):
             yield Suspicion(0.65 if self._kinds & _MOVED else 0.4, "skips a slice in the failing case")
 
     def ranked(self) -> dict[Statement, Suspicion]:

@@ -213,7 +213,7 @@ class _Attempt:
             case, short = _read_case(worse.case, self._sweep) if worse else case, self._tally.shortest(kinds)
             urgent = bool(worse) or not (comparison and comparison.was_wrong(case))
             other = short.position < case.position and not (worse and comparison and comparison.was_wrong(short))
-            failures.append(Failure(kinds, case, short if other else None, urgent))
+            failures.append(Failure(kinds, case, short if other else None, urgent, self._tally.mismatch(kinds)))
         failures.sort(key=lambda each: (not each.urgent, each.case.position[::-1], each.kinds))
         standins.raise_if_used()
         # What locating's fork reads decides no verdict.

@@ -151,6 +151,9 @@ class Tally(Generic[Case]):
         """The simplest case prefers shipped settings, which may take many more frames to show a fault."""
         return self._ways[kinds].shortest
 
+    def mismatch(self, kinds: Kinds) -> Mismatch:
+        return self._ways[kinds].mismatch
+
     def add_detail(self, kinds: Kinds, line: str) -> None:
         way = self._ways[kinds]
         way.mismatch = replace(way.mismatch, detail=(*way.mismatch.detail, line))

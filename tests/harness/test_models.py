@@ -107,6 +107,13 @@ def test_a_request_that_has_left_may_be_held_for_a_time_and_not_for_good(release
     assert outcome(released[f"{model}/stream"]) == KEEPS[model]
 
 
+def test_a_request_that_is_kept_is_located_at_its_holder_and_not_at_a_cut_of_its_audio(tmp_path):
+    (result,) = play("vllm-omni==0.30.0", {"higgs-audio-v3/stream": [ABORTED]}, tmp_path).values()
+    (finding,) = result.findings
+    assert finding.where[0].file.endswith(f"{PROCESSORS}/higgs_audio_v3.py")
+    assert "higgs_v3_emitted_frames" in finding.where[0].reason
+
+
 def test_a_bounded_cache_of_requests_is_fine_and_a_list_that_grows_is_not(tmp_path):
     copy = Checkout(tmp_path / "copy").append(f"{STAGES}/audex/audex_code2wav.py", KEEPING)
     in_a_row = Schedule(tuple(Request((1,)) for _ in range(16)))

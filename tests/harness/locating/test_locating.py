@@ -126,6 +126,20 @@ def test_edits_that_never_end_do_no_harm(tmp_path):
     assert (2 in [place.line for place in places], runs) == (True, [])
 
 
+def test_the_end_of_a_generator_and_a_copy_of_a_list_are_no_evidence(tmp_path):
+    code = """\
+        from collections.abc import Iterator
+        def each_of(frames) -> Iterator[int]:
+            frames[:] = frames[:]
+            for frame in frames:
+                yield frame
+        def keep(frames):
+            return [frame for frame in each_of(frames) if str(frame) != "3"]
+    """
+    places, _ = located(tmp_path, code, device="cuda")
+    assert [place.reason for place in places] == [NO_EVIDENCE]
+
+
 # Each is tried when locating reverses a condition. `get` is evaluated ahead of time, by screening.
 WRITES = [
     "torch.save(torch.ones(3), KEPT)",
