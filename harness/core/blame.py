@@ -14,14 +14,18 @@ from ..loading.standins import StandIn, StandInBase
 _INCOMPLETE = "_seamproof_incomplete"
 
 
-class Double(SimpleNamespace):
-    """An object that seamproof makes in place of one of the engine's, with only the attributes that it knows of."""
+class Incomplete:
+    """It takes the place of one of the engine's objects, with only the attributes that seamproof knows of."""
 
     _seamproof_incomplete = True
 
 
+class Double(Incomplete, SimpleNamespace):
+    pass
+
+
 def mark_incomplete(instance: object) -> None:
-    """Say that an instance of the target's class was not built by its whole `__init__`."""
+    """Say that an instance lacks attributes that it would have in service."""
     vars(instance)[_INCOMPLETE] = True
 
 
@@ -47,18 +51,23 @@ def quietly() -> Iterator[None]:
         logging.disable(before)
 
 
+def unsupplied(error: BaseException) -> SeamproofError | None:
+    """The error to give, if this one is about an attribute of what seamproof made in place of the real thing."""
+    if isinstance(error, AttributeError) and (
+        isinstance(error.obj, StandIn | StandInBase) or getattr(error.obj, _INCOMPLETE, False) is True
+    ):
+        return SeamproofError(f"the target needs something that seamproof does not supply: {describe(error)}")
+    return None
+
+
 def raised(error: Exception, heading: Sequence[str]) -> Mismatch:
     """The finding for an exception from the target's code. Raises instead where the harness may be the cause."""
     if isinstance(error, SeamproofError):
         raise error
-    if problem := out_of_memory(error) or full_disk(error):
+    if problem := out_of_memory(error) or full_disk(error) or unsupplied(error):
         raise problem
     if isinstance(error, ImportError):
         raise SeamproofError(f"the target needs an import that fails: {describe(error)}; install what is missing")
-    if isinstance(error, AttributeError) and (
-        isinstance(error.obj, StandIn | StandInBase) or getattr(error.obj, _INCOMPLETE, False) is True
-    ):
-        raise SeamproofError(f"the target needs something that seamproof does not supply: {describe(error)}")
     return Mismatch(
         ("raised",), f"raised {describe(error)}", tuple(heading), observed=type(error).__name__, impact=FAILS
     )

@@ -21,6 +21,12 @@ MODELS = "model_executor/models"
 ONE = Schedule((Request((2,)),))
 BATCHING = (("deploy", "fish_qwen3_omni_high_concurrency_dual_gpu.yaml"),)
 TWO = Schedule((Request((3,)), Request((2,), voice=1)), 2, settings=BATCHING)
+READS_A_GPUS_METADATA = """
+from vllm.forward_context import get_forward_context as _context
+FishSpeechSlowARForConditionalGeneration.forward = lambda *_, **__: [
+    each.use_cascade for each in _context().attn_metadata.values()
+]
+"""
 
 
 def edit(checkout, file, pattern, new):
@@ -60,7 +66,7 @@ def test_a_key_that_the_runner_renames_shows_only_where_requests_share_a_batch(t
 
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
-    """One worker, on a copy of the newest release in which three models have each gone wrong in their own way."""
+    """One worker, on a copy of the newest release in which some models have each gone wrong in their own way."""
     scratch = tmp_path_factory.mktemp("planted")
     checkout, release = Checkout(scratch / "tree", "0.32.0rc1"), resolve("vllm-omni==0.32.0rc1")
     stage = f"{MODELS}/qwen3_tts/qwen3_tts_code2wav.py"
@@ -70,14 +76,17 @@ def compared(tmp_path_factory):
         f"{MODELS}/audex/audex_code2wav.py", "import os\nAudexCode2Wav.forward = lambda *_, **__: os.abort()"
     )
     (checkout.package / "deploy/audio8_tts.yaml").write_text("stages: [unclosed")
+    checkout.append(f"{MODELS}/fish_speech/fish_speech_slow_ar.py", READS_A_GPUS_METADATA)
+    edit(checkout, f"{MODELS}/nemotron_voicechat/pipeline.py", r"duplex_plugin=\(?[^,]*,", "")
     target = resolve(str(checkout.root))
     checks, changed = {check.id: check for check in builtin_checks(target)}, changed_lines(release, target)
     tasks = {
         model: Task(
             check=checks[f"{model}/seams"], method="values", dtype="float32", goal="replay", cases=to_builtins([ONE])
         )
-        for model in ("qwen3-tts", "audex", "audio8-tts")
+        for model in ("qwen3-tts", "audex", "audio8-tts", "fish-speech")
     }
+    tasks["nemotron"] = Task(check=checks["nemotron-voicechat/seams"], method="values", dtype="float32", goal="build")
     with Resources(scratch=scratch, jobs=1, changed=changed).pool(target, Options(), 1) as pool:
         answers = dict(zip(tasks, pool.run(list(tasks.values()), Quiet()), strict=True))
         started = processes_of(scratch)
@@ -106,3 +115,16 @@ def test_an_engine_that_dies_and_a_file_that_it_rejects_are_errors_that_leave_no
     assert "the engine's process was killed (Aborted)" in answers["audex"].result.reason
     assert re.fullmatch("the engine rejects audio8_tts.yaml: .*", answers["audio8-tts"].result.reason)
     assert ({answers[model].result.verdict for model in ("audex", "audio8-tts")}, left) == ({"error"}, [])
+
+
+def test_what_only_the_attention_of_a_gpu_has_is_an_error_and_no_finding(compared):
+    result = compared[0]["fish-speech"].result
+    assert (result.verdict, result.findings) == ("error", [])
+    assert re.search("seamproof does not supply.*use_cascade", result.reason)
+
+
+def test_a_file_for_sessions_is_not_given_plain_requests_where_none_can_be_opened(compared):
+    setup = compared[0]["nemotron"].result.setup
+    assert "duplex sessions" in setup["not_checked"]
+    assert "streaming" in setup["other_deploys"]
+    assert "duplex" not in setup["other_deploys"]

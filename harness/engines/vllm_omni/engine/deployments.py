@@ -49,7 +49,8 @@ def _close(engines: dict[Settings, EngineProcess], folder: tempfile.TemporaryDir
 class Deployments:
     """`deploys` are by name, and the first is the one that a schedule gets unless it names another.
 
-    Where streaming had to be `asked` for, no case is a shipped one.
+    Where streaming had to be `asked` for, no case is a shipped one. One that `lacks_sessions` has a file that serves
+    them, and a front end that cannot open one.
     """
 
     def __init__(self, model: EngineModel, job: Job) -> None:
@@ -82,6 +83,14 @@ class Deployments:
             found = [Deploy.read(file)]
         if not found:
             raise Unsupported(f"{UNDEPLOYED}the {model.pipeline} pipeline")
+        self.lacks_sessions = False
+        if model.duplex and not internals.opens_sessions(self._pipeline):
+            self.lacks_sessions = any(each.most_sessions for each in found)
+            closed = [each for each in found if each.most_sessions and not model.duplex.plain_requests]
+            if closed and job.deploys:
+                raise SeamproofError(f"{closed[0].file.name} serves sessions, which only this target's server can open")
+            if not (found := [each for each in found if each not in closed]):
+                raise Unsupported("this target serves the model in sessions, which only its server can open")
         self.deploys = {each.file.name: each for each in found}
         with setting_up("the model's checkpoint cannot be written"):
             self.checkpoint = model.write(self._folder / "checkpoint", job)

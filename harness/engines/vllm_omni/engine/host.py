@@ -94,8 +94,8 @@ class Host:
         self._sampling = SamplingDecoder(vocoder)
         model.prepare(job)
         self._most_sessions = Deploy.read(deploy).most_sessions
-        plugin = getattr(audio_pipelines(job.source)[model.pipeline][0], "duplex_plugin", None)
-        self._duplex = model.duplex if self._most_sessions and plugin else None
+        opens = internals.opens_sessions(audio_pipelines(job.source)[model.pipeline][0])
+        self._duplex = model.duplex if self._most_sessions and opens else None
         OnCpu.loading = self._loading
         internals.run_stages_as_threads(lambda stage: self._stages.update({stage.number: stage}), self._failures)
         internals.sample_greedily()

@@ -207,6 +207,11 @@ def run_stages_as_threads(started: Callable[[Stage], None], failures: list[BaseE
     swap("vllm.model_executor.models.registry:_run_in_subprocess", lambda function: function())
 
 
+def opens_sessions(pipeline: Any) -> bool:
+    """Whether the front end can. Without a plugin, that takes the server."""
+    return bool(getattr(pipeline, "duplex_plugin", None))
+
+
 def sample_greedily() -> None:
     """A prompted talker has one choice. Triton's interpreter would take most of each step to draw it."""
     swap("vllm.v1.worker.gpu.sample.gumbel:gumbel_sample", lambda logits, *rest, **options: logits.argmax(-1))

@@ -50,10 +50,14 @@ class Prompt(NamedTuple):
 
 
 class Duplex(NamedTuple):
-    """The `settings` that open a session, and the arguments of `append_audio` for one frame that it has `heard`."""
+    """The `settings` that open a session, and the arguments of `append_audio` for one frame that it has `heard`.
+
+    With `plain_requests`, a deployment for sessions serves those too.
+    """
 
     settings: Mapping[str, Any]
     heard: Mapping[str, Any]
+    plain_requests: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

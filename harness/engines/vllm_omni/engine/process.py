@@ -25,6 +25,7 @@ import torch
 from .....oracles.schedule import Request
 from .... import reads
 from ....arithmetic.mode import natively
+from ....core.blame import unsupplied
 from ....core.holdings import Weight
 from ....core.sampled import Remote
 from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, RequestCodes
@@ -37,8 +38,8 @@ from .clock import on_one_processor
 from .host import Goal, Host, Pace
 from .prompter import Script
 
-# What torch says of a GPU's calls, of vLLM's compiled operations, and of the platform's streams.
-_NEEDS_A_GPU = re.compile(r"not compiled with CUDA|NVIDIA driver|an accelerator|_OpNamespace|'_Done'|pin_memory")
+# What torch says of a GPU's calls, and of vLLM's compiled operations.
+_NEEDS_A_GPU = re.compile(r"not compiled with CUDA|NVIDIA driver|an accelerator|_OpNamespace|pin_memory")
 
 Start = Callable[[Callable[[], None]], Host]
 """Makes the host, which is given a way to show that it is getting on."""
@@ -52,7 +53,7 @@ def _outcome(call: Callable[[], Any]) -> tuple[str, Any]:
         return "fault", (fault.kind, fault.label, str(fault))
     except BaseException as error:
         traceback.print_exc()
-        if problem := error if isinstance(error, SeamproofError) else out_of_memory(error):
+        if problem := error if isinstance(error, SeamproofError) else out_of_memory(error) or unsupplied(error):
             return "error", describe(problem)
         if isinstance(error, ImportError | SystemExit):
             return "error", f"the engine stopped: {describe(error)}"

@@ -181,6 +181,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
         others = []
     started = [(), *others, *(each.settings for each in throngs if delivery)]
     gaps = [*model.not_checked, *[f"{count(len(unrun), 'deploy file')} that only ci runs"] * bool(unrun)]
+    gaps += ["duplex sessions"] * deployments.lacks_sessions
     domain = Domain(
         max_requests=MAX_SLOTS if delivery and throngs else MOST_REQUESTS,
         min_frames=model.min_frames,

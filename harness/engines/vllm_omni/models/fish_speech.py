@@ -1,6 +1,7 @@
 """Fish Speech: a causal DAC, decoded in overlapping windows. A voice goes to the talker alone."""
 
 import importlib.util
+import os
 import pkgutil
 from pathlib import Path
 from types import ModuleType
@@ -60,6 +61,8 @@ MODEL = EngineModel(
     prompt_talker=prompt_talker,
     request=request,
     loading=_DAC.loading,
+    # The talker would put a kernel of its own in front of the attention back end.
+    prepare=lambda job: os.environ.update(VLLM_OMNI_FISH_KVCACHE_ATTN="0"),
     not_checked=("the FP16 that the high-concurrency files give the DAC, which runs in --dtype",),
     busy_share=_busy_share,
     context=configured_context,

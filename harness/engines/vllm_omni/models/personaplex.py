@@ -102,6 +102,7 @@ MODEL = EngineModel(
     duplex=Duplex(
         {"voice": _VOICE, "instructions": "a"},
         {"audio": bytes(4 * CODEC.hop_samples), "format": "pcm_f32le", "sample_rate_hz": CODEC.sample_rate},
+        plain_requests=True,
     ),
     prepare=_prepare,
     loading=_loading,

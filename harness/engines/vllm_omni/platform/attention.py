@@ -8,6 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from vllm.v1.attention.backend import AttentionBackend, AttentionImpl, AttentionMetadataBuilder
 
+from ....core.blame import Incomplete, mark_incomplete
+
 
 class Row(NamedTuple):
     """A request in a batch: its tokens there, its length with them, and the cache block that holds its last one."""
@@ -30,10 +32,12 @@ class Builder(AttentionMetadataBuilder):
             Row(slice(*starts[row : row + 2]), length, int(batch.block_table_tensor[row, max(0, length - 1) // size]))
             for row, length in enumerate(lengths)
         ]
+        # A real back end's metadata has more.
+        mark_incomplete(batch)
         return batch
 
 
-class NoAttention(AttentionImpl):
+class NoAttention(Incomplete, AttentionImpl):
     def __init__(self, *arguments: object, **options: object) -> None:
         self.kv_cache_dtype = "auto"
 

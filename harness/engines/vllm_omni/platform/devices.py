@@ -15,6 +15,8 @@ from unittest.mock import patch
 
 import torch
 
+from ....core.blame import Incomplete
+
 MEMORY_BYTES = 80 << 30
 
 
@@ -27,7 +29,7 @@ def import_vision_and_audio() -> None:
         importlib.import_module("torchaudio")
 
 
-class _Done:
+class _Done(Incomplete):
     """A stream or an event. On a CPU everything runs in order, so there is never anything to wait for."""
 
     device = torch.device("cpu")
