@@ -11,7 +11,6 @@ from ...reports.model import NO_EVIDENCE, Place
 from ..core.sweep import Sweep
 from ..errors import SeamproofError
 from .edits import Edit
-from .effects import on_samples
 from .neighbours import Neighbourhood
 from .record import Look, Record, record
 from .statements import Statement, TargetCode
@@ -66,17 +65,10 @@ class Inquiry:
     """
 
     def __init__(
-        self,
-        sweep: Sweep[Any],
-        code: TargetCode,
-        alive: Callable[[], None],
-        *,
-        budget: float,
-        patience: float,
-        decodes: bool,
+        self, sweep: Sweep[Any], code: TargetCode, alive: Callable[[], None], *, budget: float, patience: float
     ) -> None:
         self._sweep, self._code, self.budget, self.alive = sweep, code, budget, alive
-        self._patience, self._decodes = patience, decodes
+        self._patience = patience
         self.records: dict[object, Record] = {}
         self.whole_numbers: set[Statement] = set()
         self.trials = Trials(sweep.judge, self.records)
@@ -110,17 +102,6 @@ class Inquiry:
                     allowance -= seen.cost
                     yield from [case] if seen.whole else []
 
-    def aside(self, seen: Record) -> set[str]:
-        """The files that only carry a producer's payloads, and are shared by every model.
-
-        Where a decoder is behind the producer, the files that handle its samples are the model's own too.
-        """
-        producer = self._sweep.setup.get("producer")
-        own = {each.function.file for each in seen.events if each.function.name == producer}
-        if own and self._decodes:
-            own |= {each.function.file for each, events in seen.events.items() if any(map(on_samples, events))}
-        return {each.function.file for each in seen.events} - own if own else set()
-
     def places(self, lead: Lead) -> list[Place]:
         ranked = with_mends(lead.suspects, lead.mends.values())
         places = [statement.place(suspicion.reason) for statement, suspicion in list(ranked.items())[:3]]
@@ -148,7 +129,7 @@ class Inquiry:
             lead.strangers = [*self.neighbourhood.doubled(case), *spread]
         if own.shows(kinds) or not own.whole:
             others = [self.records[each] for each in lead.company]
-            lead.suspects = Evidence(kinds, own, others, self.aside(own)).ranked()
+            lead.suspects = Evidence(kinds, own, others, aside=set()).ranked()
         if own.shows(kinds):
             self.leads.append(lead)
         return lead

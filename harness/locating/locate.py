@@ -44,14 +44,14 @@ def locate(failures: Sequence[Failure], sweep: Sweep[Any], job: Job, parts: int)
         return found
     if job.device.type == "cuda":
         # A fork cannot use its parent's GPU, so the worker itself does what is safe: it runs the failing cases again.
-        own = Inquiry(sweep, code, lambda: job.alive(""), budget=0, patience=math.inf, decodes=decodes)
+        own = Inquiry(sweep, code, lambda: job.alive(""), budget=0, patience=math.inf)
         return dict(_observed(own, failures))
     # The parts of an exhaustive method are shares of one sweep. Other methods make more parts for more cases.
     budget = (_DECODING_BUDGET if decodes else _BUDGET) / (parts if sweep.exhaust else 1)
 
     def inquire(alive: Callable[[], None]) -> Iterator[Found]:
         patience = _DECODING_PATIENCE if decodes else 0
-        inquiry = Inquiry(sweep, code, alive, budget=budget, patience=patience, decodes=decodes)
+        inquiry = Inquiry(sweep, code, alive, budget=budget, patience=patience)
         yield from _observed(inquiry, failures)
         # Edits run in a second fork, which none of the threads that the target has started can follow.
         with quietly():

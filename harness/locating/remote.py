@@ -17,7 +17,7 @@ from ..loading import probes
 from .effects import Operations, on_samples
 from .inquiry import Failure
 from .record import Record, Recorder
-from .statements import Statement, TargetCode
+from .statements import TargetCode
 from .suspicion import Evidence
 
 _NEIGHBOURS, _PLACES = 3, 3
@@ -67,16 +67,12 @@ class _Follower:
         }
         aside = {each.function.file for each in own.events} - on_path
         ranked = Evidence(kinds, own, others, aside, words).ranked()
-        changed = [each for each in reversed(own.events) if self._is_changed(each)]
+        changed = [each for each in reversed(own.events) if probes.is_watched(each.function.file, each.node.lineno)]
         reasons = {each: _CHANGED for each in changed[:_PLACES] if len(changed) <= _PLACES}
         # Among many changes, the evidence chooses.
         reasons |= {each: f"{_CHANGED}; it {ranked[each].reason}" for each in ranked if each in changed}
         reasons |= {each: suspicion.reason for each, suspicion in ranked.items() if each not in reasons}
         return [statement.place(reason) for statement, reason in islice(reasons.items(), _PLACES)]
-
-    @staticmethod
-    def _is_changed(statement: Statement) -> bool:
-        return probes.is_watched(statement.function.file, statement.node.lineno)
 
 
 def locate_remotely(failure: Failure, sweep: Sweep[Any], code: TargetCode) -> list[Place]:

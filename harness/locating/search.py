@@ -79,8 +79,8 @@ class Search:
         seen = self._records[lead.case]
         if lead.perfect or self._left - reserve < _LEAST_TRIALS * seen.cost:
             return
-        aside, suspects = self._inquiry.aside(seen), {**lead.suspects, **dict.fromkeys(reversed(seen.events))}
-        waiting = deque(sorted(suspects, key=lambda each: each.function.file in aside)[: _WIDE if widely else None])
+        suspects = {**lead.suspects, **dict.fromkeys(reversed(seen.events))}
+        waiting = deque(list(suspects)[: _WIDE if widely else None])
         chosen = set(waiting)
         screen = Screen(lambda statement: self._edits_of(statement, widely=widely) if statement in chosen else [])
         self._inquiry.follow_once(lead.case, math.inf, screen.look)
@@ -89,7 +89,7 @@ class Search:
         while waiting and self._left - seen.cost > reserve:
             if (statement := waiting.popleft()) in done:
                 continue
-            if lead.perfect and statement not in causes and (statement.function.file in aside or self._left < for_ties):
+            if lead.perfect and statement not in causes and self._left < for_ties:
                 break
             done.add(statement)
             if self._mends(lead, screen.groups(statement), reserve + seen.cost):
