@@ -51,20 +51,20 @@ def quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def unsupplied(error: BaseException) -> SeamproofError | None:
-    """The error to give, if this one is about an attribute of what seamproof made in place of the real thing."""
+def not_the_targets(error: BaseException) -> SeamproofError | None:
+    """The error to give in place of a finding, if the cause is the machine or something that seamproof supplies."""
+    if isinstance(error, SeamproofError):
+        return error
     if isinstance(error, AttributeError) and (
         isinstance(error.obj, StandIn | StandInBase) or getattr(error.obj, _INCOMPLETE, False) is True
     ):
         return SeamproofError(f"the target needs something that seamproof does not supply: {describe(error)}")
-    return None
+    return out_of_memory(error) or full_disk(error)
 
 
 def raised(error: Exception, heading: Sequence[str]) -> Mismatch:
     """The finding for an exception from the target's code. Raises instead where the harness may be the cause."""
-    if isinstance(error, SeamproofError):
-        raise error
-    if problem := out_of_memory(error) or full_disk(error) or unsupplied(error):
+    if problem := not_the_targets(error):
         raise problem
     if isinstance(error, ImportError):
         raise SeamproofError(f"the target needs an import that fails: {describe(error)}; install what is missing")

@@ -25,12 +25,11 @@ import torch
 from .....oracles.schedule import Request
 from .... import reads
 from ....arithmetic.mode import natively
-from ....core.blame import unsupplied
+from ....core.blame import not_the_targets
 from ....core.holdings import Weight
 from ....core.sampled import Remote
 from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, RequestCodes
 from ....core.sweep import Job
-from ....devices import out_of_memory
 from ....errors import SeamproofError, describe
 from ....loading import probes
 from ..platform import SHARED_MEMORY
@@ -53,7 +52,7 @@ def _outcome(call: Callable[[], Any]) -> tuple[str, Any]:
         return "fault", (fault.kind, fault.label, str(fault))
     except BaseException as error:
         traceback.print_exc()
-        if problem := error if isinstance(error, SeamproofError) else out_of_memory(error) or unsupplied(error):
+        if problem := not_the_targets(error):
             return "error", describe(problem)
         if isinstance(error, ImportError | SystemExit):
             return "error", f"the engine stopped: {describe(error)}"
