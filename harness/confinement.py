@@ -3,6 +3,8 @@
 Landlock closes every path but one folder. It leaves open a file's mode, owner, times and attributes, and sockets, so a
 seccomp filter lets through only the system calls listed here. Both hold for root, and for all later threads and
 children. Neither covers what is open or mapped already, so that is let go first.
+
+A whole engine needs sockets and shared memory. It gets a network and a `/dev/shm` of its own, which lead nowhere.
 """
 
 import ctypes
@@ -10,6 +12,7 @@ import errno
 import fcntl
 import mmap
 import os
+import socket
 import stat
 import struct
 import tempfile
@@ -27,24 +30,29 @@ _WRITE_FILE, _CHANGES, _MAKE_DEVICES = 0x2, 0x7FF2, 0x840
 _WITH_TRUNCATE, _WITH_SCOPES = 3, 6
 # From <seccomp.h>, <sys/mman.h> and <linux/prctl.h>.
 _ALLOW, _ERRNO, _MASKED_EQUAL, _MAP_FIXED, _NO_NEW_PRIVILEGES = 0x7FFF0000, 0x50000, 7, 0x10, 38
+# From <linux/sched.h>, <linux/sockios.h> and <linux/if.h>: new users, mounts and network, and an interface that is up.
+_NAMESPACES, _SET_FLAGS, _UP = 0x10000000 | 0x20000 | 0x40000000, 0x8914, 1
+
+SHARED_MEMORY = Path("/dev/shm")
 
 _UNDER_LANDLOCK = """open openat creat truncate mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link
-    linkat symlink symlinkat"""
+    linkat symlink symlinkat mknod mknodat"""
 _ON_OWN_DESCRIPTORS = """read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close
     close_range dup dup2 dup3 fcntl flock fsync fdatasync ftruncate fallocate fadvise64 sendfile copy_file_range pipe
-    pipe2 socketpair sendto sendmsg recvfrom recvmsg shutdown getsockname getsockopt poll ppoll select pselect6
+    pipe2 sendto sendmsg recvfrom recvmsg shutdown getsockname getsockopt poll ppoll select pselect6
     epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 memfd_create"""
 _LOOKING = """stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat
     getdents64 getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr getcwd uname sysinfo getrandom getpid
     getppid gettid getpgrp getuid geteuid getgid getegid getrusage getrlimit times getcpu clock_gettime clock_getres
-    gettimeofday sched_getaffinity get_mempolicy"""
+    gettimeofday sched_getaffinity sched_getparam sched_getscheduler get_mempolicy"""
 _ON_ITSELF = """brk mmap munmap mremap mprotect madvise msync mbind membarrier futex rseq set_robust_list
     set_tid_address arch_prctl prctl prlimit64 chdir fchdir umask clone clone3 fork vfork execve setsid wait4 waitid
     exit exit_group kill tgkill rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall alarm setitimer
     nanosleep clock_nanosleep sched_yield sched_setaffinity seccomp landlock_create_ruleset landlock_add_rule
     landlock_restrict_self"""
-# Copying a file in the open folder makes these calls. They report success, and do nothing.
-_IGNORED = "chmod fchmod fchmodat utimensat"
+_ON_OWN_NETWORK = "bind listen accept accept4 connect setsockopt getpeername"
+# Copying a file in the open folder makes these calls, and ZeroMQ the last. They report success, and do nothing.
+_IGNORED = "chmod fchmod fchmodat utimensat sched_setscheduler"
 
 
 def _libraries() -> tuple[ctypes.CDLL, ctypes.CDLL, int]:
@@ -97,10 +105,26 @@ def _detach_maps(libc: ctypes.CDLL) -> None:
             ctypes.memmove(start, content, len(content))
 
 
-def _close_paths(libc: ctypes.CDLL, version: int, folder: str) -> None:
+def _move_apart(libc: ctypes.CDLL) -> None:
+    """Mounts made under a new user namespace never reach the one that it came from."""
+    maps = {"setgroups": "deny", "uid_map": f"{os.geteuid()} " * 2 + "1", "gid_map": f"{os.getegid()} " * 2 + "1"}
+    try:
+        _checked(libc.unshare(_NAMESPACES))
+        for name, text in maps.items():
+            Path("/proc/self", name).write_text(text)
+        _checked(libc.mount(b"tmpfs", bytes(SHARED_MEMORY), b"tmpfs", ctypes.c_ulong(0), None))
+        with socket.socket() as any_socket:
+            fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    except (SeamproofError, OSError):
+        raise SeamproofError(
+            "an edited engine runs only in namespaces of its own; allow user namespaces, or choose function checks"
+        ) from None
+
+
+def _close_paths(libc: ctypes.CDLL, version: int, folders: Collection[str | Path]) -> None:
     handled = struct.pack("=QQQ", _CHANGES, 0, _SCOPE_SIGNAL if version >= _WITH_SCOPES else 0)
     rules = _checked(libc.syscall(_CREATE_RULESET, handled, ctypes.c_size_t(len(handled)), 0))
-    for path, rights in ((folder, _CHANGES & ~_MAKE_DEVICES), (os.devnull, _WRITE_FILE)):
+    for path, rights in (*((each, _CHANGES & ~_MAKE_DEVICES) for each in folders), (os.devnull, _WRITE_FILE)):
         place = os.open(path, os.O_PATH)
         _checked(libc.syscall(_ADD_RULE, rules, _PATH_BENEATH, struct.pack("=Qi", rights, place), 0))
         os.close(place)
@@ -109,7 +133,7 @@ def _close_paths(libc: ctypes.CDLL, version: int, folder: str) -> None:
     os.close(rules)
 
 
-def _close_calls(seccomp: ctypes.CDLL) -> None:
+def _close_calls(seccomp: ctypes.CDLL, *, own_network: bool) -> None:
     """Any other call looks unknown to the kernel, which libraries are written to expect."""
     seccomp.seccomp_init.restype = ctypes.c_void_p
     rules = ctypes.c_void_p(seccomp.seccomp_init(_ERRNO | errno.ENOSYS))
@@ -121,6 +145,13 @@ def _close_calls(seccomp: ctypes.CDLL) -> None:
 
     for name in f"{_UNDER_LANDLOCK} {_ON_OWN_DESCRIPTORS} {_LOOKING} {_ON_ITSELF}".split():
         add(_ALLOW, name)
+    if own_network:
+        for name in _ON_OWN_NETWORK.split():
+            add(_ALLOW, name)
+        for family in (socket.AF_INET, socket.AF_NETLINK):
+            add(_ALLOW, "socket", struct.pack("=IIQQ", 0, _MASKED_EQUAL, 0xFFFFFFFF, family))
+    # A Unix socket is found by its path, from any network. Only a pair of streams cannot be pointed at one.
+    add(_ALLOW, "socketpair", struct.pack("=IIQQ", 1, _MASKED_EQUAL, 0xF, socket.SOCK_STREAM))
     for name in _IGNORED.split():
         add(_ERRNO, name)
     # Requests of the type 'T' are about a descriptor or a terminal. Others change a file that is only open to read.
@@ -128,7 +159,7 @@ def _close_calls(seccomp: ctypes.CDLL) -> None:
     _checked(seccomp.seccomp_load(rules))
 
 
-def confine(folder: str, *, keep: Collection[int]) -> None:
+def confine(folder: str, *, keep: Collection[int], for_an_engine: bool = False) -> None:
     """From now on, the process can write only in `folder`, where its temporary files go, and to the descriptors `keep`.
 
     If this raises, no edited code may run.
@@ -138,6 +169,8 @@ def confine(folder: str, *, keep: Collection[int]) -> None:
         raise SeamproofError("a process cannot be confined once it has a second thread")
     _detach_descriptors(keep)
     _detach_maps(libc)
-    _close_paths(libc, version, folder)
-    _close_calls(seccomp)
+    if for_an_engine:
+        _move_apart(libc)
+    _close_paths(libc, version, [folder, *[SHARED_MEMORY] * for_an_engine])
+    _close_calls(seccomp, own_network=for_an_engine)
     os.environ["TMPDIR"] = tempfile.tempdir = os.path.abspath(folder)

@@ -45,12 +45,14 @@ def run(*arguments):
         return require_finished(run_into(Path(folder, "run"), *arguments))
 
 
-def kept_run(keep, target):
-    """The runs in `keep/VERSION/`, numbered from 1. A later one's results take the place of an earlier one's."""
-    (folder := keep / target.partition("==")[2]).mkdir(parents=True, exist_ok=True)
-    runs = [load_run(each) for each in sorted(folder.glob("[0-9]"))]
-    runs = runs or [run_into(folder / "1", "check", target, "--device", "cpu")]
-    return replace(runs[0], results=list({each.key: each for done in runs for each in done.results}.values()))
+def kept_run(keep, name, *arguments):
+    """The runs in `keep/NAME/`, numbered from 1. A later one's results take the place of an earlier one's."""
+    if not keep:
+        return run(*arguments)
+    (folder := keep / name).mkdir(parents=True, exist_ok=True)
+    runs = [load_run(each) for each in sorted(folder.glob("[0-9]"))] or [run_into(folder / "1", *arguments)]
+    results = {each.key: each for done in runs for each in done.results}
+    return require_finished(replace(runs[0], results=list(results.values())))
 
 
 def section(title, done, *body):
@@ -106,8 +108,7 @@ def side_by_side(runs, wanted):
 
 
 def releases(options):
-    with tempfile.TemporaryDirectory() as folder:
-        runs = [require_finished(kept_run(options.keep or Path(folder), target)) for target in WHOLE_RELEASES]
+    runs = [kept_run(options.keep, each.partition("==")[2], "check", each, "--device", "cpu") for each in WHOLE_RELEASES]
     whole = side_by_side(runs, lambda result: result.method == "values")
     functions = side_by_side(runs, lambda result: not result.check.endswith(("/seams", "/stream")))
     (listed,) = (result.setup for result in runs[-1].results if result.check == "unchecked/stream")
@@ -157,8 +158,8 @@ def mimi(options):
     return lines
 
 
-def sampled_mutants():
-    done = run("mutate", GREEN, *EXACT_CHECKS, "--sample", "300", "--timeout", "30")
+def sampled_mutants(options):
+    done = kept_run(options.keep, "mutants", "mutate", GREEN, "-c", "*/stream", *EXACT_CHECKS, "--sample", "300")
     columns = ("made", "exit_1", "exit_2")
     rows = {
         result.check: [*(result.counters.get(name, 0) for name in columns), result.failed + len(result.survivors)]
@@ -208,7 +209,7 @@ def mutants(options):
             *markdown.table(["Mutants", result.cases], figures),
             *markdown.table(["Survivor", "Where", "Change", "Why it changes nothing (model-labelled)"], survivors),
         )
-    return [*lines, *sampled_mutants()]
+    return [*lines, *sampled_mutants(options)]
 
 
 def locating(options):
@@ -257,7 +258,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="+", choices=PAGES)
     parser.add_argument("--into", type=Path, default=PUBLISHED)
-    parser.add_argument("--keep", type=Path, help="a folder for each release's run; one that is there is not run again")
+    parser.add_argument("--keep", type=Path, help="a folder for the longest runs; one that is there is not run again")
     options = parser.parse_args()
     options.into.mkdir(parents=True, exist_ok=True)
     for name in options.pages:

@@ -8,7 +8,7 @@ from ...reports.verdicts import demand_named
 from ..confinement import require_confinement
 from ..errors import SeamproofError
 from ..mutation.campaign import Campaign
-from ..mutation.regions import chosen_regions
+from ..mutation.regions import chosen_regions, producers_lines
 from ..mutation.subjects import read_reasons
 from ..running.environment import timestamp
 from ..running.plan import validate
@@ -41,7 +41,10 @@ def run_mutate(
     regions = chosen_regions(checks, options)
     with run_folder(out, f"mutate-{target.label}") as folder:
         with showing_progress(every_part=False) as progress:
-            resources = Resources(scratch=folder.scratch, jobs=jobs, timeout_seconds=timeout, progress=progress)
+            noted = {} if all(region.entry_points for region in regions) else producers_lines(target)
+            resources = Resources(
+                scratch=folder.scratch, jobs=jobs, timeout_seconds=timeout, progress=progress, changed=noted
+            )
             with resources.pool(target, options, tasks=1000) as pool:
                 environment = pool.ready().environment
                 campaign = Campaign(target, checks, options, pool, progress, tempfile.mkdtemp(dir=folder.scratch))

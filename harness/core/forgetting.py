@@ -8,15 +8,15 @@ from ...oracles.impact import SILENT
 from ...oracles.mismatch import Mismatch
 from ...oracles.schedule import IN_A_ROW, Schedule
 from ...oracles.transcript import Transcript
-from .holdings import Weight
 from .player import Player, Subject
 from .stream import Stream
+from .weighing import Scale, Weight
 
 # One more entry in a list, for every other request, is twice this.
 _LEAST_BYTES = 2
 # A cache is taken to have no bound once it has grown through this many requests, for a cheap decoder and a costly one.
 _MOST_REQUESTS = (4200, 1100)
-# Lists of ids are often cut at 10,000. A costly decoder cannot be played so far, so only more than ids counts there.
+# Lists of ids are often cut at 10,000. A costly decoder cannot be played so far, so its containers are overfilled.
 _IDS_BYTES, _MOST_IDS = 512, 10_500
 _MOST_BYTES = 1 << 30
 _ROUND_REQUESTS = 256
@@ -29,7 +29,7 @@ _IN_A_ROW = {"quick": (272, IN_A_ROW), "ci": (1104, 72), "release": (2048, 272)}
 def wearing_out(subject: Subject, profile: str) -> Iterator[Schedule]:
     from ...sweeps.schedules import in_a_row
 
-    for requests in sorted({IN_A_ROW, _IN_A_ROW[profile][subject.costly]}) if subject.weigh else ():
+    for requests in sorted({IN_A_ROW, _IN_A_ROW[profile][subject.costly]}) if subject.scale else ():
         yield in_a_row(subject.domain, requests, voices=2 if subject.costly else requests)
 
 
@@ -41,21 +41,16 @@ class Forgetting:
 
     def __init__(self, player: Player) -> None:
         self._player, self._subject = player, player.subject
-        self._least_bytes = _IDS_BYTES if self._subject.costly else _LEAST_BYTES
         self._unbounded = False
-
-    def _weigh(self, stream: Stream) -> Weight:
-        assert self._subject.weigh
-        return self._subject.weigh(stream)
 
     def _kept_bytes(self, growth: Weight, requests: int) -> int:
         """For each request, or 0 if that is too little to count. Only the objects weigh the same in every run."""
         objects, heap = (each // max(1, requests) for each in growth)
-        return objects if objects >= self._least_bytes else heap * (heap >= _HEAP_BYTES[self._subject.costly])
+        return objects if objects >= _LEAST_BYTES else heap * (heap >= _HEAP_BYTES[self._subject.costly])
 
-    def _grows_on(self, stream: Stream, schedule: Schedule) -> bool:
+    def _grows_on(self, stream: Stream, scale: Scale, schedule: Schedule) -> bool:
         """Its shortest requests cost least, so they are tried first."""
-        costly, weight, served, most = self._subject.costly, self._weigh(stream), 0, 1
+        costly, weight, served, most = self._subject.costly, scale.weigh(), 0, 1
         kinds = [[each for each in schedule.requests if each.span_frames <= 2], list(schedule.requests)]
         kinds = list(filter(None, kinds))
         while kinds and served < most:
@@ -64,27 +59,33 @@ class Forgetting:
             more = tuple(replace(each, voice=1024 + served + n, joins_at=0) for n, each in enumerate(requests))
             again = replace(schedule, requests=more)
             played_out = self._player.play_on(stream, again, prefix=f"request-{served}-").played_out
-            served, before, weight = served + size, weight, self._weigh(stream)
+            served, before, weight = served + size, weight, scale.weigh()
             each = self._kept_bytes(weight.since(before), size)
             if not played_out or each * served > _MOST_BYTES:
                 break
-            most = _MOST_IDS if each < _IDS_BYTES else _MOST_REQUESTS[costly]
+            most = _MOST_IDS if each < _IDS_BYTES and not costly else _MOST_REQUESTS[costly]
             if not each:
                 kinds, most = kinds[1:], served + 1
         return bool(kinds)
 
+    def _hoards(self, stream: Stream, scale: Scale, schedule: Schedule) -> list[str]:
+        """The overfilled containers that still grow. A cache that evicts what it was filled with may well raise."""
+        again = replace(schedule, requests=schedule.requests[: IN_A_ROW // 2])
+        played_out, names = self._player.play_on(stream, again, prefix="request-again-").played_out, scale.outgrown()
+        return names * played_out
+
     def play(self, schedule: Schedule) -> tuple[Transcript, list[Mismatch]]:
         """Weighs the engine when it is idle halfway through requests in a row, and at their end."""
-        in_a_row = self._subject.weigh and schedule.slots == 1 and len(schedule.requests) >= IN_A_ROW
-        steps = schedule.steps() if in_a_row else []
+        steps = schedule.steps() if schedule.slots == 1 and len(schedule.requests) >= IN_A_ROW else []
         idle = [(number, turn.request) for number, step in enumerate(steps) for turn in step.turns if turn.last]
-        if len(idle) < 2:
+        if len(idle) < 2 or not self._subject.scale:
             return self._player.play(schedule), []
         (halfway, request), weights = idle[len(idle) // 2 - 1], []
         with self._player.started(schedule.settings) as stream:
+            scale = self._subject.scale(stream)
 
             def after_step(number: int) -> None:
-                weights.extend([self._weigh(stream)] if number in (halfway, len(steps) - 1) else [])
+                weights.extend([scale.weigh()] if number in (halfway, len(steps) - 1) else [])
 
             transcript = self._player.play_on(stream, schedule, after_step=after_step)
             if not (weights[1:] and transcript.played_out):
@@ -93,9 +94,15 @@ class Forgetting:
             kept = sum(2 * each.audio.nbytes for own in transcript.chunks for each in own if each.step > halfway)
             growth = weights[1].since(weights[0]).since(Weight(0, kept))
             each = self._kept_bytes(growth, len(schedule.requests) - 1 - request)
-            if not (each and (self._unbounded or self._grows_on(stream, schedule))):
-                return transcript, []
-        self._unbounded = True
-        summary = f"the engine keeps about {each:,} bytes for each request that has left, and that does not level off"
+            if self._subject.costly and each < _IDS_BYTES and scale.overfill():
+                names = self._hoards(stream, scale, schedule)
+                each, what = len(names), f"more in {', '.join(names)} as requests come and go"
+            else:
+                each *= bool(each and (self._unbounded or self._grows_on(stream, scale, schedule)))
+                self._unbounded |= bool(each)
+                what = f"about {each:,} bytes for each request that has left"
+        if not each:
+            return transcript, []
+        summary = f"the engine keeps {what}, and that does not level off"
         heading = schedule.heading(len(schedule.requests) - 1)
         return transcript, [Mismatch(("state-left",), summary, heading, "memory", wrong_by=float(each), impact=SILENT)]

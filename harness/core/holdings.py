@@ -1,6 +1,5 @@
-"""The objects that an engine holds on to: how much they weigh, and putting them back as they were."""
+"""The objects that an engine holds on to, and putting them back as they were."""
 
-import ctypes
 import gc
 import sys
 from collections import OrderedDict, deque
@@ -8,31 +7,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-_CONTAINERS = (list, dict, set, deque)
+CONTAINERS = (list, dict, set, deque)
 # What these make is in use by other threads, or by the whole process.
 _MACHINERY = {"threading", "_thread", "queue", "_queue", "asyncio", "_asyncio", "concurrent", "logging", "selectors"}
 _MACHINERY |= {"multiprocessing", "weakref", "_weakrefset", "io", "_io", "socket", "_abc", "typing"}
-_OBJECT_BYTES, _ENTRY_BYTES = 16, 8
 # An array does not say whether it was written to, and one that is larger than this is taken for weights.
 _STATE_BYTES = 1 << 20
 # Nor does a tensor always, as when batch norm updates its statistics. One of this many elements is compared.
 _FEW = 4096
-
-
-class _Heap(ctypes.Structure):
-    """glibc's `struct mallinfo`."""
-
-    _names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
-    _fields_ = tuple((name, ctypes.c_int) for name in _names.split())
-
-
-_mallinfo = ctypes.CFUNCTYPE(_Heap)(("mallinfo", ctypes.CDLL(None)))
 
 
 def _package(module: object) -> str:
@@ -69,7 +57,7 @@ class _Global:
         self.namespace, self.name, self.value = namespace, name, namespace[name]
 
 
-def _is_bounded(thing: Any) -> bool:
+def is_bounded(thing: Any) -> bool:
     """Whether it is a cache that states its bound, which then need not be reached."""
     if type(thing) is type(_is_library):
         return thing.cache_parameters()["maxsize"] is not None
@@ -88,7 +76,7 @@ def _referents(thing: Any, own: str) -> Iterable[object]:
     if issubclass(kind, type):
         followed = _is_followed(thing.__module__, own)
         return [*vars(thing).values(), *thing.__bases__] if followed else ()
-    if _is_bounded(thing):
+    if is_bounded(thing):
         return [getattr(thing, "__wrapped__", None)]
     if issubclass(kind, ModuleType | FrameType | CodeType | np.ndarray | torch.Tensor):
         return ()
@@ -124,54 +112,6 @@ def reachable(
             stack += _referents(thing, own_package)
 
 
-def _storage(thing: Any) -> tuple[int, int] | None:
-    """Where an array's memory lies, and its size. A view keeps all of it alive."""
-    if type(thing) is np.ndarray:
-        owner = thing.base if isinstance(thing.base, np.ndarray) else thing
-        return id(owner), owner.nbytes
-    if issubclass(type(thing), torch.Tensor):
-        with suppress(RuntimeError, NotImplementedError):
-            storage = thing.untyped_storage()
-            return storage.data_ptr(), storage.nbytes()
-    return None
-
-
-def _objects_bytes(things: Iterable[Any]) -> int:
-    """Counted from lengths and not from allocations, so it is the same in every run. Numbers weigh nothing."""
-    total, storages = 0, dict[int, int]()
-    for thing in things:
-        kind = type(thing)
-        total += _OBJECT_BYTES * (kind not in (int, float))
-        if storage := _storage(thing):
-            storages[storage[0]] = storage[1]
-        elif _is_bounded(thing):
-            continue
-        elif kind in (str, bytes, bytearray):
-            total += len(thing)
-        elif base := next((each for each in (*_CONTAINERS, tuple) if issubclass(kind, each)), None):
-            total += _ENTRY_BYTES * base.__len__(thing)
-    return total + sum(storages.values())
-
-
-class Weight(NamedTuple):
-    """`heap_bytes` is all that the process has from `malloc`, as native code gets it. It wraps around at 32 bits."""
-
-    objects_bytes: int
-    heap_bytes: int
-
-    def since(self, earlier: "Weight") -> "Weight":
-        objects_bytes, heap_bytes = (now - then for now, then in zip(self, earlier, strict=True))
-        return Weight(objects_bytes, ctypes.c_int32(heap_bytes).value)
-
-
-def weigh(*roots: object, own_package: str = "", but: Iterable[object] = ()) -> Weight:
-    """What an engine in this process keeps alive."""
-    objects_bytes = _objects_bytes(reachable(roots, own_package, machinery=True, but=but))
-    gc.collect(1)
-    heap = _mallinfo()
-    return Weight(objects_bytes, heap.uordblks + heap.hblkhd)
-
-
 def _entries(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
@@ -202,7 +142,7 @@ class Snapshot:
         self._classes: list[tuple[type, dict[str, object]]] = []
         for thing in things:
             kind = type(thing)
-            if kind in (*_CONTAINERS, OrderedDict) or (issubclass(kind, dict) and kind.__module__ == "collections"):
+            if kind in (*CONTAINERS, OrderedDict) or (issubclass(kind, dict) and kind.__module__ == "collections"):
                 self._containers.append((thing, _entries(thing)))
             elif kind is torch.Tensor and not (thing.is_inference() or thing.is_quantized or thing.is_meta):
                 self._tensors.append((thing, thing.detach().clone()))

@@ -19,7 +19,7 @@ from .blame import setting_up
 from .decoders import build_twins, decode_behind
 from .frames import Codec, Latents, holds_speech
 from .generators import Generators
-from .holdings import Snapshot, reachable, weigh
+from .holdings import Snapshot, reachable
 from .noise import draws, level_noise
 from .player import Player, Subject
 from .precision import narrow_products
@@ -28,6 +28,7 @@ from .stream import Stream
 from .sweep import Job, Sweep
 from .truth import TRIAL_FRAMES, Truth
 from .values import values_sweep
+from .weighing import OwnScale
 
 _ROWS = "rows"
 # Two requests together and one alone, in pieces of several sizes.
@@ -231,7 +232,7 @@ def engine_sweep(engine: Engine, job: Job) -> Sweep[Schedule]:
         rows=partial(_rows, engine.rows) if engine.rows else None,
         in_eval_mode=module.eval if isinstance(module, nn.Module) and _trains(module) else None,
         whole_utterances=engine.whole_utterances,
-        weigh=lambda stream: weigh(stream, module, engine.start, own_package=package),
+        scale=lambda stream: OwnScale(stream, module, engine.start, own_package=package),
     )
     subject = (_as_generators if _serves_one_request(engine.start) else _as_steps)(engine, module, subject, job)
     with narrow_products() as seen:

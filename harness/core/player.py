@@ -19,13 +19,13 @@ from ...oracles.seams import Owed
 from ...oracles.transcript import Transcript
 from ...reports.model import Scalar
 from .blame import setting_up
-from .holdings import Weight
 from .own_windows import OwnWindows
 from .reading import read_audio
 from .sampled import Sampled
 from .stream import Read, RequestCodes, Stream, drive
 from .sweep import Job
 from .truth import TRIAL_FRAMES, Truth
+from .weighing import Scale
 from .windows import Fade, Promise, Windows
 
 
@@ -45,7 +45,7 @@ class Subject:
     Each instance lives inside `running`, and is given to `stop` at its end. `read` reads its audio.
     `rows` turns a request's frames into what the engine is given for them. `also` are schedules of its own.
 
-    One that sends `whole_utterances` by design need not stream. One with a way to `weigh` an instance is worn out by
+    One that sends `whole_utterances` by design need not stream. One with a `scale` for each instance is worn out by
     many requests in a row, and must not grow with them.
     `in_eval_mode` puts the module of an instance in that mode, if it is not.
     """
@@ -70,7 +70,7 @@ class Subject:
     rows: Callable[[Settings, torch.Tensor], torch.Tensor] | None = None
     also: Callable[[], Iterable[Schedule]] = tuple
     whole_utterances: bool = False
-    weigh: Callable[[Any], Weight] | None = None
+    scale: Callable[[Any], Scale] | None = None
     in_eval_mode: Callable[[], object] | None = None
     counters: Counter[str] = field(default_factory=Counter)
 

@@ -39,6 +39,7 @@ class Job:
     """One check by one method, as the worker was asked for it. `alive` resets the time limit and may show a note.
 
     `deploys` are the user's own deploy files. `only_model` says that the run was asked for no other model.
+    `mutant` is the edited function that stands in the target's code meanwhile.
     """
 
     source: Source
@@ -52,6 +53,7 @@ class Job:
     min_snr_db: float | None = None
     deploys: tuple[str, ...] = ()
     only_model: bool = False
+    mutant: str | None = None
     alive: Callable[[str], None]
 
 

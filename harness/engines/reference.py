@@ -3,10 +3,10 @@
 from typing import Any
 
 from ...oracles.schedule import Domain
-from ..core.holdings import weigh
 from ..core.player import Subject
 from ..core.sweep import Job, Sweep
 from ..core.values import values_sweep
+from ..core.weighing import OwnScale
 from .mimi import MAX_FRAMES, mimi_truth, mimi_weights
 
 _SLOTS = 3
@@ -22,6 +22,6 @@ def seams(job: Job) -> Sweep[Any]:
         domain=Domain(max_requests=_SLOTS, max_frames=MAX_FRAMES, speech=True),
         record=weights.record,
         costly=True,
-        weigh=weigh,
+        scale=OwnScale,
     )
     return values_sweep(subject, job)

@@ -1,8 +1,9 @@
 """Running the gate on a target as it is, and then on each of its mutants, judged as `compare` would judge the two."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import replace
@@ -57,6 +58,13 @@ def _caught_as(answer: Done, open_findings: set[str]) -> Caught:
     return None if result.decided or (result.reason or "").startswith(UNDECIDED) else "error"
 
 
+def _lines(region: Region, answer: Done) -> Iterable[tuple[str, set[int]]]:
+    """Those of the region that ran, by module."""
+    if region.entry_points:
+        return answer.lines.items()
+    return ((".".join(Path(file).with_suffix("").parts[1:]), {line}) for file, line in answer.ran or ())
+
+
 def _wrong_outputs(answer: Done) -> dict[str, object]:
     """A survivor's right cases are right still, so only these can differ."""
     return {each.id: (each.failed, each.outputs, each.sketch) for each in answer.result.findings}
@@ -82,8 +90,8 @@ class Campaign:
         checks = [check for check in self._checks if check.id in region.checks]
         own = {method.name for check in checks for method in check.methods}
         methods = tuple(method for method in self._options.methods if method in own)
-        if self._options.methods and "trace" not in methods:
-            return survey.refuse("skip", "mutate finds this code with the method trace; add it to -m")
+        if self._options.methods and region.method not in methods:
+            return survey.refuse("skip", f"mutate finds this code with the method {region.method}; add it to -m")
         # The tracer is the cheapest and catches nearly all, so the other methods see only what it leaves.
         planned = plan(checks, replace(self._options, checks=(), methods=methods))
         planned.sort(key=lambda task: (task.part, task.method != "trace"))
@@ -101,7 +109,7 @@ class Campaign:
         if not self._options.checks and any(result.findings for result in results):
             return survey.refuse("skip", "the check already fails here; name it with -c to measure it all the same")
         survey.gate = [(task, answer) for task, answer in zip(planned, answers, strict=True) if answer.result.decided]
-        for module, lines in (each for answer in answers for each in answer.lines.items()):
+        for module, lines in (each for answer in answers for each in _lines(region, answer)):
             survey.covered.setdefault(module, set()).update(lines)
         if not survey.covered:
             return survey.refuse("error", "none of the code ran, so there was nothing to mutate")
@@ -109,6 +117,7 @@ class Campaign:
         for subject in make_subjects(self._target, survey.covered, survey.not_run):
             if (key := (subject.mutant.module, subject.mutant.function, subject.mutant.code)) not in self._made:
                 self._made.add(key)
+                subject.stage_of = checks[0].model if region.entry_points else ""
                 survey.subjects.append(subject)
         return survey
 
@@ -134,10 +143,14 @@ class Campaign:
                 subject.aim = aim(places, subject.file, subject.lines, subject.right(), dropped=dropped)
 
     def _try(self, survey: _Survey, subjects: Sequence[Subject]) -> None:
-        """Run a region's gate on the mutants that it reaches. A finding outranks an error, so only one ends a trial."""
+        """Run a region's gate on the mutants that it reaches. A finding outranks an error, so only one ends a trial.
+
+        The whole engine also meets those of its model's stage.
+        """
         for task, unchanged in survey.gate:
             covered = unchanged.lines if task.method == "trace" else survey.covered
-            reached = [subject for subject in subjects if subject.runs_in(covered)]
+            own_model = task.check.model if task.check.whole_engine else None
+            reached = [subject for subject in subjects if subject.runs_in(covered) or subject.stage_of == own_model]
             alive = [subject for subject in reached if subject.caught_as != "fail"]
             answers = self._answers(survey, task, [subject.mutant for subject in alive], f"{len(alive)} mutants")
             known = survey.open_findings(task.check.id)
@@ -147,8 +160,13 @@ class Campaign:
                 subject.caught_as = verdict or subject.caught_as
                 subject.caught_by = task if verdict == "fail" else None
             # A mutant can leave something behind in a cache or a global, which would then convict the next ones.
-            if any(verdicts) and _caught_as(self._answers(survey, task, [None], "unchanged again")[0], known):
-                survey.refuse("error", "the unchanged code failed after its mutants had run, so they cannot be counted")
+            # An engine's process goes with its mutant, so one survivor shows that the set-up convicts none by itself.
+            doubtful = any(verdicts) and (all(verdicts) or not task.check.whole_engine)
+            if doubtful and _caught_as(again := self._answers(survey, task, [None], "unchanged again")[0], known):
+                why = f": {again.result.reason}" if again.result.reason else ""
+                survey.refuse(
+                    "error", f"the unchanged code fails where its mutants ran, so they cannot be counted{why}"
+                )
             if self._has_usual_checks(survey) and task.method == "trace" and task.part == 0:
                 # Where the gate finds nothing wrong with the outputs, neither can a weaker check.
                 caught = [subject for subject in reached if subject.caught_as and len(subject.usual_checks) < 2]

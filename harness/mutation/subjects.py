@@ -37,6 +37,7 @@ def read_reasons(extra: Path | None) -> dict[str, str]:
 class Subject:
     """`lines` are those of the statement that was changed, in `file`, and `right` those that a finding should name.
 
+    One that a function check ran is in the `stage_of` that check's model.
     `caught_by` is the sweep that gave a finding. One that `moves_audio` changed the output of a case that was wrong.
     """
 
@@ -47,6 +48,7 @@ class Subject:
     diff: list[str]
     file: str
     right: Callable[[], set[int]]
+    stage_of: str = ""
     caught_as: Caught = None
     caught_by: Task | None = None
     moves_audio: bool = False

@@ -16,7 +16,7 @@ class Hello(msgspec.Struct, tag=True):
 
     With `places`, it records what each answer needs. With `apart`, each model gets its own copy of the target.
     A worker with the packages of the target's release is told the `outer_variables` of one without them.
-    It notes which of the `changed` lines run.
+    It notes which of the `changed` lines run. One that is `confined` can write only in `scratch`.
     """
 
     target: Target
@@ -26,6 +26,7 @@ class Hello(msgspec.Struct, tag=True):
     apart: bool = True
     outer_variables: dict[str, str] | None = None
     changed: dict[str, list[int]] = {}
+    confined: bool = False
 
     @property
     def in_environment(self) -> bool:

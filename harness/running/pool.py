@@ -39,8 +39,7 @@ class Pool:
     """Up to `jobs` workers, each started when it is first needed. One that is lost takes only its own check with it."""
 
     def __init__(self, hello: Hello, *, jobs: int, timeout_seconds: float) -> None:
-        self._new_worker: Callable[[], Worker] = lambda: Worker(hello, timeout_seconds, confined=self._confined)
-        self._confined = False
+        self._new_worker: Callable[[], Worker] = lambda: Worker(self._hello, timeout_seconds)
         self._hello, self._timeout, self._environment = hello, timeout_seconds, Environment(hello)
         self._workers: list[Worker | None] = [None] * jobs
         # Each slot may have a second worker, in the release's environment, and these checks are known to need it.
@@ -66,9 +65,6 @@ class Pool:
         """A function check runs from the wheel alone, unless its modules need the packages that they import."""
         target = self._hello.target
         has_one = target.engine == "vllm-omni" and target.kind != "reference"
-        if has_one and task.check.whole_engine and self._confined:
-            reason = "edited code may not open the sockets that the whole engine needs; choose a function check"
-            return Done(task.result("skip", reason=reason))
         if has_one and task.check.whole_engine and (idle := self._workers[slot]):
             # A slot's function checks come before its engines, which need the memory.
             self._workers[slot] = None
@@ -76,7 +72,7 @@ class Pool:
         if has_one and (task.check.whole_engine or task.check.id in self._lacking):
             return self._attempt(slot, task, progress, in_environment=True)
         done = self._attempt(slot, task, progress)
-        if done.lacks_packages and has_one and self._hello.options.imports == "auto" and not self._confined:
+        if done.lacks_packages and has_one and self._hello.options.imports == "auto":
             with suppress(SeamproofError):
                 self._environment.python(progress.note)
                 self._lacking.add(task.check.id)
@@ -130,10 +126,10 @@ class Pool:
 
     def run(self, tasks: Sequence[Task], progress: Progress) -> list[Done]:
         """An answer for every task, in order. After Ctrl-C, the unfinished ones are errors that say so."""
-        if not self._confined and any(task.mutant for task in tasks):
+        if not self._hello.confined and any(task.mutant for task in tasks):
             # Mutants, and the unchanged code that is run after them, get workers that could never write.
             self.__exit__()
-            self._workers, self._confined = [None] * len(self._workers), True
+            self._workers, self._hello = [None] * len(self._workers), replace(self._hello, confined=True)
             self._release_workers = [None] * len(self._workers)
         answers = [Done(task.result("error", reason=INTERRUPTED)) for task in tasks]
         waiting = self._hands(tasks)

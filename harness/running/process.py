@@ -44,8 +44,8 @@ class WorkerLost(SeamproofError):
 
 
 class Worker:
-    def __init__(self, hello: Hello, timeout_seconds: float, *, confined: bool = False) -> None:
-        self._hello, self._timeout, self._confined = hello, timeout_seconds, confined
+    def __init__(self, hello: Hello, timeout_seconds: float) -> None:
+        self._hello, self._timeout = hello, timeout_seconds
         # What led to this worker's taking another's place is part of what its answers depend on.
         self._inherited: Needs = []
         self._ready: Ready | None = None
@@ -53,7 +53,7 @@ class Worker:
 
     def _command(self) -> tuple[list[str], dict[str, str]]:
         # -P keeps the current folder, which may be the target's, off the import path.
-        command = [sys.executable, "-P", "-m", f"{__package__}.worker", *[self._hello.scratch] * self._confined]
+        command = [sys.executable, "-P", "-m", f"{__package__}.worker"]
         return command, {**worker_variables(), "HYPOTHESIS_STORAGE_DIRECTORY": f"{self._hello.scratch}/hypothesis"}
 
     def _spawn(self) -> None:

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ..confinement import SHARED_MEMORY
 from ..engines.vllm_omni.environment import environment_for
-from ..engines.vllm_omni.platform import SHARED_MEMORY, VARIABLES
+from ..engines.vllm_omni.platform import VARIABLES
 from ..errors import SeamproofError
 from ..targets.trees import OWN_CODE
 from .messages import Hello

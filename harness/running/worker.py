@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 from msgspec.structs import replace
@@ -31,11 +31,15 @@ from .environment import describe_environment
 from .messages import Alive, FromWorker, Hello, Ready, Refused, Task, ToWorker
 
 
-def _open_channel() -> tuple[Callable[[], ToWorker], Callable[[FromWorker], None]]:
+def _open_channel() -> tuple[BinaryIO, BinaryIO]:
     """Take standard input and output for messages, so that the target can neither read nor garble them."""
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    return incoming, outgoing
+
+
+def _receiver(incoming: BinaryIO) -> Callable[[], ToWorker]:
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -44,12 +48,8 @@ def _open_channel() -> tuple[Callable[[], ToWorker], Callable[[FromWorker], None
         # The run has gone. A target that hangs must not outlive it.
         os.killpg(0, signal.SIGKILL)
 
-    def send(message: FromWorker) -> None:
-        outgoing.write(msgspec.json.encode(message) + b"\n")
-        outgoing.flush()
-
     threading.Thread(target=listen, daemon=True).start()
-    return lambda: msgspec.json.decode(inbox.get(), type=ToWorker), send
+    return lambda: msgspec.json.decode(inbox.get(), type=ToWorker)
 
 
 def _builtin(task: Task) -> Any:
@@ -58,13 +58,23 @@ def _builtin(task: Task) -> Any:
     return lambda job: build(job, *arguments)
 
 
-def main(confined_to: str | None = None) -> None:
-    if confined_to:
-        confine(confined_to, keep=[0, 1, 2])
-    receive, send = _open_channel()
-    hello = receive()
-    assert isinstance(hello, Hello)
-    target, options = hello.target, hello.options
+def main() -> None:
+    incoming, outgoing = _open_channel()
+
+    def send(message: FromWorker) -> None:
+        outgoing.write(msgspec.json.encode(message) + b"\n")
+        outgoing.flush()
+
+    hello = msgspec.json.decode(incoming.readline(), type=Hello)
+    try:
+        if hello.confined:
+            confine(
+                hello.scratch, keep=[1, 2, incoming.fileno(), outgoing.fileno()], for_an_engine=hello.in_environment
+            )
+    except SeamproofError as error:
+        send(Refused(str(error)))
+        return
+    receive, target, options = _receiver(incoming), hello.target, hello.options
 
     # Imports make millions of objects that never die, and the default collector walks them again and again.
     gc.set_threshold(100_000)
@@ -100,7 +110,7 @@ def main(confined_to: str | None = None) -> None:
         if hello.in_environment:
             from ..engines.vllm_omni.platform.devices import prepare_process
 
-            prepare_process(Path(target.location) if target.kind == "tree" else None)
+            prepare_process(Path(target.location) if target.kind == "tree" else None, unix_sockets=not hello.confined)
         elif options.imports == "native" and target.kind not in ("reference", "adapter"):
             if not runtime_fits(target):
                 raise SeamproofError("--imports native needs the vLLM release that the target is built for; install it")
@@ -143,4 +153,4 @@ def main(confined_to: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

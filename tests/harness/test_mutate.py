@@ -76,16 +76,16 @@ def test_a_red_check_catches_what_makes_it_worse_and_not_what_leaves_it_alone(ch
     assert done.result()["counters"] == {"made": 3, "open_findings": 3, "exit_1": 2, "exit_2": 0}
 
 
-@pytest.mark.parametrize("pattern", ["audex", "fish-speech/stream", "*/seams"])
-def test_checks_of_the_whole_engine_are_refused(pattern):
-    with pytest.raises(SeamproofError, match="has no function check"):
-        chosen_regions(CHECKS, Options(checks=(pattern,)))
-
-
-def test_a_model_is_mutated_under_its_function_checks():
+def test_a_model_is_mutated_under_its_function_checks_and_then_in_the_whole_engine():
     assert [region.checks for region in chosen_regions(CHECKS, Options(checks=("fish-speech",)))] == [
-        ("fish-speech/crop",)
+        ("fish-speech/crop",),
+        ("fish-speech/seams", "fish-speech/stream"),
     ]
+
+
+def test_a_check_with_no_code_to_mutate_is_refused():
+    with pytest.raises(SeamproofError, match="runs none of the code"):
+        chosen_regions(CHECKS, Options(checks=("unchecked/stream",)))
 
 
 def test_a_seed_decides_the_sample_of_a_stage(run):

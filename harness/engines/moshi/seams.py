@@ -11,11 +11,11 @@ import torch
 
 from ....oracles.schedule import Domain, Settings
 from ...core.blame import setting_up
-from ...core.holdings import weigh
 from ...core.player import Subject
 from ...core.stream import Chunks, Piece, require_sample_rate
 from ...core.sweep import Job, Sweep
 from ...core.values import values_sweep
+from ...core.weighing import OwnScale
 from ...graphs.capture import capturing_on, expecting_replay
 from ...loading.source import member, require_signature
 from ..mimi import CODEC, MAX_FRAMES, SMALL, MimiWeights, mimi_truth, mimi_weights
@@ -105,7 +105,7 @@ def seams(job: Job) -> Sweep[Any]:
         domain=Domain(max_requests=_ROWS, max_frames=MAX_FRAMES, speech=True),
         record={**weights.record, "graphs": "real" if job.device.type == "cuda" else "none"},
         costly=True,
-        weigh=weigh,
+        scale=OwnScale,
         counters=counters,
     )
     return values_sweep(subject, job)

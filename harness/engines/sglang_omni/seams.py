@@ -11,11 +11,11 @@ import torch
 from ....oracles.schedule import Domain, Schedule, Settings
 from ....reports.model import Scalar
 from ...core.blame import setting_up
-from ...core.holdings import weigh
 from ...core.player import Subject
 from ...core.sweep import Job, Sweep
 from ...core.truth import Codec, Truth, holds_speech
 from ...core.values import values_sweep
+from ...core.weighing import OwnScale
 from ...errors import SeamproofError
 from ...loading.borrowed import borrowed
 from ...loading.source import member
@@ -119,7 +119,7 @@ def seams_sweep(model: Model, job: Job) -> Sweep[Schedule]:
         ),
         record=dict(mounted.record),
         costly=True,
-        weigh=weigh,
+        scale=OwnScale,
         promise=(lambda settings, delivered: promise(options(settings))) if promise else None,
         fade=lambda settings: model.fade(options(settings)),
         shipped=lambda case: not case.settings and case.slots <= mounted.shipped_requests,

@@ -134,6 +134,40 @@ def test_memory_does_not_grow_with_the_requests_that_have_left(start, leaks):
     assert [(each.kinds, "does not level off" in each.summary) for each in found] == [(("state-left",), True)] * leaks
 
 
+def add_id(kept, piece):
+    kept[f"{piece.request_id}, first chunk"] = None
+    return kept
+
+
+def queue_and_set(kept, piece):
+    order, ids = kept.setdefault("order", deque()), kept.setdefault("ids", set())
+    order.append(piece.request_id)
+    ids.add(piece.request_id)
+    while len(order) > 10_000:
+        ids.discard(order.popleft())
+    return kept
+
+
+@pytest.mark.parametrize(
+    ("start", "said"),
+    [
+        (keeping(add_id, dict), "more in kept"),
+        (keeping(lambda kept, piece: kept | {piece.request_id}, set), "more in kept"),
+        (keeping(lambda kept, piece: kept.append(1) or kept), "more in kept"),
+        (keeping(lambda kept, piece: kept + "ended", str), "about 5 bytes"),
+        (keeping(lambda kept, piece: [*kept[-10_000:], piece.request_id]), None),
+        (keeping(lambda kept, piece: add_id(dict(list(kept.items())[-10_000:]), piece), dict), None),
+        (keeping(queue_and_set, dict), None),
+    ],
+    ids=["a dict", "a set that is replaced", "numbers", "a text", "a cut list", "a cut dict", "a queue and a set"],
+)
+def test_a_costly_engine_may_keep_nothing_however_small_without_a_bound(start, said, monkeypatch):
+    monkeypatch.setattr("seamproof.harness.core.truth._COSTLY_WORK", 0)
+    sweep, _ = s.sweep_of(start)
+    found = sweep.judge(next(case for case in sweep.also() if len(case.requests) == 16))
+    assert [said in each.summary for each in found] == [True] * bool(said)
+
+
 def with_a_click(start):
     def clicking(model, chunks):
         for number, audio in enumerate(start(model, chunks)):

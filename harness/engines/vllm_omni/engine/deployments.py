@@ -186,9 +186,9 @@ class Deployments:
                 serve_another()
                 found = engine.call("holders", left) if engine.usable else []
             if untried := set(found) - self._is_bounded.keys():
-                engine.call("overfill", left)
+                engine.call("overfill_holders", left)
                 again()
-                grown = engine.call("grown") if engine.usable else untried
+                grown = engine.call("outgrown") if engine.usable else untried
                 self._is_bounded |= {name: name not in grown for name in untried}
                 self.restart(settings)
             return [name for name in found if not self._is_bounded.get(name, True)]

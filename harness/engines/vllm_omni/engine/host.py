@@ -15,10 +15,10 @@ from torch.utils._pytree import tree_map_only
 
 from .....sweeps.deliveries import CLOSED
 from ....arithmetic.mode import shape_free
-from ....core.holdings import Weight, weigh
 from ....core.stream import Misbehaviour, require_sample_rate
 from ....core.sweep import Job, Observer
 from ....core.vocoder import Vocoder
+from ....core.weighing import Member, Overfilled, OwnScale, Weight
 from ....errors import SeamproofError
 from ....graphs.capture import capturing_on, expecting_replay
 from ..pipelines import audio_pipelines
@@ -39,7 +39,6 @@ _STUCK_ROUNDS = 150
 # The speech endpoint's rate for audio that states none.
 _UNSTATED_RATE = 24_000
 _DAY_SECONDS = 86_400
-_LARGEST_CACHE = 1 << 17
 
 Audio = dict[str, list[torch.Tensor]]
 
@@ -90,7 +89,7 @@ class Host:
         self._clock, self._loop = Clock(), asyncio.SelectorEventLoop()
         self._talker: Any = None
         self._unsent_steps = 0
-        self._overfilled: list[tuple[str, dict[Any, Any], int]] = []
+        self._left: list[str] = []
         self._sampling = SamplingDecoder(vocoder)
         model.prepare(job)
         self._most_sessions = Deploy.read(deploy).most_sessions
@@ -379,28 +378,36 @@ class Host:
         """An engine may let its state expire."""
         self._clock.tick(_DAY_SECONDS)
 
-    def _holders(self, names: list[str]) -> list[tuple[str, dict[Any, Any]]]:
+    def _holders(self, names: list[str]) -> list[Member]:
         return [each for stage in self._stages.values() for each in stage.holders(names)]
 
     def holders(self, names: list[str]) -> list[str]:
-        return sorted(dict(self._holders(names)))
+        return sorted({name for _, name in self._holders(names)})
 
-    def overfill(self, names: list[str]) -> None:
-        """A cache among the holders then has to evict, where serving enough requests for that would take hours."""
-        for name, holder in self._holders(names):
-            holder.update(dict.fromkeys(map(str, range(_LARGEST_CACHE)), next(iter(holder.values()))))
-            self._overfilled.append((name, holder, len(holder)))
+    def overfill_holders(self, names: list[str]) -> None:
+        self._overfilled: Overfilled | OwnScale = Overfilled(self._holders(names))
 
-    def grown(self) -> set[str]:
-        """Those of the overfilled that have taken in more, and let nothing go."""
-        self.clear()
-        return {name for name, holder, size in self._overfilled if len(holder) > size}
+    def begin_weighing(self) -> None:
+        """The holders of requests that have left are judged by themselves."""
+        stages = self._stages.values()
+
+        def others() -> Iterator[object]:
+            yield from (self, self._prompter, self._clock, *(each for stage in stages for each in stage.encoder_cache))
+            yield from (owner[name] for owner, name in self._holders(self._left))
+
+        self._scale = OwnScale(self._engine, *(stage.core for stage in stages), own_package="vllm_omni", but=others)
 
     def weigh(self, names: list[str]) -> Weight:
-        """Without the holders of `names`, which are judged by themselves."""
         self.clear()
         self.idle()
-        stages = self._stages.values()
-        others = [self, self._prompter, self._clock, *(each for stage in stages for each in stage.encoder_cache)]
-        others += (holder for _, holder in self._holders(names))
-        return weigh(self._engine, *(stage.core for stage in stages), own_package="vllm_omni", but=others)
+        self._left = names
+        return self._scale.weigh()
+
+    def overfill(self) -> bool:
+        self._overfilled = self._scale
+        return self._scale.overfill()
+
+    def outgrown(self) -> list[str]:
+        self.clear()
+        self.idle()
+        return self._overfilled.outgrown()

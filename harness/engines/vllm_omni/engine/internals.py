@@ -142,16 +142,16 @@ class Stage:
         """vLLM keeps each prompt's encoded recording there, up to a budget of tokens."""
         return getattr(self._runner, "encoder_cache", None), attribute(self._scheduler, "encoder_cache_manager")
 
-    def holders(self, names: Collection[str]) -> Iterator[tuple[str, dict[Any, Any]]]:
-        """The dictionaries of the stage's transfer and model with a key that begins with one of `names`, by name.
+    def holders(self, names: Collection[str]) -> Iterator[tuple[dict[str, Any], str]]:
+        """The dictionaries of the stage's transfer and model with a key that begins with one of `names`, as members.
 
-        Each runner has a transfer of its own. Sets and ordered dictionaries are how the engine bounds a list of ids.
+        Each runner has a transfer of its own. Sets and ordered dictionaries are left to the weighing.
         """
         transfers = self._adapter, getattr(self._runner, "_omni_data_plane", None)
         for owner in (*filter(None, transfers), *attribute(self._runner, "model").modules()):
             for name, value in vars(owner).items():
                 keys = list(value) if type(value) in (dict, defaultdict) and name not in _TORCHS_OWN else ()
-                yield from [(name, value)] * any(str(key).startswith(tuple(names)) for key in keys)
+                yield from [(vars(owner), name)] * any(str(key).startswith(tuple(names)) for key in keys)
 
     def begin_step(self) -> None:
         self.busy = True

@@ -13,7 +13,7 @@ import tempfile
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -25,14 +25,14 @@ import torch
 from .....oracles.schedule import Request
 from .... import reads
 from ....arithmetic.mode import natively
+from ....confinement import SHARED_MEMORY
 from ....core.blame import not_the_targets
-from ....core.holdings import Weight
 from ....core.sampled import Remote
 from ....core.stream import Chunks, Foreseeing, Misbehaviour, Piece, RequestCodes
 from ....core.sweep import Job
+from ....core.weighing import Weight
 from ....errors import SeamproofError, describe
 from ....loading import probes
-from ..platform import SHARED_MEMORY
 from .clock import on_one_processor
 from .host import Goal, Host, Pace
 from .prompter import Script
@@ -200,6 +200,18 @@ class EngineStream(Foreseeing, Remote):
     def abort(self, request_id: str) -> None:
         self._engine.call("abort", self._names[request_id])
 
+    def scale(self) -> "EngineStream":
+        self._engine.call("begin_weighing")
+        return self
+
     def weigh(self) -> Weight:
         weight: Weight = self._engine.call("weigh", self._engine.names)
         return weight
+
+    def overfill(self) -> bool:
+        return bool(self._engine.call("overfill"))
+
+    def outgrown(self) -> list[str]:
+        with closing(self._engine), suppress(Misbehaviour):
+            return self._engine.call("outgrown") if self._engine.usable else []
+        return []

@@ -218,7 +218,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
         whole_utterances=model.whole_utterances,
         paces=(SENDER_LAG, KEEPS_UP),
         any_settings=True,
-        weigh=EngineStream.weigh if delivery else None,
+        scale=EngineStream.scale if delivery else None,
         counters=deployments.counters,
     )
     sweep = values_sweep(subject, job)
@@ -251,7 +251,7 @@ def engine_sweep(model: EngineModel, deployments: Deployments, job: Job, *, deli
     return replace(sweep, judge=judge.with_leftovers, pinned=pinned, also=also, strategy=strategy)
 
 
-# The engines of the model that was checked last. Its other check takes them over.
+# The engines of the model that was checked last. Its other check takes them over, unless the code was edited.
 _latest: dict[tuple[object, ...], Deployments] = {}
 
 
@@ -261,10 +261,10 @@ def build(job: Job, name: str, subject: str) -> Sweep[Schedule]:
         if (name, subject) != ("personaplex", "seams"):
             raise Unsupported("this target has no such pipeline")
         return reference.seams(job)
-    model, key = find_model(job.source, name), (name, job.weights, job.dtype, job.arithmetic)
+    model, key = find_model(job.source, name), ((name, job.mutant), job.weights, job.dtype, job.arithmetic)
     if key not in _latest:
         # A sweep in another dtype or arithmetic may still be using its own.
-        for other in [each for each in _latest if each[0] != name]:
+        for other in [each for each in _latest if each[0] != key[0]]:
             _latest.pop(other).close()
         with accounted():
             _latest[key] = Deployments(model, job)

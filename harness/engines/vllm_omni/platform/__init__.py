@@ -1,9 +1,5 @@
 """A CPU as out-of-tree hardware for vLLM and vllm-omni. A release's environment names these two as entry points."""
 
-from pathlib import Path
-
-SHARED_MEMORY = Path("/dev/shm")
-
 
 def vllm_platform() -> str:
     return f"{__name__}.cpu.Cpu"

@@ -16,6 +16,7 @@ from unittest.mock import patch
 import torch
 
 from ....core.blame import Incomplete
+from ..engine.internals import named, swap
 
 MEMORY_BYTES = 80 << 30
 
@@ -101,7 +102,7 @@ def hasten_interpreter() -> None:
     interpreter.GridExecutor._restore_args_dev = lambda *given: None
 
 
-def prepare_process(users_tree: Path | None) -> None:
+def prepare_process(users_tree: Path | None, *, unix_sockets: bool) -> None:
     """Before vLLM is imported. Bytecode is kept for the environment's packages, and never in a user's tree."""
     write = SourceFileLoader.set_data
 
@@ -118,3 +119,6 @@ def prepare_process(users_tree: Path | None) -> None:
     vars(torch._library.utils)["get_source"] = lambda stacklevel: "vllm"
     import_vision_and_audio()
     answer_for_a_gpu()
+    if not unix_sockets:
+        ports = named("vllm.utils.network_utils:get_open_port")
+        swap("vllm.utils.network_utils:get_open_zmq_ipc_path", lambda: f"tcp://127.0.0.1:{ports()}")
