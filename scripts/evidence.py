@@ -108,7 +108,7 @@ def side_by_side(runs, wanted):
 
 
 def releases(options):
-    runs = [kept_run(options.keep, each.partition("==")[2], "check", each, "--device", "cpu") for each in WHOLE_RELEASES]
+    runs = [kept_run(options.keep, each, "check", each, "--device", "cpu") for each in WHOLE_RELEASES]
     whole = side_by_side(runs, lambda result: result.method == "values")
     functions = side_by_side(runs, lambda result: not result.check.endswith(("/seams", "/stream")))
     (listed,) = (result.setup for result in runs[-1].results if result.check == "unchecked/stream")

@@ -7,9 +7,6 @@ from hypothesis import settings
 
 from support import Checkout, seamproof
 
-# Tests run side by side, and threads that spin while they wait for a core are many times slower than one.
-os.environ["OMP_NUM_THREADS"] = "1"
-
 # A command starts a worker for each core that it may use, and each imports torch. So tests side by side share them out.
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     cores, sharers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])

@@ -3,22 +3,26 @@
 import ast
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from seamproof.harness.cli import app
 from seamproof.harness.registry import CHECKS
 from seamproof.harness.running.messages import Mutant, Task
 from seamproof.harness.running.plan import plan
 from seamproof.harness.running.pool import Quiet
+from seamproof.harness.running.process import worker_variables
 from seamproof.harness.running.run import Resources, builtin_checks
 from seamproof.harness.targets.resolve import resolve
 from seamproof.reports.model import Finding, Options, Result, Run, Target, finding_id
@@ -51,12 +55,62 @@ class Finished:
         return only
 
 
+def _variables():
+    return {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "TORCHINDUCTOR_"))}
+
+
+# Tests run side by side, and threads that spin while they wait for a core are many times slower than one.
+os.environ["OMP_NUM_THREADS"] = "1"
+_USUAL_VARIABLES = _variables()
+
+
+@cache
+def _forking():
+    command = [sys.executable, ROOT / "tests" / "forking.py"]
+    return subprocess.Popen(command, env=worker_variables(), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def _in_a_fork(function, *arguments):
+    """How it finished, and its result if it has one."""
+    with tempfile.TemporaryDirectory() as folder:
+        call, out, err, result = (Path(folder, name) for name in ("call", "out", "err", "result"))
+        call.write_bytes(pickle.dumps(partial(function, *arguments)))
+        print(folder, file=_forking().stdin, flush=True)
+        done = Finished(int(_forking().stdout.readline()), out.read_text(), err.read_text())
+        return done, pickle.loads(result.read_bytes()) if result.exists() else None
+
+
+def _command(folder, words):
+    os.chdir(folder)
+    sys.argv = words
+    app.main()
+
+
+def _answers(target, options, tasks, scratch):
+    with Resources(scratch=scratch, jobs=1).pool(target, options, 1) as pool:
+        return pool.run([replace(task, check=task.check or pool.ready().checks[0]) for task in tasks], Quiet())
+
+
+def answers(target, options, tasks, scratch):
+    """One worker serves all the tasks. One with no check is for an adapter file's first."""
+    done, found = _in_a_fork(_answers, target, options, tasks, scratch)
+    assert done.status == 0, done.err
+    return found
+
+
 def seamproof(*arguments, cwd, env=None, program=(SEAMPROOF,)):
-    """Run the installed command. Whatever else happens, it must not show a traceback."""
+    """Run the command. Whatever else happens, it must not show a traceback.
+
+    Libraries read variables when they are imported. So with `env`, or any that has changed, it starts as for a user.
+    """
     command = [*program, *map(str, arguments)]
-    done = subprocess.run(command, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True)
-    assert "Traceback" not in done.stdout + done.stderr, done.stderr
-    return Finished(done.returncode, done.stdout, done.stderr)
+    if env is None and program == (SEAMPROOF,) and _variables() == _USUAL_VARIABLES:
+        done, _ = _in_a_fork(_command, cwd, command)
+    else:
+        ran = subprocess.run(command, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True)
+        done = Finished(ran.returncode, ran.stdout, ran.stderr)
+    assert "Traceback" not in done.out + done.err, done.err
+    return done
 
 
 def kinds(result):
@@ -120,8 +174,8 @@ def verdicts_of_variants(target, check, method, module, function, variants, scra
     tasks = [
         replace(task, mutant=Mutant(name, module, function, textwrap.dedent(code))) for name, code in variants.items()
     ]
-    with Resources(scratch=scratch, jobs=1).pool(resolve(target), options, 1) as pool:
-        return {name: answer.result for name, answer in zip(variants, pool.run(tasks, Quiet()), strict=True)}
+    found = answers(resolve(target), options, tasks, scratch)
+    return {name: answer.result for name, answer in zip(variants, found, strict=True)}
 
 
 def finding(kinds=("lost",), check=CROP, **fields):
@@ -139,15 +193,14 @@ def a_run(*results, label="engine", **fields):
     return Run(**{"target": target, "environment": {}, "results": list(results), **fields})
 
 
-def play(target, schedules, scratch, *, first_failure=False, **options):
-    """The result of each check of `schedules` on its own schedules alone. One worker serves them all."""
+def play(target, schedules, scratch, *, located=(), **options):
+    """The result of each check of `schedules` on its own schedules alone. Only those of `located` go past a failure."""
     target = resolve(str(target))
     checks = {check.id: check for check in builtin_checks(target)}
     tasks = [
         Task(check=checks[check], method="values", dtype="float32", goal="replay", cases=to_builtins(own))
         for check, own in schedules.items()
     ]
-    # Such a task locates nothing.
-    tasks = [replace(task, first_failure=first_failure) for task in tasks]
-    with Resources(scratch=scratch, jobs=1).pool(target, Options(device="cpu", **options), 1) as pool:
-        return {task.check.id: done.result for task, done in zip(tasks, pool.run(tasks, Quiet()), strict=True)}
+    tasks = [replace(task, first_failure=task.check.id not in located) for task in tasks]
+    found = answers(target, Options(device="cpu", **options), tasks, scratch)
+    return {task.check.id: done.result for task, done in zip(tasks, found, strict=True)}

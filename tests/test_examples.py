@@ -7,12 +7,10 @@ import pytest
 from msgspec import to_builtins
 
 from seamproof.harness.running.messages import Task
-from seamproof.harness.running.pool import Quiet
-from seamproof.harness.running.run import Resources, checks_of
 from seamproof.harness.targets.resolve import resolve
 from seamproof.oracles.schedule import Request, Schedule
 from seamproof.reports.model import Options
-from support import ROOT
+from support import ROOT, answers
 
 EXAMPLES = ROOT / "examples"
 PLAIN, TOGETHER = Schedule((Request((3, 1, 3)),)), Schedule((Request((2, 2, 14)), Request((1, 3), voice=1)), 2)
@@ -85,11 +83,8 @@ MimiDecoderModel.forward = _mended
 
 
 def kinds_of(file, schedules, scratch):
-    target = resolve(str(file))
-    (check,) = checks_of(target)
-    task = Task(check=check, method="values", dtype="float32", goal="weigh", cases=to_builtins(schedules))
-    with Resources(scratch=scratch, jobs=1).pool(target, Options(device="cpu"), 1) as pool:
-        (done,) = pool.run([task], Quiet())
+    task = Task(check=None, method="values", dtype="float32", goal="weigh", cases=to_builtins(schedules))
+    (done,) = answers(resolve(str(file)), Options(device="cpu"), [task], scratch)
     assert len(done.accounts) == len(schedules), done.result.reason
     return sorted({kinds for account in done.accounts for kinds in account})
 

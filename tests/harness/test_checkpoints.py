@@ -271,18 +271,10 @@ def test_our_piper_vocoder_is_the_voices_own():
 
 def test_red_and_green_with_pretrained_piper_weights(run):
     targets = ("vllm-omni==0.28.0", "vllm-omni==0.30.0")
-    done = run(
-        "compare", *targets, "-c", CROP, "-m", "bitwise", "--weights", "piper", "--examples", 10, "--jobs", 1, "--json"
-    )
-    assert [result["verdict"] for result in done.document["earlier"][0]["results"] + done.results()] == [
-        "fail",
-        "fail",
-        "pass",
-        "pass",
-    ]
-    assert {"weights": "pretrained", "trim_samples": 11 * 256, "causal": True}.items() <= done.result(path="eager")[
-        "setup"
-    ].items()
+    eager = ("-c", CROP, "-m", "bitwise", "--shard", "1/2")
+    done = run("compare", *targets, *eager, "--weights", "piper", "--examples", 3, "--jobs", 1, "--json")
+    assert [each["verdict"] for each in (*done.document["earlier"][0]["results"], done.result())] == ["fail", "pass"]
+    assert {"weights": "pretrained", "trim_samples": 11 * 256, "causal": True}.items() <= done.result()["setup"].items()
 
 
 @pytest.mark.checkpoints

@@ -69,6 +69,15 @@ KEEPING = """
 
     AudexCode2Wav._decode_request = _keeping
 """
+COUNTING = """
+    _steps = []
+
+    def _counting(*given, _right=VoxtralTTSForConditionalGeneration.forward, **named):
+        _steps.append(1)
+        return _right(*given, **named)
+
+    VoxtralTTSForConditionalGeneration.forward = _counting
+"""
 
 
 def outcome(result):
@@ -78,9 +87,8 @@ def outcome(result):
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     cases = {f"{model}/seams": [PAIR] for model in MODELS} | {f"{model}/stream": [ABORTED] for model in KEEPS}
-    return play(
-        "vllm-omni==0.30.0", dict(sorted(cases.items())), tmp_path_factory.mktemp("scratch"), first_failure=True
-    )
+    scratch = tmp_path_factory.mktemp("scratch")
+    return play("vllm-omni==0.30.0", dict(sorted(cases.items())), scratch, located=["higgs-audio-v3/stream"])
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +101,7 @@ def edited(tmp_path_factory):
     cases = {f"{model}/seams": [TWO_CHUNKS] for model in (*MISTAKES, "qwen3-omni")}
     # An aborted request is never flushed.
     cases["my-audex/stream"] = [Schedule((Request((30,), ending="abort"),))]
-    return play(declare(copy.root), cases, tmp_path_factory.mktemp("scratch"), first_failure=True)
+    return play(declare(copy.root), cases, tmp_path_factory.mktemp("scratch"))
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -107,17 +115,19 @@ def test_a_request_that_has_left_may_be_held_for_a_time_and_not_for_good(release
     assert outcome(released[f"{model}/stream"]) == KEEPS[model]
 
 
-def test_a_request_that_is_kept_is_located_at_its_holder_and_not_at_a_cut_of_its_audio(tmp_path):
-    (result,) = play("vllm-omni==0.30.0", {"higgs-audio-v3/stream": [ABORTED]}, tmp_path).values()
-    (finding,) = result.findings
+def test_a_request_that_is_kept_is_located_at_its_holder_and_not_at_a_cut_of_its_audio(released):
+    (finding,) = released["higgs-audio-v3/stream"].findings
     assert finding.where[0].file.endswith(f"{PROCESSORS}/higgs_audio_v3.py")
     assert "higgs_v3_emitted_frames" in finding.where[0].reason
 
 
-def test_a_bounded_cache_of_requests_is_fine_and_a_list_that_grows_is_not(tmp_path):
+def test_a_bounded_cache_of_requests_is_fine_and_a_list_that_grows_is_not_however_little_it_weighs(tmp_path):
     copy = Checkout(tmp_path / "copy").append(f"{STAGES}/audex/audex_code2wav.py", KEEPING)
+    copy.append(f"{STAGES}/voxtral_tts/voxtral_tts.py", COUNTING)
     in_a_row = Schedule(tuple(Request((1,)) for _ in range(16)))
-    (result,) = play(copy.root, {"audex/stream": [PAIR, in_a_row]}, tmp_path, first_failure=True).values()
+    cases = {"audex/stream": [PAIR, in_a_row], "voxtral-tts/stream": [in_a_row]}
+    result, light = play(copy.root, cases, tmp_path).values()
+    assert ["more in _steps" in each.summary for each in light.findings] == [True]
     (finding,) = result.findings
     assert (result.cases, result.failed, finding.kinds) == (2, 1, ["state-left"])
     assert "about 134,21" in finding.summary
@@ -135,10 +145,3 @@ def test_a_deploy_file_must_give_the_context_that_the_convolutions_reach(edited)
 def test_the_manuals_declaration_passes_where_its_model_is_right(edited):
     result = edited["my-audex/stream"]
     assert (outcome(result), result.setup.get("declaration")) == ([], "my_audex.py")
-
-
-def test_a_resumable_request_that_the_engine_refuses_is_named_and_is_no_finding(tmp_path):
-    cases = {"qwen3-tts/stream": [Schedule((Request((5,)),), settings=(("segments", "closed"),))]}
-    (result,) = play("vllm-omni==0.32.0rc1", cases, tmp_path, first_failure=True).values()
-    assert outcome(result) == []
-    assert "resumable requests" in result.setup["not_checked"]

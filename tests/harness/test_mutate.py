@@ -2,13 +2,18 @@ import ast
 import shutil
 
 import pytest
+from msgspec import to_builtins
+from msgspec.structs import replace
 
 from seamproof.harness.editing.operators import mutations
 from seamproof.harness.errors import SeamproofError
 from seamproof.harness.mutation.regions import chosen_regions
 from seamproof.harness.registry import CHECKS
+from seamproof.harness.running.messages import Mutant, Task
+from seamproof.harness.targets.resolve import resolve
+from seamproof.oracles.schedule import Request, Schedule
 from seamproof.reports.model import Options
-from support import HIGGS, ROOT, TAIL, verdicts_of_variants
+from support import HIGGS, ROOT, TAIL, answers, verdicts_of_variants
 
 FUNCTION = '''
 def crop(audio, start):
@@ -102,6 +107,20 @@ def test_a_mutant_cannot_write(tmp_path):
     module = HIGGS.removesuffix(".py").replace("/", ".")
     results = verdicts_of_variants("reference", TAIL, "trace", module, "talker2code2wav", {"saves": code}, scratch)
     assert (results["saves"].findings[0].kinds, kept.read_text()) == (["raised"], "as it was")
+
+
+def test_a_mutant_runs_in_the_whole_engine_where_it_cannot_write_and_goes_with_its_engine(tmp_path):
+    (kept := tmp_path / "kept").write_text("as it was")
+    (scratch := tmp_path / "scratch").mkdir()
+    name, (check,) = "generator2tokenizer_async_chunk", (each for each in CHECKS if each.id == "voxtral-tts/stream")
+    code = f"def {name}(*given, **named):\n    open({str(kept)!r}, 'w')"
+    mutant = Mutant("writes", "model_executor.stage_input_processors.voxtral_tts", name, code)
+    case = to_builtins(Schedule((Request((2,)),)))
+    task = Task(check=check, method="values", dtype="float32", goal="replay", case=case, first_failure=True)
+    found = answers(resolve("vllm-omni==0.30.0"), Options(), [replace(task, mutant=mutant), task], scratch)
+    if "allow user namespaces" in (found[0].result.reason or ""):
+        pytest.skip("needs user namespaces")
+    assert ([each.result.verdict for each in found], kept.read_text()) == (["fail", "pass"], "as it was")
 
 
 def test_an_adapter_file_is_refused(run):

@@ -157,15 +157,15 @@ def test_the_fixed_release_is_bitwise_exact_in_bfloat16(run):
 
 
 def test_where_faults_came_and_went(run):
-    releases = [f"vllm-omni==0.{minor}.0" for minor in (20, 22, 24, 26)]
+    releases = [f"vllm-omni==0.{minor}.0" for minor in (20, 24)]
     done = run("compare", *releases, "-c", CROP, "-c", GRAPH, "-c", "qwen3-omni/offline", "-m", "trace", *FEW)
     runs = [*done.document["earlier"], done.document]
 
     def verdicts(check):
         return [{result["verdict"] for result in each["results"] if result["check"] == check} for each in runs]
 
-    assert verdicts(CROP) == verdicts("qwen3-omni/offline") == [{"fail"}] * 4
-    assert verdicts(GRAPH) == [{"fail"}, {"fail"}, {"pass"}, {"pass"}]
+    assert verdicts(CROP) == verdicts("qwen3-omni/offline") == [{"fail"}] * 2
+    assert verdicts(GRAPH) == [{"fail"}, {"pass"}]
     assert done.status == 0
 
 

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from seamproof.harness.running.messages import Task
-from seamproof.harness.running.pool import Quiet
-from seamproof.harness.running.run import Resources, checks_of
+from seamproof.harness.running.run import checks_of
 from seamproof.harness.targets.resolve import resolve
 from seamproof.oracles.schedule import Schedule
 from seamproof.reports.baseline import accept, apply_baseline, baseline_notes, read_baseline
@@ -19,7 +18,7 @@ from seamproof.reports.model import Options
 from seamproof.reports.store import load_case, load_run
 from seamproof.reports.verdicts import outcome
 from seamproof.sweeps.stored import read_case
-from support import CROP, ROOT, TAIL, a_run, finding, kinds, result
+from support import CROP, ROOT, TAIL, a_run, answers, finding, kinds, result
 
 STORED = ROOT / "tests" / "reports" / "format-1"
 RELEASE = "vllm-omni==0.30.0"
@@ -64,10 +63,8 @@ def test_every_stored_case_fails_as_it_did(name, tmp_path):
         Task(check=checks[c.check], method=c.method, path=c.path, dtype=c.dtype, goal="replay", case=c.case)
         for c in cases
     ]
-    with Resources(scratch=tmp_path, jobs=1).pool(target, Options(device="cpu"), 1) as pool:
-        answers = pool.run(tasks, Quiet())
     assert len(cases) >= RUNS[name][2]
-    for case, answer in zip(cases, answers, strict=True):
+    for case, answer in zip(cases, answers(target, Options(device="cpu"), tasks, tmp_path), strict=True):
         assert case.id in [finding.id for finding in answer.result.findings], answer.result.reason
 
 

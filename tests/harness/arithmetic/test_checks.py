@@ -9,13 +9,11 @@ from msgspec.structs import replace
 from seamproof.fixtures.named import mixed_batches
 from seamproof.harness.registry import CHECKS
 from seamproof.harness.running.plan import plan
-from seamproof.harness.running.pool import Quiet
-from seamproof.harness.running.run import Resources
 from seamproof.harness.targets.resolve import resolve
 from seamproof.oracles.crop_cases import Graphs
 from seamproof.oracles.geometry import Geometry
 from seamproof.reports.model import Options
-from support import CROP, kinds, seamproof
+from support import CROP, answers, kinds, seamproof
 
 DECODERS = Path(__file__).with_name("decoders.py")
 IN_BF16 = ("--dtype", "bfloat16", "--examples", 1, "--jobs", 1, "--device", "cpu", "--json")
@@ -99,8 +97,7 @@ def test_the_singleton_decides_the_founding_crop(tmp_path, release, verdict):
         replace(task, goal="replay", case=msgspec.json.decode(msgspec.json.encode(case)))
         for task, case in zip(plan(CHECKS, options), cases, strict=True)
     ]
-    with Resources(scratch=tmp_path, jobs=1).pool(resolve(f"vllm-omni=={release}"), options, 1) as pool:
-        eager, graph = (answer.result for answer in pool.run(tasks, Quiet()))
+    eager, graph = (each.result for each in answers(resolve(f"vllm-omni=={release}"), options, tasks, tmp_path))
     assert (eager.verdict, graph.verdict, graph.counters["graph_replays"]) == (verdict, verdict, 1)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from msgspec import to_builtins
+from msgspec.structs import replace
 
 from seamproof.harness.running.messages import Task
 from seamproof.harness.running.pool import Quiet
@@ -86,6 +87,8 @@ def compared(tmp_path_factory):
         )
         for model in ("qwen3-tts", "audex", "audio8-tts", "fish-speech")
     }
+    closed = to_builtins([Schedule((Request((5,)),), settings=(("segments", "closed"),))])
+    tasks["resumable"] = replace(tasks["qwen3-tts"], check=checks["qwen3-tts/stream"], cases=closed)
     tasks["nemotron"] = Task(check=checks["nemotron-voicechat/seams"], method="values", dtype="float32", goal="build")
     with Resources(scratch=scratch, jobs=1, changed=changed).pool(target, Options(), 1) as pool:
         answers = dict(zip(tasks, pool.run(list(tasks.values()), Quiet()), strict=True))
@@ -128,3 +131,8 @@ def test_a_file_for_sessions_is_not_given_plain_requests_where_none_can_be_opene
     assert "duplex sessions" in setup["not_checked"]
     assert "streaming" in setup["other_deploys"]
     assert "duplex" not in setup["other_deploys"]
+
+
+def test_a_resumable_request_that_the_engine_refuses_is_named_and_is_no_finding(compared):
+    result = compared[0]["resumable"].result
+    assert (result.findings, "resumable requests" in result.setup["not_checked"]) == ([], True)

@@ -7,8 +7,8 @@ import torch
 from seamproof.fixtures.words import spoken
 from seamproof.harness.engines.mimi import CODEC, fetch_mimi
 from seamproof.harness.probe.transcripts import Whisper
-from seamproof.oracles.schedule import Words
-from support import Checkout, kinds
+from seamproof.oracles.schedule import Request, Schedule, Words
+from support import Checkout, kinds, play
 
 FIXED = ("--examples", 0, "--jobs", 1, "--device", "cpu", "--json")
 
@@ -46,18 +46,15 @@ def mended(spec, folder):
 
 
 @pytest.mark.parametrize("spec", ENGINES)
-def test_an_engine_drifts_where_its_cache_wraps_and_a_mended_copy_does_not(run, tmp_path, spec):
+def test_an_engine_drifts_where_its_cache_wraps_and_a_mended_copy_does_not(tmp_path, spec):
     check, frame, _ = ENGINES[spec]
-    result = run("check", spec, "-c", check, *FIXED, "--out", "red").result()
-    assert kinds(result) == {("wrong-value",)}
-    copy = mended(spec, tmp_path / "mended")
-    (finding,) = result["findings"]
-    (wrong,) = (band for band in finding["timeline"]["bands"] if band["role"] == "invalid")
-    assert wrong["start"] // CODEC.hop_samples == frame
+    cases = {check: [Schedule((Request((2,) * 64, "speech"),))]}
+    (finding,) = play(spec, cases, tmp_path)[check].findings
+    (wrong,) = (band for band in finding.timeline.bands if band.role == "invalid")
+    assert (finding.kinds, wrong.start // CODEC.hop_samples) == (["wrong-value"], frame)
     # On pretrained weights, a pass also shows that they are converted rightly.
-    options = ("--weights", "pretrained", "--device", "cpu", "--json")
-    again = run("replay", f"red/{finding['folder']}/case.json", copy, *options)
-    assert (again.status, again.result()["seam"]["snr_db"] > 80) == (0, True), again.out
+    again = play(mended(spec, tmp_path / "mended"), cases, tmp_path, weights=("pretrained",))[check]
+    assert (again.verdict, again.setup["weights"], again.seam.snr_db > 80) == ("pass", "pretrained", True)
 
 
 @pytest.mark.parametrize(
