@@ -74,7 +74,7 @@ class Scale(Protocol):
         """Fill each container that grew between the last two weighings past any cache's size, if there is one."""
 
     def outgrown(self) -> list[str]:
-        """The names of those that have since taken in more, and let nothing go. The engine is of no use after this."""
+        """The names of those that have since shown no bound. The engine is of no use after this."""
 
 
 Member = tuple[dict[Any, Any], Any]
@@ -87,6 +87,7 @@ class Overfilled:
     def __init__(self, members: Collection[Member]) -> None:
         containers = [owner[key] for owner, key in members]
         self._before = Snapshot([*containers, *(owner for owner, _ in members)])
+        own = [[] if isinstance(each, set) else list(each) for each in containers]
         # All get the same ids, since a queue may say which to take out of a set.
         ids = list(map(str, range(_LARGEST_CACHE)))
         for each in containers:
@@ -96,10 +97,16 @@ class Overfilled:
                 each.update(ids)
             else:
                 each.extend([each[-1]] * len(ids) if each and not isinstance(each[-1], str) else ids)
-        self._sizes = [(owner, key, len(owner[key])) for owner, key in members]
+        self._filled = [(*member, len(each), old) for member, each, old in zip(members, containers, own, strict=True)]
 
     def outgrown(self) -> list[str]:
-        names = sorted({str(key) for owner, key, size in self._sizes if len(owner.get(key) or ()) > size})
+        """One that drops what it was filled with, and keeps most of its own, sweeps by something else than size."""
+
+        def is_unbounded(now: Collection[Any], size: int, old: list[Any]) -> bool:
+            kept = (each in now for each in old if isinstance(each, str))
+            return len(now) > size or (len(now) < size and 2 * sum(kept) > len(old))
+
+        names = sorted({str(key) for owner, key, n, old in self._filled if is_unbounded(owner.get(key, ()), n, old)})
         self._before.restore()
         return names
 

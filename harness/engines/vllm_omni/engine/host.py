@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import os
 import threading
 from collections import Counter
 from collections.abc import Coroutine, Iterator
@@ -15,6 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from .....sweeps.deliveries import CLOSED
 from ....arithmetic.mode import shape_free
+from ....confinement import SHARED_MEMORY
 from ....core.stream import Misbehaviour, require_sample_rate
 from ....core.sweep import Job, Observer
 from ....core.vocoder import Vocoder
@@ -90,6 +92,7 @@ class Host:
         self._talker: Any = None
         self._unsent_steps = 0
         self._left: list[str] = []
+        self._outside: dict[str, list[str]] = {}
         self._sampling = SamplingDecoder(vocoder)
         model.prepare(job)
         self._most_sessions = Deploy.read(deploy).most_sessions
@@ -395,12 +398,18 @@ class Host:
             yield from (self, self._prompter, self._clock, *(each for stage in stages for each in stage.encoder_cache))
             yield from (owner[name] for owner, name in self._holders(self._left))
 
-        self._scale = OwnScale(self._engine, *(stage.core for stage in stages), own_package="vllm_omni", but=others)
+        cores = (stage.core for stage in stages)
+        self._scale = OwnScale(self._engine, *cores, self._outside, own_package="vllm_omni", but=others)
 
-    def weigh(self, names: list[str]) -> Weight:
+    def _rest(self) -> None:
         self.clear()
         self.idle()
+        own = (name for name in os.listdir(SHARED_MEMORY) if name.startswith(tuple(self._left)))
+        self._outside["shared memory"] = sorted(own)
+
+    def weigh(self, names: list[str]) -> Weight:
         self._left = names
+        self._rest()
         return self._scale.weigh()
 
     def overfill(self) -> bool:
@@ -408,6 +417,5 @@ class Host:
         return self._scale.overfill()
 
     def outgrown(self) -> list[str]:
-        self.clear()
-        self.idle()
+        self._rest()
         return self._overfilled.outgrown()
