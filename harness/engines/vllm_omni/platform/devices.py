@@ -102,7 +102,7 @@ def hasten_interpreter() -> None:
     interpreter.GridExecutor._restore_args_dev = lambda *given: None
 
 
-def prepare_process(users_tree: Path | None, *, unix_sockets: bool) -> None:
+def prepare_process(users_tree: Path | None, *, unix_sockets: bool = True) -> None:
     """Before vLLM is imported. Bytecode is kept for the environment's packages, and never in a user's tree."""
     write = SourceFileLoader.set_data
 
