@@ -29,7 +29,7 @@ _ASK_VERSION, _PATH_BENEATH, _SCOPE_SIGNAL = 1, 1, 2
 _WRITE_FILE, _CHANGES, _MAKE_DEVICES = 0x2, 0x7FF2, 0x840
 _WITH_TRUNCATE, _WITH_SCOPES = 3, 6
 # From <seccomp.h>, <sys/mman.h> and <linux/prctl.h>.
-_ALLOW, _ERRNO, _MASKED_EQUAL, _MAP_FIXED, _NO_NEW_PRIVILEGES = 0x7FFF0000, 0x50000, 7, 0x10, 38
+_ALLOW, _ERRNO, _NOT_EQUAL, _MASKED_EQUAL, _MAP_FIXED, _NO_NEW_PRIVILEGES = 0x7FFF0000, 0x50000, 1, 7, 0x10, 38
 # From <linux/sched.h>, <linux/sockios.h> and <linux/if.h>: new users, mounts and network, and an interface that is up.
 _NAMESPACES, _SET_FLAGS, _UP = 0x10000000 | 0x20000 | 0x40000000, 0x8914, 1
 
@@ -52,7 +52,7 @@ _ON_ITSELF = """brk mmap munmap mremap mprotect madvise msync mbind membarrier f
     landlock_restrict_self"""
 _ON_OWN_NETWORK = "bind listen accept accept4 connect setsockopt getpeername"
 # Copying a file in the open folder makes these calls, and ZeroMQ the last. They report success, and do nothing.
-_IGNORED = "chmod fchmod fchmodat utimensat sched_setscheduler"
+_IGNORED = "chmod fchmod fchmodat sched_setscheduler"
 
 
 def _libraries() -> tuple[ctypes.CDLL, ctypes.CDLL, int]:
@@ -154,6 +154,8 @@ def _close_calls(seccomp: ctypes.CDLL, *, own_network: bool) -> None:
     add(_ALLOW, "socketpair", struct.pack("=IIQQ", 1, _MASKED_EQUAL, 0xF, socket.SOCK_STREAM))
     for name in _IGNORED.split():
         add(_ERRNO, name)
+    # So does setting given times. With none it fails, since `touch` would take success for a file that is there.
+    add(_ERRNO, "utimensat", struct.pack("=IIQQ", 2, _NOT_EQUAL, 0, 0))
     # Requests of the type 'T' are about a descriptor or a terminal. Others change a file that is only open to read.
     add(_ALLOW, "ioctl", struct.pack("=IIQQ", 1, _MASKED_EQUAL, 0xFF00, ord("T") << 8))
     _checked(seccomp.seccomp_load(rules))

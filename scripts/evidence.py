@@ -23,7 +23,7 @@ RED, GREEN = "vllm-omni==0.28.0", "vllm-omni==0.30.0"
 SGLANG, MOSHI = "sglang-omni==0.1.9", "moshi==0.2.13"
 WHOLE_RELEASES = [f"vllm-omni=={version}" for version in ("0.28.0", "0.30.0", "0.31.0rc1", "0.32.0rc1")]
 OLD_RELEASES = [f"vllm-omni==0.{minor}.0" for minor in range(16, 27, 2)]
-CROP, GRAPH, TAIL = (("-c", check) for check in ("qwen3-omni/crop", "qwen3-omni/graph", "higgs-audio-v3/tail"))
+CROP, TAIL = ("-c", "qwen3-omni/crop"), ("-c", "higgs-audio-v3/tail")
 EXACT_CHECKS = [word for each in ("crop", "graph", "tail", "offline") for word in ("-c", f"*/{each}")]
 BOTH_DTYPES = ("--dtype", "float32", "--dtype", "bfloat16")
 

@@ -112,6 +112,15 @@ def reachable(
             stack += _referents(thing, own_package)
 
 
+def members(things: Iterable[Any]) -> Iterator[tuple[dict[Any, Any], Any, Any]]:
+    """Each global and each entry of a dictionary among `things`, with what holds it and its key there."""
+    for thing in things:
+        if type(thing) is _Global:
+            yield thing.namespace, thing.name, thing.value
+        elif issubclass(type(thing), dict):
+            yield from ((thing, key, value) for key, value in list(dict.items(thing)))
+
+
 def _entries(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 

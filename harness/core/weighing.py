@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 
-from .holdings import CONTAINERS, Snapshot, is_bounded, reachable
+from .holdings import CONTAINERS, Snapshot, is_bounded, members, reachable
 
 _OBJECT_BYTES, _ENTRY_BYTES = 16, 8
 _LARGEST_CACHE = 1 << 17
@@ -82,11 +82,11 @@ Member = tuple[dict[Any, Any], Any]
 
 
 class Overfilled:
-    """A cache among the members has to evict, where serving enough requests for that would take hours."""
+    """A cache among them has to evict, where serving enough requests for that would take hours."""
 
-    def __init__(self, members: Collection[Member]) -> None:
-        containers = [owner[key] for owner, key in members]
-        self._before = Snapshot([*containers, *(owner for owner, _ in members)])
+    def __init__(self, grown: Collection[Member]) -> None:
+        containers = [owner[key] for owner, key in grown]
+        self._before = Snapshot([*containers, *(owner for owner, _ in grown)])
         own = [[] if isinstance(each, set) else list(each) for each in containers]
         # All get the same ids, since a queue may say which to take out of a set.
         ids = list(map(str, range(_LARGEST_CACHE)))
@@ -97,7 +97,7 @@ class Overfilled:
                 each.update(ids)
             else:
                 each.extend([each[-1]] * len(ids) if each and not isinstance(each[-1], str) else ids)
-        self._filled = [(*member, len(each), old) for member, each, old in zip(members, containers, own, strict=True)]
+        self._filled = [(*member, len(each), old) for member, each, old in zip(grown, containers, own, strict=True)]
 
     def outgrown(self) -> list[str]:
         """One that drops what it was filled with, and keeps most of its own, sweeps by something else than size."""
@@ -115,7 +115,7 @@ class OwnScale:
     """For an engine in this process. It leaves out what is reached only through those of `but`."""
 
     def __init__(self, *roots: object, own_package: str = "", but: Callable[[], Iterable[object]] = tuple) -> None:
-        self._things = lambda: list(reachable(roots, own_package, machinery=True, but=but()))
+        self._roots, self._own_package, self._but = roots, own_package, but
         self._lengths: dict[tuple[int, int], int] = {}
         self._grown: list[Member] = []
 
@@ -123,14 +123,14 @@ class OwnScale:
         """A queue that was empty the time before has only not been served yet."""
         containers = {id(each) for each in things if issubclass(type(each), CONTAINERS) and not is_bounded(each)}
         before, self._lengths, self._grown = self._lengths, {}, []
-        for owner in (each for each in things if issubclass(type(each), dict)):
-            for key, value in list(dict.items(owner)):
-                if id(value) in containers:
-                    length = self._lengths[id(owner), hash(key)] = len(value)
-                    self._grown += [(owner, key)] * (0 < before.get((id(owner), hash(key)), 0) < length)
+        for owner, key, value in members(things):
+            if id(value) in containers and (place := (id(owner), hash(key))) not in self._lengths:
+                self._lengths[place] = len(value)
+                self._grown += [(owner, key)] * (0 < before.get(place, 0) < len(value))
 
     def weigh(self) -> Weight:
-        objects_bytes = _objects_bytes(things := self._things())
+        things = list(reachable(self._roots, self._own_package, machinery=True, but=self._but()))
+        objects_bytes = _objects_bytes(things)
         self._note_growth(things)
         del things
         gc.collect(1)

@@ -19,7 +19,6 @@ class StandInUsed(BaseException):
 
 _importing = 0
 _uses: list[str] = []
-stood_in_for: set[str] = set()
 
 
 @contextmanager
@@ -151,7 +150,6 @@ class StandInModule(types.ModuleType):
     def __init__(self, name: str, working: Mapping[str, object]) -> None:
         super().__init__(name)
         self._working = working
-        stood_in_for.add(name.partition(".")[0])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and not name.startswith("__version"):

@@ -83,7 +83,7 @@ class Executor:
             min_snr_db=self._options.min_snr_db,
             deploys=self._options.deploys,
             only_model={each.partition("/")[0] for each in self._options.checks} == {task.check.model},
-            mutant=task.mutant and task.mutant.code,
+            mutant=task.mutant.code if task.mutant else None,
             alive=self.alive,
         )
         standins.forget_uses()

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ENGINE = """
-import json, pathlib, socket, sys
+import json, pathlib, shutil, socket, sys
 from seamproof.harness.confinement import confine
 
 folder, shared, port = sys.argv[1:]
@@ -19,6 +19,7 @@ server = socket.create_server(("127.0.0.1", 0))
 tries = {
     "its own server": lambda: socket.create_connection(server.getsockname()),
     "its own shared memory": lambda: pathlib.Path(shared).write_text("changed"),
+    "its own folder": lambda: [(new := pathlib.Path(folder, "own/new")).touch(), shutil.copy2(new, f"{new}.copy")],
     "a file": lambda: pathlib.Path(folder, "kept").write_text("changed"),
     "a port": lambda: socket.create_connection(("127.0.0.1", int(port))),
     "a stream": lambda: socket.socket(socket.AF_UNIX).connect(f"{folder}/stream"),
@@ -47,5 +48,5 @@ def test_an_edited_engine_reaches_only_its_own_network_and_shared_memory():
         done = subprocess.run(command, capture_output=True, text=True)
         if "allow user namespaces" in done.stderr:
             pytest.skip("needs user namespaces")
-        assert json.loads(done.stdout) == ["its own server", "its own shared memory"]
+        assert json.loads(done.stdout) == ["its own server", "its own shared memory", "its own folder"]
         assert (shared.read(), Path(folder, "kept").exists()) == (b"", False)

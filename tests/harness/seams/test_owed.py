@@ -158,13 +158,14 @@ def queue_and_set(kept, piece):
         (keeping(add_id, dict), "more in kept"),
         (keeping(lambda kept, piece: kept | {piece.request_id}, set), "more in kept"),
         (keeping(lambda kept, piece: kept.append(1) or kept), "more in kept"),
+        (keeping(lambda kept, piece: LOG.append(1)), "more in LOG"),
         (keeping(sweeping, dict), "more in kept"),
         (keeping(lambda kept, piece: kept + "ended", str), "about 5 bytes"),
         (keeping(lambda kept, piece: [*kept[-10_000:], piece.request_id]), None),
         (keeping(lambda kept, piece: add_id(dict(list(kept.items())[-10_000:]), piece), dict), None),
         (keeping(queue_and_set, dict), None),
     ],
-    ids=["a dict", "a new set", "numbers", "swept", "a text", "a cut list", "a cut dict", "a queue and a set"],
+    ids=["a dict", "a new set", "numbers", "global", "swept", "a text", "a cut list", "a cut dict", "a pair"],
 )
 def test_a_costly_engine_may_keep_nothing_however_small_without_a_bound(start, said, monkeypatch):
     monkeypatch.setattr("seamproof.harness.core.truth._COSTLY_WORK", 0)
