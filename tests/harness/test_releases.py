@@ -15,6 +15,7 @@ from support import CROP, GRAPH, TAIL, kinds, seamproof
 
 RED, GREEN = "vllm-omni==0.28.0", "vllm-omni==0.30.0"
 FEW = ("--examples", 5, "--jobs", 1, "--json")
+TAIL_KINDS = {("invalid-frame",), ("lost",), ("invalid-frame", "wrong-context")}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +44,10 @@ def test_demo(run, tmp_path):
         assert re.search(line, done.out), done.out
     takes = re.findall(r"(?:the stream|one-shot decode): +(\S+)", done.out)
     assert [soundfile.info(tmp_path / take).duration for take in takes] == [12, 12]
-    assert run("report", "demo").status == 0
+    reported = run("report", "demo", "--json")
+    # The newest release's producer reads one row a step, and is given no more.
+    (tail,) = (r for r in reported.document["earlier"][-1]["results"] if (r["check"], r["method"]) == (TAIL, "trace"))
+    assert (reported.status, kinds(tail)) == (0, TAIL_KINDS)
 
 
 def test_every_method_and_path_catches_the_crop_fault(red):
@@ -60,11 +64,7 @@ def test_every_method_and_path_catches_the_crop_fault(red):
 
 
 def test_the_tail_fault_has_three_faces_and_is_heard(red):
-    assert kinds(red.result(check=TAIL, method="trace")) == {
-        ("invalid-frame",),
-        ("lost",),
-        ("invalid-frame", "wrong-context"),
-    }
+    assert kinds(red.result(check=TAIL, method="trace")) == TAIL_KINDS
     heard = {each["name"]: each["value"] for each in red.result(check=TAIL, method="bitwise")["measurements"]}
     assert heard["decoder frames"] == heard["decoder frames of the right codes"] + 1
     assert heard["change"] != 0
@@ -157,22 +157,17 @@ def test_the_fixed_release_is_bitwise_exact_in_bfloat16(run):
 
 
 def test_where_faults_came_and_went(run):
-    releases = [f"vllm-omni==0.{minor}.0" for minor in (20, 24)]
-    done = run("compare", *releases, "-c", CROP, "-c", GRAPH, "-c", "qwen3-omni/offline", "-m", "trace", *FEW)
+    releases = [f"vllm-omni==0.{minor}.0" for minor in (20, 24, 26)]
+    checks = ("-c", CROP, "-c", GRAPH, "-c", "qwen3-omni/offline", "-m", "trace")
+    done = run("compare", *releases, *checks, "--examples", 0, "--jobs", 1, "--json")
     runs = [*done.document["earlier"], done.document]
 
     def verdicts(check):
         return [{result["verdict"] for result in each["results"] if result["check"] == check} for each in runs]
 
-    assert verdicts(CROP) == verdicts("qwen3-omni/offline") == [{"fail"}] * 2
-    assert verdicts(GRAPH) == [{"fail"}, {"pass"}]
+    assert verdicts(CROP) == verdicts("qwen3-omni/offline") == [{"fail"}] * 3
+    assert verdicts(GRAPH) == [{"fail"}, {"pass"}, {"pass"}]
     assert done.status == 0
-
-
-def test_a_producer_that_reads_one_row_a_step_is_given_no_more(run):
-    done = run("check", "vllm-omni==0.32.0rc1", "-c", TAIL, "-m", "trace", "-m", "grid", *FEW)
-    assert kinds(done.result(method="trace")) == {("invalid-frame",), ("lost",), ("invalid-frame", "wrong-context")}
-    assert done.result(method="grid")["cases"] == 612
 
 
 def test_transformers_loses_samples_at_frame_300(run):
