@@ -85,6 +85,7 @@ class _Judge:
         self._model, self._deployments, self._sweep, self._domain = model, deployments, sweep, domain
         self._once = sweep.judge_once or sweep.judge
         self._confirmed: set[object] = set()
+        self._starts_afresh = False
         self._lone = domain.fit(Schedule((Request((3,), voice=9),)))
 
     def crowd(self, settings: Settings) -> Schedule:
@@ -92,7 +93,7 @@ class _Judge:
 
     @cached_property
     def _any_request_spoils(self) -> bool:
-        """Then no second run on one engine says anything, and a fresh one for each would take too long."""
+        """Then no second run on one engine says anything, and a case's audio depends on all that came before it."""
         if not self._once(self._lone):
             return False
         self._deployments.restart(())
@@ -107,6 +108,8 @@ class _Judge:
             raise Unsupported("this model cannot be given the case, because its prompt comes in parts")
         # A stored case may reuse ids, which the front end would make unique again.
         schedule = replace(schedule, reuses_ids=False)
+        if self._starts_afresh:
+            self._deployments.restart(schedule.settings)
         counters, served = self._deployments.counters, self._deployments.cases_served(schedule.settings)
         before = counters.copy()
         found = self._sweep.judge(schedule)
@@ -115,10 +118,11 @@ class _Judge:
                 self._sweep.setup["not_checked"] = "; ".join(filter(None, [gaps, _REFUSED]))
             return []
         if (ways := {each.kinds for each in found}) and self._any_request_spoils:
-            if schedule.requests[1:]:
-                return _left_behind(found, "a request is right on a fresh engine, and wrong after any other")
-            self._deployments.restart(schedule.settings)
-            return self._sweep.judge(schedule)
+            if not self._starts_afresh:
+                self._starts_afresh = True
+                return self(schedule)
+            why = "a request is right on a fresh engine, and wrong after any other"
+            return _left_behind(found, why) if schedule.requests[1:] else found
         if served and ways - self._confirmed:
             self._deployments.restart(schedule.settings)
             if not (again := self._sweep.judge(schedule)):

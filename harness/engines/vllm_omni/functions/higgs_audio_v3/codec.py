@@ -90,9 +90,9 @@ class Listener:
 
     def __init__(self, job: Job) -> None:
         key = (job.source, job.weights, job.dtype)
-        if key not in _decoders:
+        if not (job.mutant or key in _decoders):
             _decoders[key] = build_codec(job)
-        self._decoder, self._job = _decoders[key], job
+        self._decoder, self._job = build_codec(job) if job.mutant else _decoders[key], job
         self.setup = self._decoder.vet()
         self.counters: Counter[str] = Counter()
         self._decode = lru_cache(maxsize=64)(self._decode_window)

@@ -66,7 +66,12 @@ _decoders: dict[object, Decoder] = {}
 
 
 def decoder_for(job: Job) -> Decoder:
-    """One decoder for each choice of weights and dtype, shared by the checks and parts that a worker runs."""
+    """One decoder for each choice of weights and dtype, shared by the checks and parts that a worker runs.
+
+    One that edited code has built is not kept.
+    """
+    if job.mutant:
+        return _build(job)
     key = (job.source, job.weights, job.dtype, job.profile == "release")
     if key not in _decoders:
         _decoders[key] = _build(job)
