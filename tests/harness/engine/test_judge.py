@@ -20,6 +20,9 @@ class Spoiling:
         self.served += len(schedule.requests)
         return [Mismatch(("lost",), "", (), wrong_by=self.served - 1)] * (self.served > 1)
 
+    def connector(self, settings):
+        return {}
+
     def cases_served(self, settings):
         return self.served
 
@@ -29,8 +32,7 @@ class Spoiling:
 
 def test_where_any_request_spoils_the_next_a_case_is_as_wrong_whatever_came_before():
     engine = Spoiling()
-    judge = _Judge(
-        None, engine, SimpleNamespace(judge=engine.judge, judge_once=None), Domain(max_frames=9, max_requests=2)
-    )
+    model, sweep = SimpleNamespace(chunk_frames=lambda _: 2), SimpleNamespace(judge=engine.judge, judge_once=None)
+    judge = _Judge(model, engine, sweep, Domain(max_frames=9, max_requests=2))
     found = [[(each.kinds, each.wrong_by) for each in judge(case)] for case in (PAIR, ONE, PAIR, PAIR)]
     assert found == [[(("lost", "state-left"), 1)], [], *[[(("lost", "state-left"), 1)]] * 2]
