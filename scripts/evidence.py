@@ -167,7 +167,9 @@ def sampled_mutants(options):
         if result.counters["made"]
     }
     red = {result.check for result in done.results if result.counters["open_findings"]}
-    groups = {"Green checks": rows.keys() - red, "Red checks": rows.keys() & red, "All": rows.keys()}
+    producers = {check for check in rows if check.endswith("/stream")}
+    groups = {"Producers, in the real engine": producers, "Stages, and Higgs's producer": rows.keys() - producers}
+    groups |= {"Green checks": rows.keys() - red, "Red checks": rows.keys() & red, "All": rows.keys()}
     totals = {name: list(map(sum, zip(*map(rows.get, checks), strict=True))) for name, checks in groups.items()}
 
     def table(title, counts):
@@ -180,14 +182,14 @@ def sampled_mutants(options):
     survivors = [[each.id, f"{each.where}: {each.change}"] for result in done.results for each in result.survivors]
     survivors += [[each.id, each.detail[0]] for _, each in done.findings()]
     return section(
-        f"A seeded sample of the function checks' code in {done.target.label}",
+        f"A seeded sample of the producers and decoder stages of {done.target.label}",
         done,
         f"`compare` in the `quick` profile exits 1 on {found} of {drawn} mutants ({found / drawn:.0%}) and 2 on",
         f"{errors} more. {survived} survive. Of those, {moving:g} change the audio of a case that was wrong already,",
         "without making it worse. The others change no audio by more than rounding in any case that was run, though",
         "they may for another input. None is excused here. Statements that no check runs are not mutated.",
         "A red check is one that has an open finding; code that several checks run is counted under the first.",
-        "`mutate` cannot run the checks of the whole engine. A survivor here may be one that they catch.",
+        "`stream` runs the real engine. `seams` is left out for its time, and may catch some of the survivors.",
         "",
         *table("Checks", totals),
         *table("Check", {f"{check} (red)" if check in red else check: row for check, row in rows.items()}),
