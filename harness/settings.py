@@ -1,18 +1,23 @@
-"""Defaults from `[tool.seamproof]` in the nearest pyproject.toml."""
+"""The options of a run, from the command line, a test, or `[tool.seamproof]` in the nearest pyproject.toml."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
+from msgspec.structs import replace
 
-from ..reports.files import read_toml
-from .errors import SeamproofError
-from .running.plan import unknown
+from ..reports.model import Options
+from .errors import SeamproofError, scrub
+from .running.plan import deploy_files, unknown, validate
+from .targets.declarations import PROJECT_FILE, project_table
+from .targets.resolve import storable
 from .weights.choice import split_model
 
 
-class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """Each key is the option of the same name. Paths count from the file's own folder."""
+class Settings(msgspec.Struct, kw_only=True):
+    """Each key is the option of the same name. In a file, paths count from its folder."""
 
     check: list[str] = []
     method: list[str] = []
@@ -30,7 +35,42 @@ class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     min_snr: float | None = None
     deploy: list[str] = []
     # A target's own, so it is read from the target's file and never from here.
-    models: list[str] | str = []
+    models: list[str] = []
+
+    def options(self) -> Options:
+        options = Options(
+            profile=self.profile,
+            seed=self.seed,
+            checks=tuple(self.check),
+            methods=tuple(self.method),
+            weights=tuple(self.weights),
+            device=self.device,
+            dtypes=tuple(self.dtype),
+            arithmetics=tuple(self.arithmetic),
+            examples=self.examples,
+            imports=self.imports,
+            min_snr_db=self.min_snr,
+            deploys=deploy_files(self.deploy),
+        )
+        validate(options)
+        return options
+
+
+def parse_settings(given: Mapping[str, object], where: str) -> Settings:
+    """One string will do for a list of them."""
+    table = {key.replace("-", "_"): value for key, value in msgspec.to_builtins(given, enc_hook=os.fspath).items()}
+    hints = get_type_hints(Settings)
+    for key, value in table.items():
+        if key not in hints:
+            raise SeamproofError(f"{where}: {unknown('key', key, hints)}")
+        if get_origin(hints[key]) is Literal and value not in get_args(hints[key]):
+            raise SeamproofError(f"{where}: {unknown(f'{key} setting', str(value), get_args(hints[key]))}")
+        if get_origin(hints[key]) is list and isinstance(value, str):
+            table[key] = [value]
+    try:
+        return msgspec.convert(table, Settings)
+    except msgspec.ValidationError as error:
+        raise SeamproofError(f"{where}: {error}") from None
 
 
 def _rooted(spec: str, folder: Path) -> str:
@@ -41,26 +81,24 @@ def _rooted(spec: str, folder: Path) -> str:
 
 
 def read_settings(start: Path) -> Settings:
-    file = next((f for folder in (start, *start.parents) if (f := folder / "pyproject.toml").is_file()), None)
+    file = next((f for folder in (start, *start.parents) if (f := folder / PROJECT_FILE).is_file()), None)
     if file is None:
         return Settings()
-    tools = read_toml(file).get("tool")
-    table = tools.get("seamproof", {}) if isinstance(tools, dict) else {}
-    if isinstance(table, dict):
-        table = {key.replace("-", "_"): value for key, value in table.items()}
-        for key, value in table.items():
-            if key not in Settings.__struct_fields__:
-                raise SeamproofError(f"{file}: {unknown('[tool.seamproof] key', key, Settings.__struct_fields__)}")
-            hint = get_type_hints(Settings)[key]
-            if get_origin(hint) is Literal and value not in get_args(hint):
-                raise SeamproofError(f"{file}: {unknown(f'{key} setting', str(value), get_args(hint))}")
-            if key in ("check", "method", "weights", "dtype", "arithmetic", "deploy") and isinstance(value, str):
-                table[key] = [value]
-    try:
-        settings = msgspec.convert(table, Settings)
-    except msgspec.ValidationError as error:
-        raise SeamproofError(f"{file}: [tool.seamproof]: {error}") from None
+    settings = parse_settings(project_table(file), f"{file}: [tool.seamproof]")
     settings.weights = [_rooted(spec, file.parent) for spec in settings.weights]
     settings.deploy = [str(file.parent / each) for each in settings.deploy]
     settings.baseline = settings.baseline and str(file.parent / settings.baseline)
     return settings
+
+
+def storable_argument(argument: str) -> str:
+    """An argument with no address, and an absolute path cut to its last name, also after `--option=` or `MODEL=`."""
+    head, separator, tail = argument.partition("=")
+    if separator and "/" not in head:
+        return head + separator + storable_argument(tail)
+    return "URL" if "://" in argument else scrub(storable(argument))
+
+
+def storable_options(options: Options) -> Options:
+    weights, deploys = map(storable_argument, options.weights), map(storable, options.deploys)
+    return replace(options, weights=tuple(weights), deploys=tuple(deploys))

@@ -6,12 +6,10 @@ This is a plain module and not a plugin, so it does nothing to a test run that d
 import dataclasses
 import io
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 from rich.console import Console
@@ -27,11 +25,10 @@ from ..reports.terminal import print_run
 from ..reports.verdicts import OK, outcome
 from ..sweeps.crop import crop_cases, geometries
 from ..sweeps.tail import utterances
-from .errors import SeamproofError
 from .running.messages import Task
-from .running.plan import plan, validate
+from .running.plan import plan
 from .running.run import Resources, checks_of, run_target
-from .settings import Settings
+from .settings import parse_settings, storable_options
 from .targets.resolve import resolve
 from .targets.target import Target
 from .weights.choice import split_model, weights_for_check
@@ -89,7 +86,7 @@ class CheckTest:
         with RunFolder(out) as folder:
             resources = Resources(scratch=folder.scratch, jobs=self._jobs, timeout_seconds=self._timeout_seconds)
             run = run_target(self._target, options, resources, lambda *_: list(self._tasks))
-            return folder.save(apply_baseline(run, accepted))
+            return folder.save(apply_baseline(replace(run, options=storable_options(run.options)), accepted))
 
     def run(self, out: str | Path | None = None) -> None:
         """Run it in a worker process, and pass, fail, skip, or xfail if the baseline accepts every finding.
@@ -112,56 +109,19 @@ class CheckTest:
             pytest.xfail("; ".join(sorted(reasons)))
 
 
-def checks(
-    target: str | Path,
-    *,
-    check: str | Sequence[str] = (),
-    method: str | Sequence[str] = (),
-    profile: Literal["quick", "ci", "release"] = "quick",
-    weights: str | Sequence[str] = (),
-    device: str | None = None,
-    dtype: str | Sequence[str] = (),
-    arithmetic: str | Sequence[str] = (),
-    seed: int = 0,
-    examples: int | None = None,
-    baseline: str | Path | None = None,
-    min_snr: float | None = None,
-    imports: Literal["auto", "native", "isolated"] = "auto",
-    jobs: int = 1,
-    timeout: float | None = None,
-) -> list[CheckTest]:
+def checks(target: str | Path, **given: Any) -> list[CheckTest]:
     """The tests that `seamproof check` would run with these options, in the same order in every process.
 
     Each test starts `jobs` workers, and gives the target `timeout` seconds to make progress.
     """
-    try:
-        msgspec.convert({"imports": imports, "jobs": jobs, "timeout": timeout}, Settings)
-    except msgspec.ValidationError as error:
-        raise SeamproofError(f"checks: {error}") from None
-
-    def many(value: str | Sequence[str]) -> tuple[str, ...]:
-        return (value,) if isinstance(value, str) else tuple(value)
-
-    options = Options(
-        profile=profile,
-        seed=seed,
-        checks=many(check),
-        methods=many(method),
-        weights=many(weights),
-        device=device,
-        dtypes=many(dtype),
-        arithmetics=many(arithmetic),
-        examples=examples,
-        min_snr_db=min_snr,
-        imports=imports,
-    )
-    validate(options)
+    settings = parse_settings(given, "checks")
+    options = settings.options()
     resolved = resolve(str(target))
     groups: dict[tuple[str, str], list[Task]] = {}
     for task in plan(checks_of(resolved), options):
         groups.setdefault((task.check.id, task.method), []).append(task)
-    accepted = Path(baseline).resolve() if baseline else None
-    return [CheckTest(resolved, options, tuple(tasks), accepted, jobs, timeout) for tasks in groups.values()]
+    baseline, jobs = Path(settings.baseline).resolve() if settings.baseline else None, settings.jobs or 1
+    return [CheckTest(resolved, options, tuple(tasks), baseline, jobs, settings.timeout) for tasks in groups.values()]
 
 
 def replay(

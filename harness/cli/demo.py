@@ -19,6 +19,7 @@ from ..running.run import Resources, run_target
 from ..targets.releases import NoIndex
 from ..targets.resolve import resolve
 from ..targets.target import Target
+from . import options as o
 from .output import run_folder, save, showing_progress
 
 CROP, TAIL, SEAMS = "qwen3-omni/crop", "higgs-audio-v3/tail", "personaplex/seams"
@@ -103,7 +104,7 @@ def _show(runs: Sequence[Run], folder: Path) -> None:
         print_block(console, *block)
 
 
-def run_demo(out: Path | None, jobs: int | None) -> int:
+def demo(out: o.Out = None, jobs: o.Jobs = None) -> int:
     expectations = _expectations()
     options = Options(weights=("personaplex=pretrained",), device="cpu")
     with run_folder(out, "demo") as folder:

@@ -3,6 +3,9 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
 
 from ...reports.model import Options
 from ...reports.terminal import make_console, print_table
@@ -13,13 +16,16 @@ from ..registry import CHECKS
 from ..running.messages import Task
 from ..running.run import Resources, run_target
 from ..targets.resolve import resolve
+from . import options as o
 
 
 def _methods(check: Check) -> str:
     return ", ".join(method.name for method in check.methods)
 
 
-def run_list(spec: str | None, timeout: float | None) -> int:
+def list_checks(
+    spec: Annotated[str | None, Argument(metavar="target", help=o.TARGET_HELP)] = None, timeout: o.Timeout = None
+) -> int:
     if spec is None:
         rows = [
             (c.id, _methods(c), c.about + ("" if "vllm-omni" in c.engines else f" (on {c.engines[0]})")) for c in CHECKS

@@ -4,8 +4,10 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
+from typer import Option
 
 from ...reports import words
 from ...reports.files import to_json
@@ -19,6 +21,7 @@ from ..running.plan import select, validate
 from ..running.run import Resources, checks_of
 from ..targets.resolve import resolve
 from ..targets.target import Target
+from . import options as o
 from .output import showing_progress
 
 _DB_PER_MARK, _MOST_MARKS = 3, 40
@@ -49,7 +52,19 @@ def _frames(frames: int | None, context: Context) -> str:
     return f"more than {context.tried_frames} frames" if frames is None else f"{frames} frame{'s' * (frames != 1)}"
 
 
-def run_context(spec: str, options: Options, *, timeout: float | None, as_json: bool) -> int:
+def measure(
+    spec: o.Target,
+    check: Annotated[str, Option("--check", "-c", metavar="ID", help="The check whose decoder to measure.")],
+    weights: o.Weights = None,
+    device: o.Device = None,
+    dtype: Annotated[str, Option("--dtype", metavar="NAME", help="float32 or bfloat16.")] = "float32",
+    imports: o.Imports = None,
+    timeout: o.Timeout = None,
+    json: Annotated[bool, Option("--json", help="Print the figures alone, as JSON.")] = False,
+) -> int:
+    options = Options(
+        checks=(check,), weights=tuple(weights or ()), device=device, dtypes=(dtype,), imports=imports or "auto"
+    )
     validate(options)
     target = resolve(spec)
     task = _task(target, options)
@@ -59,7 +74,7 @@ def run_context(spec: str, options: Options, *, timeout: float | None, as_json: 
             (done,) = pool.run([task], progress)
     if (context := done.context) is None:
         raise SeamproofError(done.result.reason or "nothing was measured")
-    if as_json:
+    if json:
         about = {"target": target.record(), "check": task.check.id, "setup": done.result.setup}
         sys.stdout.write(to_json({**about, **msgspec.structs.asdict(context)}))
         return OK

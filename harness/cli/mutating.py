@@ -2,6 +2,9 @@
 
 import tempfile
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from ...reports.model import Options, Run
 from ...reports.verdicts import demand_named
@@ -14,21 +17,31 @@ from ..running.environment import timestamp
 from ..running.plan import validate
 from ..running.run import Resources, builtin_checks
 from ..targets.resolve import resolve
+from . import options as o
 from .output import run_folder, save, show, showing_progress
 
 
-def run_mutate(
-    spec: str,
-    options: Options,
-    *,
-    reasons: Path | None,
-    sample: int | None,
-    locate: bool,
-    jobs: int | None,
-    timeout: float | None,
-    out: Path | None,
-    as_json: bool,
+def mutate(
+    spec: o.Target,
+    check: o.Checks = None,
+    method: o.Methods = None,
+    seed: o.Seed = None,
+    examples: o.Examples = None,
+    sample: Annotated[
+        int | None, Option("--sample", metavar="N", min=1, help="Try only this many mutants, drawn by the seed.")
+    ] = None,
+    locate: Annotated[bool, Option("--locate", help="Also count how often a finding names the changed line.")] = False,
+    reasons: Annotated[
+        Path | None, Option("--reasons", metavar="FILE", help='Survivors that change nothing: ID = "reason".')
+    ] = None,
+    jobs: o.Jobs = None,
+    timeout: o.Timeout = None,
+    out: o.Out = None,
+    json: o.Json = False,
 ) -> int:
+    options = Options(
+        checks=tuple(check or ()), methods=tuple(method or ()), seed=seed or 0, examples=examples, device="cpu"
+    )
     validate(options)
     known, target, started = read_reasons(reasons), resolve(spec), timestamp()
     if target.engine != "vllm-omni" or target.kind == "adapter":
@@ -56,4 +69,4 @@ def run_mutate(
             started=started,
             options=options,
         )
-        return show(save(run, folder), folder.path, as_json=as_json)
+        return show(save(run, folder), folder.path, as_json=json)

@@ -1,26 +1,22 @@
 """The options that several commands share."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from typer import Option
-
-
-class Profile(StrEnum):
-    quick = "quick"
-    ci = "ci"
-    release = "release"
+from typer import Argument, Option
 
 
-class ImportMode(StrEnum):
-    auto = "auto"
-    native = "native"
-    isolated = "isolated"
+def number(name: str, help: str, *, least: int = 0, most: int = 1_000_000) -> Any:
+    return Option(name, metavar="N", min=least, max=most, help=help)
+
+
+def seconds(name: str, help: str) -> Any:
+    return Option(name, metavar="SECONDS", min=0.1, max=86_400, help=help)
 
 
 TARGET_HELP = "vllm-omni==VERSION, a wheel, a source tree, PATH@REV, installed, reference, or an adapter FILE.py[@REV]."
 
+Target = Annotated[str, Argument(metavar="target", help=TARGET_HELP)]
 Checks = Annotated[
     list[str] | None, Option("--check", "-c", metavar="ID", help="A check, a model or a glob. Repeatable.")
 ]
@@ -28,7 +24,9 @@ Methods = Annotated[
     list[str] | None,
     Option("--method", "-m", metavar="NAME", help="trace, grid, bitwise, values or proof. Repeatable."),
 ]
-ProfileName = Annotated[Profile | None, Option("--profile", help="How much to run.  [default: quick]")]
+ProfileName = Annotated[
+    Literal["quick", "ci", "release"] | None, Option("--profile", help="How much to run.  [default: quick]")
+]
 Weights = Annotated[
     list[str] | None,
     Option("--weights", metavar="[MODEL=]SOURCE", help="seeded, pretrained, piper, REPO[@REV] or DIR. Repeatable."),
@@ -50,12 +48,12 @@ Deploys = Annotated[
     list[str] | None,
     Option("--deploy", metavar="FILE", help="Your own deploy file, in place of the shipped ones. Repeatable."),
 ]
-Imports = Annotated[ImportMode | None, Option("--imports", help="Load with the real vLLM, or without it.")]
-Jobs = Annotated[int | None, Option("--jobs", metavar="N", min=1, max=256, help="Worker processes.")]
-Timeout = Annotated[
-    float | None,
-    Option("--timeout", metavar="SECONDS", min=0.1, max=86_400, help="How long the target may make no progress."),
+Imports = Annotated[
+    Literal["auto", "native", "isolated"] | None, Option("--imports", help="Load with the real vLLM, or without it.")
 ]
+Jobs = Annotated[int | None, number("--jobs", "Worker processes.", least=1, most=256)]
+Timeout = Annotated[float | None, seconds("--timeout", "How long the target may make no progress.")]
+Rate = Annotated[int | None, number("--rate", "The sample rate of bare PCM, in Hz.", least=1)]
 Shard = Annotated[str | None, Option("--shard", metavar="I/N", help="Run share I of N; `report` merges them.")]
 Baseline = Annotated[Path | None, Option("--baseline", metavar="FILE", help="Accepted findings, in TOML.")]
 ExpectFixed = Annotated[

@@ -14,14 +14,15 @@ from msgspec.structs import replace
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ...reports.files import to_json
-from ...reports.model import ReportError, Result, Run
+from ...reports.model import Options, ReportError, Result, Run, Target
 from ...reports.store import RunFolder
 from ...reports.terminal import make_console, print_run
 from ...reports.verdicts import outcome
 from ...reports.words import plain
-from ..errors import SeamproofError, describe, full_disk, scrub
+from ..errors import SeamproofError, describe, full_disk
+from ..running.environment import describe_environment, timestamp
 from ..running.messages import Task
-from ..targets.resolve import storable
+from ..settings import storable_argument, storable_options
 from . import signals
 
 _RUNS = Path("seamproof-runs")
@@ -104,33 +105,26 @@ def run_folder(out: Path | None, name: str) -> RunFolder:
     return RunFolder(out or _RUNS / f"{datetime.now():%Y%m%d-%H%M%S}-{slug}-{secrets.token_hex(2)}", inputs)
 
 
-def storable_argument(argument: str) -> str:
-    """An argument with an absolute path cut to its last name, also after `--option=` or `MODEL=`."""
-    head, separator, tail = argument.partition("=")
-    if separator and "/" not in head:
-        return head + separator + storable_argument(tail)
-    return scrub(storable(argument))
+def empty_run(label: str, kind: str, options: Options) -> Run:
+    """For a command that starts no worker."""
+    target = Target(label=label, spec=label, kind=kind)
+    return Run(
+        target=target, environment=describe_environment(), results=[], left_out={}, options=options, started=timestamp()
+    )
 
 
 def save(run: Run, folder: RunFolder) -> Run:
     """Add the command, take this machine's paths out, and write the folder. An interrupted run replaces no other."""
     command = shlex.join(["seamproof", *map(storable_argument, sys.argv[1:])])
-
-    def stored(each: Run) -> Run:
-        options = replace(each.options, weights=tuple(map(storable_argument, each.options.weights)))
-        options = replace(options, deploys=tuple(map(storable, options.deploys)))
-        return replace(each, command=each.command or command, options=options)
-
-    run = replace(stored(run), earlier=[stored(each) for each in run.earlier])
-    return folder.save(run, partial=signals.received.is_set())
+    *earlier, last = (replace(each, command=command, options=storable_options(each.options)) for each in run.targets)
+    return folder.save(replace(last, earlier=earlier), partial=signals.received.is_set())
 
 
-def show(run: Run, folder: Path | None, *, as_json: bool) -> int:
+def show(run: Run, folder: Path, *, as_json: bool) -> int:
     """Print the run and return its exit status."""
     if as_json:
         sys.stdout.buffer.write(to_json(run).encode())
-        if folder:
-            say(f"saved in {folder}")
+        say(f"saved in {folder}")
     else:
         print_run(make_console(), run, folder)
     return outcome(run).status

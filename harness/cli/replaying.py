@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
-import msgspec
 from msgspec.structs import replace
+from typer import Argument
 
 from ...reports.model import Options, SavedCase, Sighting
 from ...reports.store import load_case
@@ -16,6 +17,7 @@ from ..running.plan import DTYPES, deploy_files, select
 from ..running.run import Resources, builtin_checks, run_target
 from ..targets.resolve import resolve
 from ..targets.target import Target
+from . import options as o
 from .output import run_folder, save, say, show
 
 
@@ -50,17 +52,18 @@ def _as_run_now(saved: SavedCase, target: Target) -> SavedCase:
     return replace(saved, method="values", path=None, dtype=DTYPES[0], elsewhere=[])
 
 
-def run_replay(
-    case_file: Path,
-    spec: str | None,
-    *,
-    weights: list[str] | None,
-    device: str | None,
-    deploys: list[str] | None,
-    imports: str | None,
-    timeout: float | None,
-    out: Path | None,
-    as_json: bool,
+def replay(
+    case_file: Annotated[Path, Argument(help="A run's findings/ID/case.json.")],
+    spec: Annotated[
+        str | None, Argument(metavar="target", help="Where to run it.  [default: the target that it came from]")
+    ] = None,
+    weights: o.Weights = None,
+    device: o.Device = None,
+    deploy: o.Deploys = None,
+    imports: o.Imports = None,
+    timeout: o.Timeout = None,
+    out: o.Out = None,
+    json: o.Json = False,
 ) -> int:
     saved = load_case(case_file)
     target = _original(saved) if spec is None else resolve(spec)
@@ -68,19 +71,18 @@ def run_replay(
     first = Sighting.of(saved, [saved.case])
     sightings = [first, *saved.elsewhere]
     decoded = next((each for each in sightings if each.method in DECODING), first)
-    if saved.options.deploys and saved.setup.get("deploy") and not deploys:
+    if saved.options.deploys and saved.setup.get("deploy") and not deploy:
         raise SeamproofError(f"the case was found with {', '.join(saved.options.deploys)}; pass that with --deploy")
-    chosen = {
-        "profile": saved.options.profile,
-        "checks": (saved.check,),
-        "methods": (saved.method,),
-        "weights": tuple(weights or _weights(decoded)),
-        "device": device or "auto",
-        "imports": str(imports or "auto"),
-        "min_snr_db": saved.options.min_snr_db,
-        "deploys": deploy_files(deploys or ()),
-    }
-    options = msgspec.convert(chosen, Options)
+    options = Options(
+        profile=saved.options.profile,
+        checks=(saved.check,),
+        methods=(saved.method,),
+        weights=tuple(weights or _weights(decoded)),
+        device=device or "auto",
+        imports=imports or "auto",
+        min_snr_db=saved.options.min_snr_db,
+        deploys=deploy_files(deploy or ()),
+    )
 
     def every_path(checks: Sequence[Check], options: Options) -> list[Task]:
         check = select(checks, options)[0]
@@ -110,5 +112,5 @@ def run_replay(
         if run.distinct_findings() and saved.id not in run.distinct_findings():
             say(f"note: the case fails here, but not as it did when saved ({', '.join(saved.kinds)})")
         return show(
-            save(replace(run, options=replace(options, seed=saved.options.seed)), folder), folder.path, as_json=as_json
+            save(replace(run, options=replace(options, seed=saved.options.seed)), folder), folder.path, as_json=json
         )

@@ -1,7 +1,9 @@
 """`report` and `baseline`."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
 
 from ...reports.annotations import workflow_annotations
 from ...reports.baseline import accept, apply_baseline, read_baseline
@@ -9,11 +11,16 @@ from ...reports.merge import merge_shards
 from ...reports.store import load_run
 from ...reports.verdicts import OK, outcome
 from ...reports.words import plain
+from . import options as o
 from .output import run_folder, show
 
 
-def run_report(
-    folders: Sequence[Path], *, baseline: Path | None, out: Path | None, as_json: bool, annotations: bool
+def report(
+    folders: Annotated[list[Path], Argument(metavar="RUN_DIR...", help="One run, or every shard of one.")],
+    baseline: o.Baseline = None,
+    out: Annotated[Path | None, Option("--out", metavar="DIR", help="Write the reports to this folder.")] = None,
+    json: o.Json = False,
+    annotations: Annotated[bool, Option("--annotations", help="Print GitHub workflow annotations.")] = False,
 ) -> int:
     runs = [load_run(folder) for folder in folders]
     sharded = len(runs) > 1 or runs[0].shard is not None
@@ -32,11 +39,16 @@ def run_report(
     with destination:
         for folder, each in zip(saved, runs, strict=True):
             destination.bring(folder, each.files)
-        return show(destination.save(run), destination.path, as_json=as_json)
+        return show(destination.save(run), destination.path, as_json=json)
 
 
-def run_baseline(folder: Path, file: Path, *, reason: str | None, only: Sequence[str]) -> int:
-    changed = accept(load_run(folder), file, reason=reason, only=only)
+def baseline(
+    run_dir: Annotated[Path, Argument(help="The run whose findings to accept.")],
+    reason: Annotated[str | None, Option("--reason", metavar="TEXT", help="Why new findings are accepted.")] = None,
+    file: Annotated[Path, Option("--file", metavar="FILE", help="The baseline.")] = Path("seamproof-baseline.toml"),
+    ids: Annotated[list[str] | None, Option("--id", metavar="ID", help="Only this finding. Repeatable.")] = None,
+) -> int:
+    changed = accept(load_run(run_dir), file, reason=reason, only=ids or [])
     for entry in changed:
         print(plain(f"accepted {entry.id}  {entry.check}  {', '.join(entry.kinds)}"))
     print(plain(f"wrote {file}; pass it with --baseline" if changed else f"nothing new to accept in {file}"))

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from ...reports.files import read_toml
 from ..errors import SeamproofError
@@ -13,11 +14,19 @@ def model_of(file: str) -> str:
     return Path(file).stem.replace("_", "-")
 
 
-def declared_names(root: Path) -> list[str]:
-    """As paths from `root`, which holds the engine's package."""
-    tools = read_toml(root / PROJECT_FILE).get("tool") if (root / PROJECT_FILE).is_file() else None
-    table = tools.get("seamproof") if isinstance(tools, dict) else None
-    names = table.get("models", []) if isinstance(table, dict) else []
+def project_table(file: Path) -> dict[str, Any]:
+    """Its `[tool.seamproof]`, which is empty if there is none."""
+    match read_toml(file) if file.is_file() else {}:
+        case {"tool": {"seamproof": dict(table)}}:
+            return table
+        case {"tool": {"seamproof": _}}:
+            raise SeamproofError(f"`tool.seamproof` in {file.name} must be a table")
+    return {}
+
+
+def declared_files(root: Path) -> tuple[str, ...]:
+    """`root` holds the engine's package."""
+    names = project_table(root / PROJECT_FILE).get("models", [])
     names = [names] if isinstance(names, str) else names
     where = f"`models` in the target's {PROJECT_FILE}"
     if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
@@ -28,11 +37,6 @@ def declared_names(root: Path) -> list[str]:
             raise SeamproofError(f"{where} has {str(path)!r}; name a file in the tree, as in tests/my_tts.py")
     if len({model_of(path.name) for path in paths}) < len(paths):
         raise SeamproofError(f"{where} has two files of one name, which is their check's; rename one")
-    return list(map(str, paths))
-
-
-def declared_files(root: Path) -> tuple[str, ...]:
-    names = declared_names(root)
-    if missing := [name for name in names if not (root / name).is_file()]:
+    if missing := [path for path in paths if not (root / path).is_file()]:
         raise SeamproofError(f"the target has no {missing[0]}, which `models` in its {PROJECT_FILE} names")
-    return tuple(str((root / name).resolve()) for name in names)
+    return tuple(str((root / path).resolve()) for path in paths)

@@ -11,7 +11,7 @@ from seamproof.harness.cli.output import print_error
 from seamproof.harness.core.blame import raised
 from seamproof.harness.errors import SeamproofError
 from seamproof.harness.testing import checks
-from support import ROOT
+from support import GRAPH, ROOT
 
 
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EDQUOT])
@@ -39,6 +39,17 @@ def test_a_test_sets_its_own_time_limit(tmp_path):
 def test_a_limit_out_of_range_is_refused(option):
     with pytest.raises(SeamproofError, match=next(iter(option))):
         checks("reference", **option)
+
+
+def test_a_test_takes_a_deploy_file(tmp_path):
+    with pytest.raises(SeamproofError, match="there is no deploy file"):
+        checks("reference", deploy=tmp_path / "absent.yaml")
+
+
+def test_a_test_stores_no_absolute_path(tmp_path):
+    (check,) = checks("reference", check=GRAPH, method="trace", examples=0, weights=f"personaplex={tmp_path}")
+    check.run(tmp_path / "run")
+    assert str(tmp_path) not in (tmp_path / "run" / "result.json").read_text()
 
 
 def test_the_action_pins_what_is_missing_and_takes_torch_for_the_cpu(tmp_path):

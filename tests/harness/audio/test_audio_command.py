@@ -1,7 +1,6 @@
 import io
 import itertools
 import struct
-import sys
 
 import numpy as np
 import pytest
@@ -169,8 +168,9 @@ def test_a_bad_path_exits_2_with_one_line_and_no_folder(run, tmp_path, name, cau
 
 
 def test_help_loads_none_of_the_work(run):
-    done = run("-X", "importtime", "-c", "import seamproof.harness.cli.app", program=[sys.executable])
-    assert "cli.listening" in done.err
+    done = run("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "Compare two saved takes" in done.out
+    assert " typer\n" in done.err
     assert not {"numpy", "httpx", "soundfile"} & {line.split()[-1] for line in done.err.splitlines()}
 
 
