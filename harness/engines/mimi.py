@@ -18,7 +18,7 @@ from ..core.sweep import Job
 from ..core.truth import Codec, Truth
 from ..weights.checkpoints import load_checkpoint
 from ..weights.decoder import require_layout, state_hash
-from ..weights.hub import fetch_files
+from ..weights.hub import Repository
 from ..weights.pretrained import Pretrained
 
 REPOSITORY, REVISION = "kyutai/mimi", "89091b3e466eb6a9d11e537bf26b144f194978f7"
@@ -96,7 +96,9 @@ def _seeded() -> MimiWeights:
 
 def fetch_mimi(note: Callable[[str], None]) -> Path:
     """The folder of the pretrained checkpoint, for transformers' own loader."""
-    return fetch_files(REPOSITORY, REVISION, (PRETRAINED.config_file, PRETRAINED.weights_file), note)
+    hub = Repository(REPOSITORY, REVISION, note)
+    hub.fetch(PRETRAINED.config_file)
+    return hub.fetch(PRETRAINED.weights_file).parent
 
 
 def _stored(job: Job) -> MimiWeights:

@@ -2,21 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
+from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 
 from ...reports.model import Scalar
+from ..cache import cache_folder, writing_cache
 from ..errors import SeamproofError
 from .choice import WeightsChoice
-from .downloads import Download, Range, discard, fetch_file, is_whole
-from .hub import NotFound, Ranges, cached_file, fetch_files
+from .excerpts import corrupt, download_excerpt, is_whole
+from .hub import NotFound, Repository
 from .pretrained import Pretrained
-from .safetensors_format import Entry, corrupt, header_for, header_length, parse_header
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,7 @@ def _shards(index: Path, pretrained: Pretrained) -> list[str]:
     return shards
 
 
-def _no_decoder(source: str, pretrained: Pretrained) -> SeamproofError:
-    what = f"no tensors under {pretrained.prefix!r}" if pretrained.prefix else "none of the decoder's tensors"
-    return SeamproofError(f"{source} has {what}; give --weights MODEL=… for its own model")
-
-
-def _read_tensors(files: Sequence[Path], pretrained: Pretrained, source: str) -> dict[str, torch.Tensor]:
+def _read_tensors(files: Iterable[Path], pretrained: Pretrained, source: str) -> dict[str, torch.Tensor]:
     tensors: dict[str, torch.Tensor] = {}
     for file in files:
         try:
@@ -83,7 +79,8 @@ def _read_tensors(files: Sequence[Path], pretrained: Pretrained, source: str) ->
         except (SafetensorError, OSError) as error:
             raise corrupt(file.name, str(error)) from None
     if not tensors:
-        raise _no_decoder(source, pretrained)
+        what = f"no tensors under {pretrained.prefix!r}" if pretrained.prefix else "none of the decoder's tensors"
+        raise SeamproofError(f"{source} has {what}; give --weights MODEL=… for its own model")
     for name, tensor in tensors.items():
         if not tensor.float().isfinite().all():
             raise SeamproofError(f"{name} in {source} is not finite; the file may be corrupt")
@@ -112,69 +109,37 @@ def _on_hub(pretrained: Pretrained, file: str) -> str:
     return str(PurePosixPath(pretrained.subfolder, file))
 
 
-def _files_on_hub(name: str, commit: str, pretrained: Pretrained, note: Callable[[str], None]) -> list[str]:
+def _files_on_hub(hub: Repository, pretrained: Pretrained) -> list[str]:
     single, index = _on_hub(pretrained, pretrained.weights_file), _on_hub(pretrained, _index(pretrained))
     # With no hub in reach, only the cache can say that there is no index.
-    if cached_file(name, commit, single) and not cached_file(name, commit, index):
+    if hub.is_cached(single) and not hub.is_cached(index):
         return [single]
     try:
-        shards = _shards(fetch_files(name, commit, [index], note) / index, pretrained)
+        return [_on_hub(pretrained, shard) for shard in _shards(hub.fetch(index), pretrained)]
     except NotFound:
         return [single]
-    return [_on_hub(pretrained, shard) for shard in shards]
 
 
-def _plan(hub: Ranges, shards: Sequence[str], pretrained: Pretrained) -> tuple[bytes, list[Range]]:
-    """A header for the decoder's tensors, and the fewest ranges that hold them."""
-    entries: dict[str, Entry] = {}
-    ranges: list[Range] = []
-    for shard in shards:
-        data_start = 8 + header_length(shard, b"".join(hub.read(shard, 0, 8)))
-        header = b"".join(hub.read(shard, 8, data_start))
-        data_bytes = hub.sizes[shard] - data_start if shard in hub.sizes else None
-        for tensor, entry in parse_header(shard, header, data_bytes).items():
-            if pretrained.holds(tensor):
-                entries[tensor] = entry
-                start, stop = (data_start + offset for offset in entry.data_offsets)
-                if ranges and ranges[-1][::2] == (shard, start):
-                    start = ranges.pop()[1]
-                ranges.append((shard, start, stop))
-    if not entries:
-        raise _no_decoder(hub.repository, pretrained)
-    return header_for(entries), ranges
-
-
-def _tensors_on_hub(
-    name: str, commit: str, pretrained: Pretrained, note: Callable[[str], None]
-) -> dict[str, torch.Tensor]:
+def _tensors_on_hub(hub: Repository, pretrained: Pretrained) -> dict[str, torch.Tensor]:
     if (pretrained.prefix, pretrained.wanted) == ("", ".*"):
         # Every byte is wanted, so the files go in the standard cache, where other programs find them too.
-        shards = _files_on_hub(name, commit, pretrained, note)
-        return _read_tensors([fetch_files(name, commit, [shard], note) / shard for shard in shards], pretrained, name)
-    download = Download(name, commit, note)
+        return _read_tensors(map(hub.fetch, _files_on_hub(hub, pretrained)), pretrained, hub.name)
     wanted = hashlib.sha256(f"{_on_hub(pretrained, pretrained.prefix)} {pretrained.wanted}".encode()).hexdigest()[:8]
-    file = download.folder / f"decoder-{wanted}.safetensors"
-    with download.alone():
-        if not is_whole(file):
-            shards = _files_on_hub(name, commit, pretrained, note)
-            cached = [found for shard in shards if (found := cached_file(name, commit, shard))]
-            if len(cached) == len(shards):
-                return _read_tensors(cached, pretrained, name)
-            download.assemble(file, *_plan(download.ranges, shards, pretrained))
+    folder = cache_folder("weights", hub.name.replace("/", "--"), hub.revision)
+    excerpt = folder / f"decoder-{wanted}.safetensors"
+    # One process downloads. The others wait, and then find the file.
+    with writing_cache(), hub.waiting() as locked, FileLock(folder.parent / "lock"):
+        locked.set()
+        if not is_whole(excerpt):
+            shards = _files_on_hub(hub, pretrained)
+            if all(map(hub.is_cached, shards)):
+                return _read_tensors(map(hub.fetch, shards), pretrained, hub.name)
+            download_excerpt(excerpt, hub, shards, pretrained.holds)
         try:
-            return _read_tensors([file], pretrained, name)
+            return _read_tensors([excerpt], pretrained, hub.name)
         except SeamproofError:
-            discard(file)
+            excerpt.unlink()
             raise
-
-
-def _from_hub(name: str, revision: str, pretrained: Pretrained, note: Callable[[str], None]) -> Checkpoint:
-    config, commit = fetch_file(name, revision, _on_hub(pretrained, pretrained.config_file), note)
-    return Checkpoint(
-        _settings(config, pretrained),
-        _tensors_on_hub(name, commit, pretrained, note),
-        {"weights": "pretrained", "weights_source": name, "weights_revision": commit},
-    )
 
 
 def load_checkpoint(choice: WeightsChoice, pretrained: Pretrained, note: Callable[[str], None]) -> Checkpoint:
@@ -184,4 +149,6 @@ def load_checkpoint(choice: WeightsChoice, pretrained: Pretrained, note: Callabl
     if not (name := choice.location or pretrained.repository):
         raise SeamproofError("no repository is known for this model; give --weights MODEL=OWNER/REPO or MODEL=DIR")
     pinned = pretrained.revision if name == pretrained.repository else "main"
-    return _from_hub(name, choice.revision or pinned, pretrained, note)
+    hub = Repository(name, choice.revision or pinned, note)
+    settings = _settings(hub.fetch(_on_hub(pretrained, pretrained.config_file)), pretrained)
+    return Checkpoint(settings, _tensors_on_hub(hub, pretrained), hub.record())

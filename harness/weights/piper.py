@@ -15,7 +15,7 @@ from ...reports.model import Scalar
 from ..errors import SeamproofError, describe
 from .choice import PIPER_REPOSITORY, WeightsChoice
 from .decoder import Decoder, cast_parameters, require_layout, state_hash
-from .downloads import fetch_file
+from .hub import Repository
 
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
@@ -36,9 +36,9 @@ def voice_files(choice: WeightsChoice, note: Callable[[str], None]) -> tuple[Pat
     if choice.kind == "folder":
         model, settings = (Path(choice.location, Path(name).name) for name in names)
         return model, settings, {"weights": "folder", "weights_source": model.parent.name}
-    settings, commit = fetch_file(PIPER_REPOSITORY, choice.revision or "main", names[1], note)
-    model, _ = fetch_file(PIPER_REPOSITORY, commit, names[0], note)
-    return model, settings, {"weights": "pretrained", "weights_source": PIPER_REPOSITORY, "weights_revision": commit}
+    hub = Repository(PIPER_REPOSITORY, choice.revision or "main", note)
+    model, settings = map(hub.fetch, names)
+    return model, settings, hub.record()
 
 
 @cache

@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 import time
 from itertools import pairwise
 
@@ -7,6 +8,7 @@ import huggingface_hub.constants
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from hub_server import COMMIT, serving
 from safetensors.torch import load_file, save_file
 
@@ -19,7 +21,7 @@ from seamproof.harness.weights import piper
 from seamproof.harness.weights.checkpoints import load_checkpoint
 from seamproof.harness.weights.choice import WeightsChoice, weights_for
 from seamproof.harness.weights.decoder import state_hash
-from seamproof.harness.weights.hub import fetch_files
+from seamproof.harness.weights.hub import Repository
 from seamproof.harness.weights.pretrained import HIGGS_AUDIO_V3, QWEN3_OMNI, Pretrained
 from support import CROP, TAIL
 
@@ -79,7 +81,7 @@ def fetch(layout=QWEN3_OMNI, spec="ours/model", note=lambda note: None):
 
 
 def fetch_whole(note=lambda note: None):
-    return fetch_files("ours/model", "main", ["config.json", SHARD], note)
+    return list(map(Repository("ours/model", "main", note).fetch, ["config.json", SHARD]))
 
 
 def longest_silence(fetcher):
@@ -176,7 +178,7 @@ def test_the_download_timeout_ends_a_stalled_range(hub, monkeypatch):
 def test_whole_files_fail_in_one_line(hub, tmp_path, monkeypatch):
     def error(name=SHARD):
         with pytest.raises(SeamproofError, match=r"^[^\n]+; [^\n]+$") as caught:
-            fetch_files("ours/model", "main", [name], print)
+            Repository("ours/model", "main", print).fetch(name)
         assert hub.url not in str(caught.value)
         return str(caught.value)
 
@@ -185,6 +187,25 @@ def test_whole_files_fail_in_one_line(hub, tmp_path, monkeypatch):
     assert "set HF_HUB_CACHE" in error()
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert "HF_HUB_OFFLINE" in error()
+
+
+def test_a_checkpoint_of_another_model_is_named(hub):
+    (hub.folder / SHARD).rename(hub.folder / "model.safetensors")
+    (hub.folder / "model.safetensors.index.json").unlink()
+    with pytest.raises(SeamproofError, match="ours/model has no tensors under"):
+        fetch(HIGGS_AUDIO_V3)
+
+
+def test_waiting_for_another_download_is_no_hang(hub, tmp_path):
+    def download():
+        with FileLock(tmp_path / "cache/weights/ours--model/lock"):
+            held.set()
+            time.sleep(3)
+
+    held, started = threading.Event(), time.monotonic()
+    threading.Thread(target=download).start()
+    held.wait()
+    assert longest_silence(fetch) < 2 < time.monotonic() - started
 
 
 def test_a_token_is_sent(hub, monkeypatch):
@@ -208,6 +229,8 @@ def test_a_cached_file_that_was_changed_is_fetched_again(hub, tmp_path):
     [
         (None, "404|lacks"),
         (lambda data: data[:-10], "not a sound safetensors file"),
+        (lambda data: data[:3], "not a sound safetensors file"),
+        (lambda data: data.replace(b"[200,500]", b"[200,501]"), "not a sound safetensors file"),
         (lambda data: b"<html>" + data, "not a sound safetensors file"),
         (lambda data: data[:20] + b"\0" + data[21:], "not a sound safetensors file"),
         (lambda data: data[:9000] + b"\xff" * 8 + data[9008:], "not finite"),

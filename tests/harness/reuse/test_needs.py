@@ -54,7 +54,7 @@ OTHERS = {
     "program": "subprocess.run(['true'])",
     "program on a thread": "ThreadPoolExecutor().submit(subprocess.run, ['true']).result()",
     "fork": "os.waitpid(os.fork() or os._exit(0), 0)",
-    "branch": "import seamproof.harness.weights.downloads as d; d._root = None; d.fetch_file('a/b', 'main', '', id)",
+    "branch": "from seamproof.harness.weights.hub import Repository; Repository('not a name', 'main', id).fetch('a')",
     "ctypes": "ctypes.CDLL(None).fopen",
 }
 ENGINE = """
