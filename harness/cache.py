@@ -1,8 +1,6 @@
 """The cache of releases and weights."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,16 +28,3 @@ def writing_cache() -> Iterator[None]:
     except OSError as error:
         cause = error.strerror or error
         raise SeamproofError(f"cannot write to the cache: {cause}; free some space or set SEAMPROOF_CACHE") from None
-
-
-@contextmanager
-def drafting(folder: Path) -> Iterator[Path]:
-    """An empty folder that takes the name `folder` once the block has filled it."""
-    with writing_cache():
-        draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder.parent))
-        try:
-            yield draft
-            shutil.rmtree(folder, ignore_errors=True)
-            draft.rename(folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)

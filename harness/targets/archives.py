@@ -6,17 +6,16 @@ import os
 import re
 import shutil
 import subprocess
-import tarfile
 import tempfile
-import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterable
-from functools import partial
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path, PurePosixPath
+from stat import S_ISLNK
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from filelock import FileLock
 
-from ..cache import cache_folder, drafting, writing_cache
+from ..cache import cache_folder, writing_cache
 from ..errors import SeamproofError
 from ..registry import PACKAGES
 from .target import content_hash
@@ -26,11 +25,9 @@ SEAL = "sha256"
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 
-_Member = tuple[str, int, Callable[[], bytes]]
-
 
 def cached(kind: str, name: str, fill: Callable[[Path], None]) -> Path:
-    """The folder that `fill` makes, made once. One that has changed since is made again."""
+    """The folder that `fill` makes, made once. One that was not finished, or has changed since, is made again."""
     folder = cache_folder(kind) / name
     seal = folder / SEAL
 
@@ -40,34 +37,34 @@ def cached(kind: str, name: str, fill: Callable[[Path], None]) -> Path:
     if not intact():
         with writing_cache(), FileLock(f"{folder}.lock"):
             if not intact():
-                with drafting(folder) as draft:
-                    fill(draft)
-                    (draft / seal.name).write_text(content_hash(draft))
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                seal.write_text(content_hash(folder))
     return folder
 
 
-def _unpack(members: Iterable[_Member], into: Path, source: str) -> None:
-    wanted = list(members)
-    if not wanted:
+def _unpack(archive: ZipFile, files: Sequence[ZipInfo], into: Path, source: str, packages: Collection[str]) -> None:
+    if not any(info.filename.partition("/")[0] in packages for info in files):
         raise SeamproofError(f"{source} holds no vllm_omni package, nor another engine's; is it the engine's?")
-    if sum(size for _, size, _ in wanted) > MAX_UNPACKED_BYTES:
+    if sum(info.file_size for info in files) > MAX_UNPACKED_BYTES:
         raise SeamproofError(f"{source} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
-    for name, _, read in wanted:
+    for name in (info.filename for info in files):
         if ".." in PurePosixPath(name).parts or "\\" in name:
             raise SeamproofError(f"{source} holds a path that leaves its folder: {name!r}")
-        (into / name).parent.mkdir(parents=True, exist_ok=True)
-        (into / name).write_bytes(read())
+    archive.extractall(into, files)
 
 
 def unpack_wheel(wheel: Path, into: Path, packages: Collection[str] = (), *, suffix: str = "") -> None:
     """The files of `packages` whose names end in `suffix`, and the metadata that says what they require."""
+    packages = packages or PACKAGES.values()
     try:
-        with zipfile.ZipFile(wheel) as archive:
+        with ZipFile(wheel) as archive:
             files = [info for info in archive.infolist() if not info.is_dir() and info.filename.endswith(suffix)]
-            files = [info for info in files if info.filename.partition("/")[0] in (packages or PACKAGES.values())]
-            files += [info for info in archive.infolist() if files and _METADATA.fullmatch(info.filename)]
-            _unpack(((info.filename, info.file_size, partial(archive.read, info)) for info in files), into, wheel.name)
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            files = [info for info in files if info.filename.partition("/")[0] in packages]
+            files += [info for info in archive.infolist() if _METADATA.fullmatch(info.filename)]
+            _unpack(archive, files, into, wheel.name, packages)
+    except (BadZipFile, zlib.error, EOFError) as error:
         raise SeamproofError(f"{wheel.name} is not a readable wheel ({error}); download it again") from None
 
 
@@ -97,11 +94,9 @@ def unpack_revision(repository: Path, revision: str) -> tuple[Path, str]:
     tree = _git(repository, "rev-parse", f"{commit}:./").decode().strip()
 
     def fill(into: Path) -> None:
-        if not _entries(repository, "ls-tree", "-z", commit, "--", *PACKAGES.values()):
-            _unpack([], into, f"revision {revision}")
-        with tarfile.open(fileobj=io.BytesIO(_git(repository, "archive", commit))) as archive:
-            files = [(info, archive.extractfile(info)) for info in archive if info.isfile()]
-            _unpack(((info.name, info.size, file.read) for info, file in files if file), into, f"revision {revision}")
+        with ZipFile(io.BytesIO(_git(repository, "archive", "--format=zip", "-0", commit))) as archive:
+            files = [info for info in archive.infolist() if not (info.is_dir() or S_ISLNK(info.external_attr >> 16))]
+            _unpack(archive, files, into, f"revision {revision}", PACKAGES.values())
 
     return cached("trees", tree, fill), commit
 

@@ -43,7 +43,7 @@ def _package_in(
         if (root / package).is_dir():
             location = (root / package).resolve()
             return Target(
-                label=label.format(engine=engine) if kind in ("release", "installed") else label,
+                label=label,
                 spec=spec,
                 kind=kind,
                 engine=engine,

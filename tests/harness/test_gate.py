@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from seamproof.harness.errors import SeamproofError
 from seamproof.harness.targets.archives import cached
 from seamproof.harness.targets.resolve import resolve
 from support import CODE2WAV, GRAPH, HIGGS, ROOT, SEAMPROOF, TAIL, kinds
@@ -104,6 +105,18 @@ def test_every_form_of_a_target_has_the_same_content(checkout, tmp_path, monkeyp
     checkout.append(CODE2WAV, "# uncommitted")
     assert resolve(f"{checkout.root}@HEAD").sha256 == tree.sha256 != resolve(str(checkout.root)).sha256
     assert (checkout.package / CODE2WAV).read_text().endswith("# uncommitted")
+
+
+def test_a_revision_of_a_subfolder_is_unpacked_without_its_links(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEAMPROOF_CACHE", str(tmp_path / "cache"))
+    (package := tmp_path / "project" / "engine" / "vllm_omni").mkdir(parents=True)
+    (package / "größe.py").write_text("1")
+    (package / "link.py").symlink_to("größe.py")
+    git(top := tmp_path / "project", "init", "-q")
+    commit(top, "first")
+    assert [file.name for file in Path(resolve(f"{package.parent}@HEAD").location).iterdir()] == ["größe.py"]
+    with pytest.raises(SeamproofError, match="revision HEAD holds no vllm_omni"):
+        resolve(f"{top}@HEAD")
 
 
 def test_a_cache_entry_that_was_changed_is_made_again(tmp_path, monkeypatch):
