@@ -51,11 +51,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error := full_disk(error) or error, SeamproofError):
         return scrub(str(error))
     if isinstance(error, SyntaxError):
-        return scrub(f"SyntaxError: {error.msg} ({_name(error.filename or '')}, line {error.lineno})")
+        return scrub(f"SyntaxError: {error.msg} ({os.path.basename(error.filename or '')}, line {error.lineno})")
     frames = traceback.extract_tb(error.__traceback__)
-    place = f" ({_name(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
+    place = f" ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""
     return scrub("".join(traceback.format_exception_only(error)[:1])) + place
-
-
-def _name(path: str) -> str:
-    return re.split(r"[/\\]", path)[-1]

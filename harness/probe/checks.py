@@ -6,7 +6,6 @@ from statistics import median
 
 from ...oracles.chunking import Chunking, misfits
 from ...oracles.impact import FAILS
-from ...oracles.mismatch import Mismatch
 from ...reports.model import Finding, Measurement, Result, gravest
 from ..audio.findings import plain_finding
 from .families import Mode
@@ -61,15 +60,14 @@ class Level:
 
 def most_at_once(takes: Iterable[Take]) -> int:
     """The most takes that were between their first audio and their last at one time."""
-    times = [[take.sent + chunk.arrived for chunk in take.chunks if chunk.stop > chunk.start] for take in takes]
-    spans = [(each[0], each[-1]) for each in times if each]
+    spans = [[take.sent + take.sounding[end].arrived for end in (0, -1)] for take in takes if take.sounding]
     return max((sum(first <= moment <= last for first, last in spans) for moment, _ in spans), default=0)
 
 
 def _measurements(level: Level) -> Iterator[Measurement]:
     if not (takes := level.completed):
         return
-    waits = [next(chunk.arrived for chunk in take.chunks if chunk.stop) for take in takes]
+    waits = [take.sounding[0].arrived for take in takes]
     yield Measurement("median wait for audio", round(median(waits), 3), "s")
     if level.concurrency > 1:
         yield Measurement("most streams at once", most_at_once(takes))
@@ -102,17 +100,12 @@ def completion(level: Level, held: Sequence[Finding] = ()) -> Result:
 
 
 def _lengths(take: Take) -> list[int]:
-    return [chunk.stop - chunk.start for chunk in take.chunks if chunk.stop > chunk.start]
-
-
-def _judged(take: Take, lengths: Sequence[int], chunking: Chunking) -> Iterator[Mismatch]:
-    assert take.sample_rate, "a take with samples has a rate"
-    return misfits(lengths, chunking, take.sample_rate)
+    return [chunk.stop - chunk.start for chunk in take.sounding]
 
 
 def _notices_a_sample_more(take: Take, chunking: Chunking) -> bool:
     first, *later = _lengths(take)
-    return any(_judged(take, [first + 1, *later], chunking))
+    return any(misfits([first + 1, *later], chunking, take.sample_rate or 1))
 
 
 def _misfits(take: Take, chunking: Chunking) -> list[Finding]:
@@ -121,7 +114,7 @@ def _misfits(take: Take, chunking: Chunking) -> list[Finding]:
     lines = [f"{take.heading}, at concurrency {take.concurrency}", f"chunks of {shown} samples"]
     return [
         plain_finding(CHUNKS, m.kinds, f"{m.summary}; {m.detail[0]}", lines, m.impact)
-        for m in _judged(take, lengths, chunking)
+        for m in misfits(lengths, chunking, take.sample_rate or 1)
     ]
 
 
@@ -141,7 +134,7 @@ def chunk_lengths(level: Level, chunking: Chunking | None) -> Result:
         skip = "with this geometry, a chunk with a sample too many would pass as well"
     failures = [_misfits(take, chunking) for take in heard]
     result = level.result(CHUNKS, cases=len(heard), failures=failures, error=level.stopped, skip=skip)
-    result.counters = {"chunks": sum(len(_lengths(take)) for take in heard)}
+    result.counters = {"chunks": sum(len(take.sounding) for take in heard)}
     result.setup = {
         "hop_samples": chunking.geometry.hop_samples,
         "trim_samples": chunking.geometry.trim_samples,

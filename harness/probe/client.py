@@ -1,7 +1,7 @@
 """Sending requests and recording what comes back. Every wait and every size has a limit."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,8 +115,8 @@ class Caller:
         """
         began, waiting, stopped = monotonic(), iter(zip(prompts, names, strict=True)), asyncio.Event()
 
-        async def work(client: httpx.AsyncClient, queue: Iterator[tuple[str, str]]) -> None:
-            while not stopped.is_set() and (turn := next(queue, None)):
+        async def work(client: httpx.AsyncClient) -> None:
+            while not stopped.is_set() and (turn := next(waiting, None)):
                 prompt, name = turn
                 take = Take(name=name, concurrency=concurrency, prompt=prompt, request=self.asking.digest(prompt))
                 take.sent, take.problem = round(monotonic() - began, 4), INTERRUPTED
@@ -128,7 +128,7 @@ class Caller:
 
         async def everyone() -> None:
             async with self.server.client() as client:
-                await asyncio.gather(*(work(client, waiting) for _ in range(concurrency)))
+                await asyncio.gather(*(work(client) for _ in range(concurrency)))
 
         asyncio.run(everyone())
 

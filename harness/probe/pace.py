@@ -36,7 +36,7 @@ class _Pace:
 
     @classmethod
     def of(cls, take: Take, *, chunked: bool) -> "_Pace":
-        chunks = [chunk for chunk in take.chunks if chunk.stop > chunk.start]
+        chunks = take.sounding
         waits = [later - earlier for earlier, later in pairwise([0, *(chunk.arrived for chunk in chunks)])]
         rest = chunks[waits.index(max(waits)) :]
         audio, first = ((stop - rest[0].start) / (take.sample_rate or 1) for stop in (take.samples, rest[0].stop))

@@ -58,7 +58,7 @@ class Probe:
             self._stopped = repeats[0].problem
         return repeats[0] if repeats else None
 
-    def _singletons(self, alone: Level) -> list[Result]:
+    def _singletons(self, alone: Level) -> Result:
         reference = self._plan.earlier
         if self._plan.second:
             server, asking = self._plan.second
@@ -67,11 +67,11 @@ class Probe:
             if second.stopped:
                 # The second server's trouble is no reason to stop asking the first.
                 self._stopped = INTERRUPTED if second.stopped == INTERRUPTED else stopped_before
-                return [alone.result(SINGLETON, error=second.stopped)]
+                return alone.result(SINGLETON, error=second.stopped)
             reference = Reference("the second server", second.takes, self._folder)
         if reference is None:
-            return [alone.result(SINGLETON, skip="nothing to compare with; pass --against RUN_DIR or --against URL")]
-        return [singletons(alone, reference, self._folder, self._again)]
+            return alone.result(SINGLETON, skip="nothing to compare with; pass --against RUN_DIR or --against URL")
+        return singletons(alone, reference, self._folder, self._again)
 
     def _transcribe(self, level: Level, whisper: Whisper) -> str | None:
         """Returns why it could not be done."""
@@ -100,7 +100,7 @@ class Probe:
             results += [completions[-1][1], chunk_lengths(level, self._plan.chunking)]
             if concurrency == 1:
                 try:
-                    results += self._singletons(level)
+                    results.append(self._singletons(level))
                 except KeyboardInterrupt:
                     self._stopped = INTERRUPTED
                     results.append(level.result(SINGLETON, error=INTERRUPTED))

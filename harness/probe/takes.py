@@ -55,6 +55,11 @@ class Take(msgspec.Struct, kw_only=True):
         return f"{self.name}.wav"
 
     @property
+    def sounding(self) -> list[Chunk]:
+        """The chunks that hold samples."""
+        return [chunk for chunk in self.chunks if chunk.stop > chunk.start]
+
+    @property
     def heading(self) -> str:
         prompt = self.prompt if len(self.prompt) <= 70 else f"{self.prompt[:69]}…"
         return f'take {self.name}: "{prompt}"'
@@ -68,7 +73,7 @@ class _Index(msgspec.Struct, kw_only=True):
 def _measure(take: Take, pcm: Block, sample_rate: int, *, seams: bool) -> None:
     """A jump is the step from one sample to the next. Speech has large ones, so a seam's has the others beside it."""
     take.tail_rms = float(np.sqrt(np.mean(full_scale(pcm[-max(1, sample_rate // 50) :]) ** 2)))
-    bounds = [chunk.stop - 1 for chunk, _ in pairwise(chunk for chunk in take.chunks if chunk.stop > chunk.start)]
+    bounds = [chunk.stop - 1 for chunk, _ in pairwise(take.sounding)]
     if seams and bounds:
         jumps = np.abs(np.diff(pcm.astype(np.int32), axis=0)).max(axis=1)
         take.seam_jump = int(jumps[bounds].max()) / 32768
