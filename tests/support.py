@@ -21,7 +21,6 @@ from seamproof.harness.cli import app
 from seamproof.harness.registry import CHECKS
 from seamproof.harness.running.messages import Mutant, Task
 from seamproof.harness.running.plan import plan
-from seamproof.harness.running.pool import Quiet
 from seamproof.harness.running.process import worker_variables
 from seamproof.harness.running.run import Resources, builtin_checks
 from seamproof.harness.targets.resolve import resolve
@@ -88,7 +87,7 @@ def _command(folder, words):
 
 def _answers(target, options, tasks, scratch):
     with Resources(scratch=scratch, jobs=1).pool(target, options, 1) as pool:
-        return pool.run([replace(task, check=task.check or pool.ready().checks[0]) for task in tasks], Quiet())
+        return pool.run([replace(task, check=task.check or pool.ready().checks[0]) for task in tasks])
 
 
 def answers(target, options, tasks, scratch):

@@ -20,6 +20,7 @@ from ...reports.terminal import make_console, print_run
 from ...reports.verdicts import outcome
 from ...reports.words import plain
 from ..errors import SeamproofError, describe, full_disk
+from ..running import pool
 from ..running.environment import describe_environment, timestamp
 from ..running.messages import Task
 from ..settings import storable_argument, storable_options
@@ -53,7 +54,7 @@ def say(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
-class ProgressBar:
+class ProgressBar(pool.Progress):
     """A bar on a terminal. Elsewhere, a line for each finished part, which is what a CI log wants."""
 
     def __init__(self, bar: Progress, *, every_part: bool) -> None:

@@ -16,7 +16,7 @@ from ..errors import INTERRUPTED
 from ..running.comparing import question, settle
 from ..running.messages import Done, Mutant, Task
 from ..running.plan import plan
-from ..running.pool import Pool, Progress, Quiet
+from ..running.pool import Pool, Progress
 from ..targets.target import Target
 from .aim import DROPPED, aim, counted, measured
 from .regions import EXPLAINED, Region
@@ -127,7 +127,7 @@ class Campaign:
         answers = self._run(f"{label}: {task.title}", tasks)
         known = survey.open_findings(task.check.id)
         doubted = [answer for answer in answers if answer.suspects and _caught_as(answer, known) != "fail"]
-        replies = self._pool.run([question(task, answer) for answer in doubted], Quiet())
+        replies = self._pool.run([question(task, answer) for answer in doubted])
         for answer, reply in zip(doubted, replies, strict=True):
             settle(answer, reply, "the unchanged code")
         return answers

@@ -17,7 +17,6 @@ from ..targets.declarations import model_of
 from ..targets.target import Target
 from .messages import Done, Task
 from .plan import plan, unknown
-from .pool import Quiet
 from .run import Resources, checks_of, run_target
 from .standing import Standing
 from .unrun import changed_lines, not_run
@@ -67,7 +66,7 @@ def _ask_earlier(
                 for index, (task, answer) in enumerate(doubted)
                 if task.check.id not in broken and _has(declared.get(task.check.id), task)
             }
-            replies = dict(zip(questions, pool.run(list(questions.values()), Quiet()), strict=True))
+            replies = dict(zip(questions, pool.run(list(questions.values())), strict=True))
     for index, (_, answer) in enumerate(doubted):
         settle(answer, replies.get(index), earlier.label)
 

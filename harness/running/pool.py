@@ -1,10 +1,9 @@
 """Dealing tasks to the workers of one target."""
 
-import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -16,15 +15,9 @@ from .process import Worker, WorkerLost
 from .releases import Environment, ReleaseWorker
 
 
-class Progress(Protocol):
-    def start(self, label: str, tasks: int) -> None: ...
+class Progress:
+    """Is told how a run gets on, and shows none of it."""
 
-    def note(self, text: str) -> None: ...
-
-    def advance(self, task: Task, result: Result) -> None: ...
-
-
-class Quiet:
     def start(self, label: str, tasks: int) -> None:
         pass
 
@@ -35,15 +28,17 @@ class Quiet:
         pass
 
 
+QUIET = Progress()
+
+
 class Pool:
     """Up to `jobs` workers, each started when it is first needed. One that is lost takes only its own check with it."""
 
     def __init__(self, hello: Hello, *, jobs: int, timeout_seconds: float) -> None:
-        self._new_worker: Callable[[], Worker] = lambda: Worker(self._hello, timeout_seconds)
-        self._hello, self._timeout, self._environment = hello, timeout_seconds, Environment(hello)
-        self._workers: list[Worker | None] = [None] * jobs
-        # Each slot may have a second worker, in the release's environment, and these checks are known to need it.
-        self._release_workers: list[Worker | None] = [None] * jobs
+        self._hello, self._jobs, self._timeout = hello, jobs, timeout_seconds
+        self._environment = Environment(hello.target)
+        # By slot, and by whether it is in the release's environment. The `lacking` checks are known to need that.
+        self._workers: dict[tuple[int, bool], Worker] = {}
         self._lacking: set[str] = set()
         self._lost: dict[object, str] = {}
         self._few_decodes = hello.options.profile == "quick" and hello.options.examples is None
@@ -53,22 +48,33 @@ class Pool:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for worker in filter(None, [*self._workers, *self._release_workers]):
+        for place in list(self._workers):
+            self._close(*place)
+
+    def _close(self, slot: int, in_environment: bool) -> None:
+        if worker := self._workers.pop((slot, in_environment), None):
             worker.close()
+
+    def _worker(self, slot: int, in_environment: bool = False, progress: Progress = QUIET) -> Worker:
+        if (slot, in_environment) not in self._workers:
+            self._workers[slot, in_environment] = (
+                ReleaseWorker(self._hello, self._timeout, self._environment.python(progress.note))
+                if in_environment
+                else Worker(self._hello, self._timeout)
+            )
+        return self._workers[slot, in_environment]
 
     def ready(self) -> Ready:
         """Starts them all, so that the others load while the first does."""
-        self._workers[:] = workers = [worker or self._new_worker() for worker in self._workers]
+        workers = [self._worker(slot) for slot in range(self._jobs)]
         return workers[0].ready()
 
     def _answer(self, slot: int, task: Task, progress: Progress) -> Done:
         """A function check runs from the wheel alone, unless its modules need the packages that they import."""
-        target = self._hello.target
-        has_one = target.engine == "vllm-omni" and target.kind != "reference"
-        if has_one and task.check.whole_engine and (idle := self._workers[slot]):
+        has_one = self._environment.exists
+        if has_one and task.check.whole_engine:
             # A slot's function checks come before its engines, which need the memory.
-            self._workers[slot] = None
-            idle.close()
+            self._close(slot, in_environment=False)
         if has_one and (task.check.whole_engine or task.check.id in self._lacking):
             return self._attempt(slot, task, progress, in_environment=True)
         done = self._attempt(slot, task, progress)
@@ -82,7 +88,6 @@ class Pool:
 
     def _attempt(self, slot: int, task: Task, progress: Progress, *, in_environment: bool = False) -> Done:
         so_far: list[Result] = []
-        workers = self._release_workers if in_environment else self._workers
 
         def listen(message: Alive | Partial) -> None:
             if isinstance(message, Partial):
@@ -94,11 +99,8 @@ class Pool:
         code = (task.check.id, task.mutant and task.mutant.id)
         reason = INTERRUPTED if self.interrupted else self._lost.get(code)
         if reason is None:
-            worker = workers[slot]
             try:
-                if worker is None and in_environment:
-                    worker = ReleaseWorker(self._hello, self._timeout, self._environment.python(progress.note))
-                worker = workers[slot] = worker or self._new_worker()
+                worker = self._worker(slot, in_environment, progress)
                 if self.interrupted:
                     worker.kill()
                 return worker.run(task, listen)
@@ -106,9 +108,7 @@ class Pool:
                 reason = INTERRUPTED if self.interrupted else str(error)
                 if isinstance(error, WorkerLost):
                     self._lost[code] = reason
-                workers[slot] = None
-                if worker:
-                    worker.close()
+                self._close(slot, in_environment)
         return Done(replace(so_far[0], reason=reason) if so_far else task.result("error", reason=reason))
 
     def _hands(self, tasks: Sequence[Task]) -> deque[list[int]]:
@@ -124,44 +124,35 @@ class Pool:
             hands.setdefault(owner if together else index, []).append(index)
         return deque(hands.values())
 
-    def run(self, tasks: Sequence[Task], progress: Progress) -> list[Done]:
+    def run(self, tasks: Sequence[Task], progress: Progress = QUIET) -> list[Done]:
         """An answer for every task, in order. After Ctrl-C, the unfinished ones are errors that say so."""
         if not self._hello.confined and any(task.mutant for task in tasks):
             # Mutants, and the unchanged code that is run after them, get workers that could never write.
             self.__exit__()
-            self._workers, self._hello = [None] * len(self._workers), replace(self._hello, confined=True)
-            self._release_workers = [None] * len(self._workers)
+            self._hello = replace(self._hello, confined=True)
         answers = [Done(task.result("error", reason=INTERRUPTED)) for task in tasks]
         waiting = self._hands(tasks)
-        failures: list[BaseException] = []
 
-        def serve(slot: int, finished: threading.Event) -> None:
-            try:
-                while True:
-                    try:
-                        hand = waiting.pop() if slot % 2 else waiting.popleft()
-                    except IndexError:
-                        return
-                    for index in hand:
-                        answers[index] = self._answer(slot, tasks[index], progress)
-                        if not self.interrupted:
-                            progress.advance(tasks[index], answers[index].result)
-            except BaseException as error:
-                failures.append(error)
-            finally:
-                finished.set()
+        def serve(slot: int) -> None:
+            while True:
+                try:
+                    hand = waiting.pop() if slot % 2 else waiting.popleft()
+                except IndexError:
+                    return
+                for index in hand:
+                    answers[index] = self._answer(slot, tasks[index], progress)
+                    if not self.interrupted:
+                        progress.advance(tasks[index], answers[index].result)
 
-        events = [threading.Event() for _ in self._workers]
-        for slot, event in enumerate(events):
-            threading.Thread(target=serve, args=(slot, event), daemon=True).start()
-        while not all(event.is_set() for event in events):
+        serving: list[Future[None]] = []
+        with ThreadPoolExecutor(self._jobs) as threads:
             try:
-                for event in events:
-                    event.wait()
+                serving += (threads.submit(serve, slot) for slot in range(self._jobs))
+                wait(serving)
             except KeyboardInterrupt:
                 self.interrupted = True
-                for worker in filter(None, [*self._workers, *self._release_workers]):
+                for worker in list(self._workers.values()):
                     worker.kill()
-        if failures:
-            raise failures[0]
+        for each in serving:
+            each.result()
         return answers

@@ -14,16 +14,19 @@ from ..confinement import SHARED_MEMORY
 from ..engines.vllm_omni.environment import environment_for
 from ..engines.vllm_omni.platform import VARIABLES
 from ..errors import SeamproofError
+from ..registry import CHECKS
+from ..targets.target import Target
 from ..targets.trees import OWN_CODE
 from .messages import Hello
 from .process import Worker, worker_variables
 
 
 class Environment:
-    """Of one target, made when it is first asked for. If that fails, it is not tried again."""
+    """Of a target whose engine is run whole. It is made when first asked for, and not tried again if that fails."""
 
-    def __init__(self, hello: Hello) -> None:
-        self._root, self._lock = Path(hello.target.location).parent, threading.Lock()
+    def __init__(self, target: Target) -> None:
+        self.exists = target.kind != "reference" and any(c.whole_engine and target.engine in c.engines for c in CHECKS)
+        self._root, self._lock = Path(target.location).parent, threading.Lock()
         self._made: Path | SeamproofError | None = None
 
     def python(self, progress: Callable[[str], None]) -> Path:

@@ -10,7 +10,7 @@ from ..reuse.setting import places_of
 from .environment import describe_environment
 from .memory import Memory
 from .messages import Done, Hello, Ready, Task
-from .pool import Pool, Progress
+from .pool import QUIET, Pool, Progress
 
 _REASONS_SHOWN = 3
 
@@ -27,7 +27,7 @@ class ReusingPool(Pool):
         self._memory.keep_start(self._target, ready := super().ready())
         return ready
 
-    def run(self, tasks: Sequence[Task], progress: Progress) -> list[Done]:
+    def run(self, tasks: Sequence[Task], progress: Progress = QUIET) -> list[Done]:
         recalled = [self._memory.recall(self._target, task) for task in tasks]
         if self._tells and any(task.goal == "sweep" for task in tasks):
             self._memory.say(_account(self._target.label, recalled))

@@ -21,7 +21,7 @@ from .environment import timestamp, usable_cores
 from .memory import Memory
 from .messages import Done, Hello, Task
 from .plan import digest_tasks, left_out, plan, validate
-from .pool import Pool, Progress, Quiet
+from .pool import QUIET, Pool, Progress
 from .reusing import ReusingPool
 
 
@@ -33,7 +33,7 @@ class Resources:
     jobs: int | None = None
     timeout_seconds: float | None = None
     shard: tuple[int, int] | None = None
-    progress: Progress = field(default_factory=Quiet)
+    progress: Progress = QUIET
     memory: Memory | None = None
     changed: dict[str, list[int]] = field(default_factory=dict)
 
@@ -74,7 +74,7 @@ def _add_digests(pool: Pool, checks: Sequence[Check], results: Sequence[Result],
     tasks = {task.result("skip").key: task for check in failing for task in digest_tasks(check)}
     answers = {answer.result.key: answer for answer in swept if answer.digests is not None}
     missing = [task for key, task in tasks.items() if key not in answers]
-    answers |= {answer.result.key: answer for answer in pool.run(missing, Quiet())}
+    answers |= {answer.result.key: answer for answer in pool.run(missing)}
     for result in results:
         own = [answers[key] for key, task in tasks.items() if task.check.id == result.check]
         if not any(answer.result.verdict == "error" for answer in own):

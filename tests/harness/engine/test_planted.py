@@ -10,7 +10,6 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from seamproof.harness.running.messages import Task
-from seamproof.harness.running.pool import Quiet
 from seamproof.harness.running.run import Resources, builtin_checks
 from seamproof.harness.running.unrun import changed_lines, not_run
 from seamproof.harness.targets.resolve import resolve
@@ -91,7 +90,7 @@ def compared(tmp_path_factory):
     tasks["resumable"] = replace(tasks["qwen3-tts"], check=checks["qwen3-tts/stream"], cases=closed)
     tasks["nemotron"] = Task(check=checks["nemotron-voicechat/seams"], method="values", dtype="float32", goal="build")
     with Resources(scratch=scratch, jobs=1, changed=changed).pool(target, Options(), 1) as pool:
-        answers = dict(zip(tasks, pool.run(list(tasks.values()), Quiet()), strict=True))
+        answers = dict(zip(tasks, pool.run(list(tasks.values())), strict=True))
         started = processes_of(scratch)
         (own,) = (each.name for each in scratch.glob("seamproof-*"))
     assert started

@@ -8,7 +8,6 @@ from msgspec import to_builtins
 
 from seamproof.harness.editing.operators import functions, mutations
 from seamproof.harness.running.messages import Mutant, Task
-from seamproof.harness.running.pool import Quiet
 from seamproof.harness.running.run import Resources, builtin_checks
 from seamproof.harness.targets.resolve import resolve
 from seamproof.oracles.crop_cases import Call, CropCase, Graphs, Request
@@ -29,7 +28,7 @@ def worker(spec, scratch):
 
         def places(check, case, method="trace", **fields):
             task = Task(check=checks[check], method=method, goal="replay", case=to_builtins(case), **fields)
-            finding, *_ = pool.run([task], Quiet())[0].result.findings
+            finding, *_ = pool.run([task])[0].result.findings
             return [(place.file.removeprefix("vllm_omni/"), place.line) for place in finding.where]
 
         yield places

@@ -17,7 +17,6 @@ from seamproof.harness.reuse import setting
 from seamproof.harness.running.memory import Memory
 from seamproof.harness.running.messages import Done
 from seamproof.harness.running.plan import plan
-from seamproof.harness.running.pool import Quiet
 from seamproof.harness.running.run import Resources, builtin_checks
 from seamproof.harness.targets.resolve import resolve
 from seamproof.oracles.schedule import Request, Schedule
@@ -192,7 +191,7 @@ OmniOutput = lambda **fields: _limit() or _Output(**fields)
 
 def answers(target, scratch, memory=None):
     with Resources(scratch=scratch, jobs=1, memory=memory).pool(target, OPTIONS, 1) as pool:
-        return [done.result for done in pool.run(plan(builtin_checks(target), OPTIONS), Quiet())]
+        return [done.result for done in pool.run(plan(builtin_checks(target), OPTIONS))]
 
 
 @pytest.fixture(scope="module")
@@ -257,7 +256,7 @@ def test_an_answer_of_the_whole_engine_is_reused_until_a_file_that_its_engine_re
     task = replace(plan(builtin_checks(target), options)[0], goal="replay", case=case)
     memory = Memory(options, target, tmp_path, print)
     with Resources(scratch=tmp_path, jobs=1, memory=memory).pool(target, options, 1) as pool:
-        assert pool.run([task], Quiet())[0].result.verdict == "pass"
+        assert pool.run([task])[0].result.verdict == "pass"
     for name, reused in {
         f"{MODELS}/voxtral_tts/voxtral_tts.py": True,
         "model_executor/stage_input_processors/audex.py": False,
