@@ -58,8 +58,11 @@ def measure(spec, check, methods):
     target, options = resolve(spec), Options(checks=(check,), methods=methods, device="cpu")
     with tempfile.TemporaryDirectory() as scratch:
         source = Source(target, native=False)
-        executor = execute.Executor(source, options, torch.device("cpu"), Path(scratch), worker._builtin, id)
-        results = [executor.run(task).result for task in plan(builtin_checks(target), options)]
+        attempts = (
+            execute.Attempt(task, source, options, torch.device("cpu"), id)
+            for task in plan(builtin_checks(target), options)
+        )
+        results = [each.run(worker._builtin, Path(scratch)).result for each in attempts]
     if problems := [result.reason for result in results if result.unfinished]:
         raise SystemExit(problems[0])
     return len({each.id for result in results for each in result.findings}), processor_seconds(), sum(spent)

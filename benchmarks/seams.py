@@ -19,7 +19,7 @@ from seamproof.harness.engines import reference
 from seamproof.harness.engines.mimi import fetch_mimi
 from seamproof.harness.loading.source import Source
 from seamproof.harness.registry import CHECKS
-from seamproof.harness.running.execute import Executor
+from seamproof.harness.running.execute import Attempt
 from seamproof.harness.running.plan import plan
 from seamproof.harness.targets.resolve import resolve
 from seamproof.oracles.schedule import Request, Schedule
@@ -44,11 +44,11 @@ def check(frames):
     (task,) = plan([each for each in CHECKS if "vllm-omni" in each.engines], options)
     if frames:
         case = msgspec.to_builtins(Schedule((Request((5,) * (frames // 5), "speech"),)))
-        task = msgspec.structs.replace(task, goal="replay", case=case)
+        task = msgspec.structs.replace(task, goal="replay", cases=[case])
     with tempfile.TemporaryDirectory() as scratch:
-        executor = Executor(source, options, torch.device("cpu"), Path(scratch), lambda _: reference.seams, id)
+        attempt = Attempt(task, source, options, torch.device("cpu"), id)
         started = time.process_time()
-        result = executor.run(task).result
+        result = attempt.run(lambda _: reference.seams, Path(scratch)).result
     assert result.verdict == "pass", result.reason
     return sum(inside), time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 

@@ -136,5 +136,5 @@ def replay(
     if (file := next((each / adapter for each in folders if (each / adapter).is_file()), None)) is None:
         pytest.fail(f"there is no {adapter} above this test or the current folder; correct the path", pytrace=False)
     (test,) = checks(file, check=check, method=method, **options)
-    tasks = tuple(replace(task, goal="replay", case=case, parts=1) for task in test._tasks if task.part == 0)
+    tasks = tuple(replace(task, goal="replay", cases=[case], parts=1) for task in test._tasks if task.part == 0)
     dataclasses.replace(test, _tasks=tasks).run()

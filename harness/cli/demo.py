@@ -43,7 +43,7 @@ _SPEECH = Schedule((Request((5,) * 30, "speech"),))
 
 def _plan(checks: Sequence[Check], options: Options) -> list[Task]:
     stream = [
-        Task(check=check, method="values", dtype="float32", goal="replay", case=msgspec.to_builtins(_SPEECH))
+        Task(check=check, method="values", dtype="float32", goal="replay", cases=msgspec.to_builtins([_SPEECH]))
         for check in checks
         if check.id == SEAMS
     ]

@@ -12,7 +12,7 @@ from ...oracles.mismatch import Audio, Mismatch
 from ...reports.files import sha256_of
 from ...reports.model import Sample
 from ..core.impacts import stored
-from ..errors import SeamproofError, scrub
+from ..errors import scrub
 
 # How much of a long take is kept on each side of the fault.
 _AROUND_SECONDS = 1
@@ -61,11 +61,8 @@ def save_audio(audio: Audio, heard: Mismatch | None, folder: Path) -> tuple[dict
     The tensors keep their dtype and bits; the WAVs are 16-bit, for ears only.
     """
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in audio.tensors.items()}
-    try:
-        (folder / "tensors.safetensors").write_bytes(save(tensors))
-        for name in ("expected", "actual"):
-            _write_wav(folder / f"{name}.wav", tensors[name], audio)
-        sample = _save_sample(heard, heard.audio, folder) if heard and heard.audio else None
-    except OSError as error:
-        raise SeamproofError(f"cannot save the evidence: {error.strerror}; free some space and run again") from None
+    (folder / "tensors.safetensors").write_bytes(save(tensors))
+    for name in ("expected", "actual"):
+        _write_wav(folder / f"{name}.wav", tensors[name], audio)
+    sample = _save_sample(heard, heard.audio, folder) if heard and heard.audio else None
     return {file.name: sha256_of(file) for file in sorted(folder.iterdir())}, sample

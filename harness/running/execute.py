@@ -13,8 +13,8 @@ import msgspec
 import torch
 
 from ...oracles.mismatch import Kinds, Mismatch
-from ...oracles.severity import Severity, account
-from ...reports.model import REAL_WEIGHTS, Context, Measurement, Options, Place, Result, Scalar, Sketch, finding_id
+from ...oracles.severity import account
+from ...reports.model import REAL_WEIGHTS, Measurement, Options, Place, Result, Scalar, Sketch, finding_id
 from ...sweeps.stored import read_case
 from ..checks import DECODING
 from ..core.context import measure_context
@@ -32,7 +32,7 @@ from .ledger import Comparison, Ledger
 from .messages import Alive, Done, FromWorker, Partial, Task
 from .planting import planted, watching
 from .regression import save_test
-from .tally import FirstFailure, Tally, sketched
+from .tally import Tally, sketched
 
 
 def show_traceback(error: BaseException) -> None:
@@ -51,104 +51,86 @@ def explain(error: BaseException) -> str:
     return describe(out_of_memory(error) or error)
 
 
-class Executor:
-    def __init__(
-        self,
-        source: Source,
-        options: Options,
-        device: torch.device,
-        scratch: Path,
-        builder: Callable[[Task], Callable[[Job], Sweep[Any]]],
-        send: Callable[[FromWorker], None],
-    ) -> None:
-        self._source, self._options, self._device, self._scratch = source, options, device, scratch
-        self._builder, self._send = builder, send
-        self._last_alive = 0.0
-
-    def alive(self, note: str = "") -> None:
-        if time.monotonic() - self._last_alive > 0.25:
-            self._last_alive = time.monotonic()
-            self._send(Alive(note))
-
-    def run(self, task: Task) -> Done:
-        job = Job(
-            source=self._source,
-            method=task.method,
-            path=task.path,
-            profile=self._options.profile,
-            weights=weights_for_check(task.check, self._options),
-            device=self._device if task.method in DECODING else torch.device("cpu"),
-            dtype=getattr(torch, task.dtype or "float32"),
-            arithmetic=task.arithmetic,
-            min_snr_db=self._options.min_snr_db,
-            deploys=self._options.deploys,
-            only_model={each.partition("/")[0] for each in self._options.checks} == {task.check.model},
-            mutant=task.mutant.code if task.mutant else None,
-            alive=self.alive,
-        )
-        standins.forget_uses()
-        attempt = _Attempt(task, job, self._send)
-        problem: BaseException | None = None
-        lines: dict[str, set[int]] = {}
-        try:
-            with (
-                repeatable(job.device) as attempt.flags,
-                planted(self._source, task.mutant),
-                watching(self._source, task.watch) as lines,
-                built(build := self._builder(task), job) as sweep,
-            ):
-                try:
-                    attempt.run(sweep, self._options.seed)
-                    attempt.explain(build)
-                finally:
-                    attempt.locate()
-        except BaseException as error:
-            problem = error
-            show_traceback(error)
-        try:
-            standins.raise_if_used()
-            return Done(
-                attempt.result(problem, None if task.first_failure else self._scratch),
-                attempt.digests,
-                lines,
-                attempt.usual_checks,
-                attempt.context,
-                attempt.comparison.suspects() if attempt.comparison else [],
-                attempt.accounts,
-            )
-        except standins.StandInUsed as error:
-            # Whatever was found may have come from the stand-in, so none of it stands.
-            return Done(task.result("error", reason=explain(error)), lacks_packages=True)
-        except SeamproofError as error:
-            return Done(attempt.result(error, None))
+class _FirstFailure(Exception):
+    """Ends a sweep that was asked only whether anything fails."""
 
 
-class _Attempt:
+class Attempt:
     """One task's progress, which can be turned into a result at any moment."""
 
-    def __init__(self, task: Task, job: Job, send: Callable[[FromWorker], None]) -> None:
-        self._task, self._job, self._send = task, job, send
-        self._started = time.monotonic()
+    def __init__(
+        self, task: Task, source: Source, options: Options, device: torch.device, send: Callable[[FromWorker], None]
+    ) -> None:
+        self._task, self._seed, self._send = task, options.seed, send
+        self._job = Job(
+            source=source,
+            method=task.method,
+            path=task.path,
+            profile=options.profile,
+            weights=weights_for_check(task.check, options),
+            device=device if task.method in DECODING else torch.device("cpu"),
+            dtype=getattr(torch, task.dtype or "float32"),
+            arithmetic=task.arithmetic,
+            min_snr_db=options.min_snr_db,
+            deploys=options.deploys,
+            only_model={each.partition("/")[0] for each in options.checks} == {task.check.model},
+            mutant=task.mutant.code if task.mutant else None,
+            alive=self._alive,
+        )
+        self._started, self._last_alive = time.monotonic(), 0.0
         self._sweep: Sweep[Any] | None = None
         self._named: dict[str, bool] = {}
         self._measurements: list[Measurement] = []
         self._counters: dict[str, int] | None = None
         self._places: dict[Kinds, list[Place]] = {}
-        self.flags: Mapping[str, Scalar] = {}
-        self.digests: dict[str, tuple[str, Sketch]] | None = None
-        self.usual_checks: list[str] = []
-        self.context: Context | None = None
-        self.accounts: list[dict[str, Severity] | None] = []
-        self.comparison = Comparison(task.against, task) if task.against else None
+        self._flags: Mapping[str, Scalar] = {}
+        self._comparison = Comparison(task.against, task) if task.against else None
+        self._answer = Done(task.result("error"))
+
+    def run(self, builder: Callable[[Task], Build], scratch: Path) -> Done:
+        task, job, answer = self._task, self._job, self._answer
+        standins.forget_uses()
+        problem: BaseException | None = None
+        try:
+            with (
+                repeatable(job.device) as self._flags,
+                planted(job.source, task.mutant),
+                watching(job.source, task.watch) as answer.lines,
+                built(build := builder(task), job) as sweep,
+            ):
+                try:
+                    self._pursue(sweep)
+                    self._explain(build, sweep)
+                finally:
+                    self._locate(sweep)
+        except BaseException as error:
+            problem = error
+            show_traceback(error)
+        try:
+            standins.raise_if_used()
+            answer.result = self._result(problem, None if task.first_failure else scratch)
+        except standins.StandInUsed as error:
+            # Whatever was found may have come from the stand-in, so none of it stands.
+            return Done(task.result("error", reason=explain(error)), lacks_packages=True)
+        except (SeamproofError, OSError) as error:
+            # The evidence could not be saved.
+            return Done(self._result(error, None))
+        answer.suspects = self._comparison.suspects() if self._comparison else []
+        return answer
+
+    def _alive(self, note: str = "") -> None:
+        if time.monotonic() - self._last_alive > 0.25:
+            self._last_alive = time.monotonic()
+            self._send(Alive(note))
 
     def _on_case(self, new_way: bool) -> None:
         if new_way:
             standins.raise_if_used()
             if not self._task.first_failure:
-                self._send(Partial(self.result(None, None)))
-            elif self.comparison.standing.worse if self.comparison else not self._task.ledger:
-                raise FirstFailure
-        self._job.alive("")
+                self._send(Partial(self._result(None, None)))
+            elif self._comparison.standing.worse if self._comparison else not self._task.ledger:
+                raise _FirstFailure
+        self._alive()
 
     def _judge(self, case: Any, *, counted: bool = True) -> set[Kinds]:
         assert self._sweep is not None
@@ -156,45 +138,41 @@ class _Attempt:
         self._tally.record(case, mismatches, counted=counted)
         return {mismatch.kinds for mismatch in mismatches}
 
-    def run(self, sweep: Sweep[Any], seed: int) -> None:
-        task = self._task
+    def _pursue(self, sweep: Sweep[Any]) -> None:
+        task, answer = self._task, self._answer
         ledger = Ledger(task.ledger, task) if task.ledger else None
-        self._tally, self._sweep = (
-            Tally(sweep, self._on_case, ledger, self.comparison, decodes=task.method in DECODING),
-            sweep,
-        )
+        self._tally = Tally(sweep, self._on_case, ledger, self._comparison, decodes=task.method in DECODING)
+        self._sweep = sweep
         if task.method in DECODING and self._job.weights.named and sweep.setup.get("weights") not in REAL_WEIGHTS:
             raise SeamproofError(f"{task.check.id} has no pretrained weights; pass --weights {task.check.model}=seeded")
         if task.goal == "build":
             raise Unsupported("")
         if task.goal == "context":
-            self.context = measure_context(sweep, self._job)
+            answer.context = measure_context(sweep, self._job)
             return
         if task.goal == "digest":
             self._judge_pinned(sweep, recorded=False)
             return
         if task.goal == "usual_checks":
             fixed = [*sweep.named.values(), *sweep.pinned()]
-            self.usual_checks = [name for name, fails in sweep.usual_checks.items() if any(map(fails, fixed))]
+            answer.usual_checks = [name for name, fails in sweep.usual_checks.items() if any(map(fails, fixed))]
             return
         if task.goal == "weigh":
             for _, mismatches in self._judge_borrowed(task.cases, sweep):
-                self.accounts.append(None if mismatches is None else dict(account(mismatches)))
+                answer.accounts.append(None if mismatches is None else dict(account(mismatches)))
             return
-        with suppress(FirstFailure):
+        with suppress(_FirstFailure):
             if task.goal == "replay":
-                for document in ([] if task.case is None else [task.case]) + task.cases:
+                for document in task.cases:
                     self._judge(_read_case(document, sweep))
             elif sweep.exhaust:
                 sweep.exhaust(task.part, task.parts, self._tally)
             else:
-                self._search(sweep, seed)
+                self._search(sweep)
             self._counters = dict(sweep.counters)
             self._retry_earlier_failures(sweep)
         if ledger:
             ledger.close(self._tally.simplest().values())
-        if self._counters is None:
-            self._counters = dict(sweep.counters)
         if not self._tally.failed and not sweep.control():
             raise SeamproofError("this set-up did not catch a planted fault, so its pass would mean nothing")
         if task.goal == "sweep" and task.part == 0 and not task.first_failure:
@@ -204,31 +182,32 @@ class _Attempt:
     def _shown(self) -> bool:
         return self._task.goal in ("sweep", "replay") and not self._task.first_failure
 
-    def locate(self) -> None:
+    def _locate(self, sweep: Sweep[Any]) -> None:
         """A finding that got worse is shown by the case that did, so that one is located."""
-        if not (self._sweep and self._shown and (simplest := self._tally.simplest())):
+        if not (self._sweep and self._shown and self._tally.ways):
             return
-        failures, comparison = [], self.comparison
-        for kinds, case in simplest.items():
+        failures, comparison = [], self._comparison
+        for kinds, way in self._tally.ways.items():
             worse = comparison.standing.worse.get(",".join(kinds)) if comparison else None
-            case, short = _read_case(worse.case, self._sweep) if worse else case, self._tally.shortest(kinds)
+            case, short = _read_case(worse.case, sweep) if worse else way.case, way.shortest
             urgent = bool(worse) or not (comparison and comparison.was_wrong(case))
             other = short.position < case.position and not (worse and comparison and comparison.was_wrong(short))
-            failures.append(Failure(kinds, case, short if other else None, urgent, self._tally.mismatch(kinds)))
+            failures.append(Failure(kinds, case, short if other else None, urgent, way.mismatch))
         failures.sort(key=lambda each: (not each.urgent, each.case.position[::-1], each.kinds))
         standins.raise_if_used()
         # What locating's fork reads decides no verdict.
         with accounted():
-            self._places = locate(failures, self._sweep, self._job, self._task.parts)
+            self._places = locate(failures, sweep, self._job, self._task.parts)
         standins.forget_uses()
 
-    def explain(self, build: Build) -> None:
+    def _explain(self, build: Build, sweep: Sweep[Any]) -> None:
+        if not self._shown:
+            return
         task = self._task
-        if self._shown and self._sweep:
-            for kinds, case in self._tally.simplest().items():
-                self._tally.samples.lengthen(kinds, case, self._sweep, self._job.alive)
+        for kinds, case in self._tally.simplest().items():
+            self._tally.samples.lengthen(kinds, case, sweep, self._alive)
         # What draws or rounds in an engine's own process is not seen, so no cause could be settled there.
-        if self._shown and task.method in DECODING and task.arithmetic == "native" and not task.check.whole_engine:
+        if task.method in DECODING and task.arithmetic == "native" and not task.check.whole_engine:
             for kinds, cause in explanations(build, self._job, self._tally.simplest()).items():
                 self._tally.add_detail(kinds, f"cause     {cause}")
 
@@ -243,16 +222,16 @@ class _Attempt:
             except SeamproofError:
                 verdict = None, None  # type: ignore[assignment]
             yield verdict
-            self._job.alive("")
+            self._alive()
 
     def _retry_earlier_failures(self, sweep: Sweep[Any]) -> None:
         """A finding must not seem fixed because this target drew other cases."""
-        for case, mismatches in self._judge_borrowed(self.comparison.witnesses() if self.comparison else [], sweep):
+        for case, mismatches in self._judge_borrowed(self._comparison.witnesses() if self._comparison else [], sweep):
             if mismatches:
-                unseen = any(mismatch.kinds not in self._tally.simplest() for mismatch in mismatches)
+                unseen = any(mismatch.kinds not in self._tally.ways for mismatch in mismatches)
                 self._tally.record(case, mismatches, counted=unseen)
 
-    def _search(self, sweep: Sweep[Any], seed: int) -> None:
+    def _search(self, sweep: Sweep[Any]) -> None:
         from ...sweeps.search import descend, ignore_source_constants, search
 
         task = self._task
@@ -268,7 +247,7 @@ class _Attempt:
                 sweep.strategy,
                 on_generated=lambda case: sorted(self._judge(case)),
                 on_shrunk=lambda case: sorted(self._judge(case, counted=False)),
-                seed=int.from_bytes(hashlib.sha256(f"{seed} {task.title} {task.part}".encode()).digest()[:8]),
+                seed=int.from_bytes(hashlib.sha256(f"{self._seed} {task.title} {task.part}".encode()).digest()[:8]),
                 examples=task.examples,
                 shrink_budget=0 if task.first_failure else sweep.shrink_budget,
             )
@@ -291,9 +270,9 @@ class _Attempt:
                 digest.update(msgspec.json.encode((number, mismatch.observed)))
                 if self._task.method in DECODING:
                     sketches[key] = sketched(sketches.get(key, []), case, mismatch)
-        self.digests = {key: (digest.hexdigest(), sketches.get(key, [])) for key, digest in hashes.items()}
+        self._answer.digests = {key: (digest.hexdigest(), sketches.get(key, [])) for key, digest in hashes.items()}
 
-    def result(self, problem: BaseException | None, scratch: Path | None) -> Result:
+    def _result(self, problem: BaseException | None, scratch: Path | None) -> Result:
         task, sweep = self._task, self._sweep
         reason = None if problem is None else explain(problem)
         skipped = isinstance(problem, Unsupported)
@@ -311,7 +290,7 @@ class _Attempt:
             "dtype": task.dtype,
             "arithmetic": task.arithmetic,
             **sweep.setup,
-            **self.flags,
+            **self._flags,
             "imports": self._job.source.imports,
         }
         if task.goal == "replay":
@@ -328,7 +307,7 @@ class _Attempt:
             named=self._named,
             measurements=self._measurements,
             seam=self._tally.seam,
-            common_seams=self.comparison.seams if self.comparison else None,
+            common_seams=self._comparison.seams if self._comparison else None,
             # A solver's cases are its own choice.
             drawn=self._tally.drawn(task.title) if task.method != "proof" else None,
             map=self._tally.sweep_map(),

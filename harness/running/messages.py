@@ -45,7 +45,7 @@ class Mutant(msgspec.Struct):
 class Task(msgspec.Struct, tag=True, kw_only=True):
     """One part of one sweep.
 
-    The goal "replay" judges `case` and `cases` alone, "weigh" says how wrong each of `cases` is, "digest" hashes the
+    The goal "replay" judges `cases` alone, "weigh" says how wrong each of `cases` is, "digest" hashes the
     wrong outputs on the pinned cases, "usual_checks" runs the simpler checks on the fixed cases, "build" only sees
     whether the sweep can be set up, and "context" measures its decoder. `watch` asks which lines of some modules run
     under some entry points. A sweep writes its ledger in the folder `ledger`, and is held against the one in `against`.
@@ -62,7 +62,6 @@ class Task(msgspec.Struct, tag=True, kw_only=True):
     part: int = 0
     parts: int = 1
     examples: int = 0
-    case: dict[str, Any] | None = None
     cases: list[dict[str, Any]] = []
     ledger: str | None = None
     against: str | None = None
@@ -144,5 +143,4 @@ class Done(msgspec.Struct, tag=True):
     ran: list[tuple[str, int]] | None = None
 
 
-ToWorker = Hello | Task
 FromWorker = Ready | Refused | Alive | Partial | Done

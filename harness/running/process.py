@@ -14,7 +14,7 @@ import msgspec
 
 from ..errors import SeamproofError, debugging, scrub
 from ..reuse.needs import Needs
-from .messages import Alive, Done, FromWorker, Hello, Partial, Ready, Refused, Task, ToWorker
+from .messages import Alive, Done, FromWorker, Hello, Partial, Ready, Refused, Task
 
 Answer = TypeVar("Answer", Ready, Done)
 
@@ -71,7 +71,7 @@ class Worker:
         )
         self._send(self._hello)
 
-    def _send(self, message: ToWorker) -> None:
+    def _send(self, message: Hello | Task) -> None:
         assert self._process.stdin is not None
         data = msgspec.json.encode(message) + b"\n"
         with suppress(BrokenPipeError):

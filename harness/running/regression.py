@@ -9,7 +9,6 @@ from textwrap import indent
 from ...reports.files import sha256_of
 from ...reports.model import Finding
 from ..core.sweep import Job
-from ..errors import SeamproofError
 from .messages import Task
 
 _TEST = '''\
@@ -50,9 +49,6 @@ def save_test(finding: Finding, task: Task, job: Job, scratch: Path) -> None:
         check=task.check.id,
         options=", ".join(f"{name}={value!r}" for name, value in options.items() if value),
     )
-    try:
-        finding.folder = finding.folder or tempfile.mkdtemp(dir=scratch)
-        (file := Path(finding.folder, f"test_{finding.id}.py")).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise SeamproofError(f"cannot save the evidence: {error.strerror}; free some space and run again") from None
+    finding.folder = finding.folder or tempfile.mkdtemp(dir=scratch)
+    (file := Path(finding.folder, f"test_{finding.id}.py")).write_text(text, encoding="utf-8")
     finding.files[file.name] = sha256_of(file)

@@ -24,15 +24,12 @@ from .standing import witness
 _EXACT_UP_TO = 64
 
 
-class FirstFailure(Exception):
-    """Ends a sweep that was asked only whether anything fails."""
-
-
 @dataclass
 class _Way(Generic[Case]):
     rank: tuple[int, ...]
     case: Case
     mismatch: Mismatch
+    # The simplest case prefers shipped settings, which may take many more frames to show a fault.
     shortest: Case
     failed: int = 0
     outputs: int = 0
@@ -79,7 +76,7 @@ class Tally(Generic[Case]):
         self._sweep, self._on_case, self._ledger, self._comparison = sweep, on_case, ledger, comparison
         self._drawn = 0
         self._names = {case: (order, name) for order, (name, case) in reversed(list(enumerate(sweep.named.items())))}
-        self._ways: dict[Kinds, _Way[Case]] = {}
+        self.ways: dict[Kinds, _Way[Case]] = {}
         self._cases: Counter[tuple[int, int]] = Counter()
         self._failed: Counter[tuple[int, int]] = Counter()
         self.samples = Samples()
@@ -113,7 +110,7 @@ class Tally(Generic[Case]):
             rank = (*case.size, not shipped)
             self.samples.offer(case, mismatches, shipped=bool(shipped))
             for kinds, mismatch in {mismatch.kinds: mismatch for mismatch in reversed(mismatches)}.items():
-                way = self._ways.setdefault(kinds, _Way(rank, case, mismatch, case))
+                way = self.ways.setdefault(kinds, _Way(rank, case, mismatch, case))
                 if case.position[::-1] < way.shortest.position[::-1]:
                     way.shortest = case
                 if rank < way.rank:
@@ -124,9 +121,9 @@ class Tally(Generic[Case]):
                 if (named := self._names.get(case)) and (way.named is None or [named[0]] < way.named.rank):
                     way.named = model.Witness(name=named[1], **witness(case, mismatch, named[:1]))
             for mismatch in mismatches:
-                self._ways[mismatch.kinds].weigh(mismatch.impact, bool(shipped))
+                self.ways[mismatch.kinds].weigh(mismatch.impact, bool(shipped))
             for mismatch in mismatches if counted else ():
-                way = self._ways[mismatch.kinds]
+                way = self.ways[mismatch.kinds]
                 if self._decodes:
                     way.sketch = sketched(way.sketch, case, mismatch)
                 else:
@@ -138,30 +135,23 @@ class Tally(Generic[Case]):
         self._on_case(self._news() > known)
 
     def _news(self) -> int:
-        return len(self._ways) + (len(self._comparison.standing.worse) if self._comparison else 0)
+        return len(self.ways) + (len(self._comparison.standing.worse) if self._comparison else 0)
 
     def drawn(self, title: str) -> str | None:
         """Equal for two sweeps of the same cases. An exhaustive one goes by their number."""
         return model.add_hashes([f"{self._drawn + _hash((title, self.cases)):x}"])
 
     def simplest(self) -> dict[Kinds, Case]:
-        return {kinds: way.case for kinds, way in self._ways.items()}
-
-    def shortest(self, kinds: Kinds) -> Case:
-        """The simplest case prefers shipped settings, which may take many more frames to show a fault."""
-        return self._ways[kinds].shortest
-
-    def mismatch(self, kinds: Kinds) -> Mismatch:
-        return self._ways[kinds].mismatch
+        return {kinds: way.case for kinds, way in self.ways.items()}
 
     def add_detail(self, kinds: Kinds, line: str) -> None:
-        way = self._ways[kinds]
+        way = self.ways[kinds]
         way.mismatch = replace(way.mismatch, detail=(*way.mismatch.detail, line))
 
     def findings(self, check: str, scratch: Path | None) -> list[model.Finding]:
         """With a `scratch` folder, each finding's audio is saved under it."""
         findings = []
-        for kinds, way in self._ways.items():
+        for kinds, way in self.ways.items():
             finding = model.Finding(
                 id=model.finding_id(check, kinds),
                 kinds=list(kinds),

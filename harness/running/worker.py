@@ -28,7 +28,7 @@ from ..reuse.recorder import Recorder
 from ..reuse.setting import libraries
 from ..targets.trees import Tree
 from .environment import describe_environment
-from .messages import Alive, FromWorker, Hello, Ready, Refused, Task, ToWorker
+from .messages import Alive, FromWorker, Hello, Ready, Refused, Task
 
 
 def _open_channel() -> tuple[BinaryIO, BinaryIO]:
@@ -39,7 +39,7 @@ def _open_channel() -> tuple[BinaryIO, BinaryIO]:
     return incoming, outgoing
 
 
-def _receiver(incoming: BinaryIO) -> Callable[[], ToWorker]:
+def _receiver(incoming: BinaryIO) -> Callable[[], Task]:
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -49,7 +49,7 @@ def _receiver(incoming: BinaryIO) -> Callable[[], ToWorker]:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=listen, daemon=True).start()
-    return lambda: msgspec.json.decode(inbox.get(), type=ToWorker)
+    return lambda: msgspec.json.decode(inbox.get(), type=Task)
 
 
 def _builtin(task: Task) -> Any:
@@ -98,7 +98,7 @@ def main() -> None:
     from ..loading.isolated import unrepeatable
     from ..loading.source import Source
     from .copies import Copies
-    from .execute import Executor, explain, show_traceback
+    from .execute import Attempt, explain, show_traceback
 
     send(Alive())
     torch.set_num_threads(THREADS)
@@ -138,11 +138,11 @@ def main() -> None:
     send(Ready(describe_environment(gpu=gpu, imports=source.imports), checks, needs()))
     builder = (lambda task: declared[task.check.id]._build) if declared else _builtin
     copies = Copies(source, lambda: Source(target, native=False), shared, apart=hello.apart)
-    while isinstance(task := receive(), Task):
+    while task := receive():
         source = copies.enter(task.check.model)
         if recorder:
             recorder.scope = task.check.model if hello.in_environment else copies.scope
-        done = Executor(source, options, device, Path(hello.scratch), builder, send).run(task)
+        done = Attempt(task, source, options, device, send).run(builder, Path(hello.scratch))
         if unrepeatable and hello.apart:
             send(Refused("the target cannot be imported twice", replace(hello, apart=False), needs()))
             return

@@ -116,7 +116,7 @@ def test_a_mutant_runs_in_the_whole_engine_where_it_cannot_write_and_goes_with_i
     code = f"def {name}(*given, **named):\n    open({str(kept)!r}, 'w')"
     mutant = Mutant("writes", "model_executor.stage_input_processors.voxtral_tts", name, code)
     case = to_builtins(Schedule((Request((2,)),)))
-    task = Task(check=check, method="values", dtype="float32", goal="replay", case=case, first_failure=True)
+    task = Task(check=check, method="values", dtype="float32", goal="replay", cases=[case], first_failure=True)
     found = answers(resolve("vllm-omni==0.30.0"), Options(), [replace(task, mutant=mutant), task], scratch)
     if "allow user namespaces" in (found[0].result.reason or ""):
         pytest.skip("needs user namespaces")

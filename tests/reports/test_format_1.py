@@ -60,7 +60,7 @@ def test_every_stored_case_fails_as_it_did(name, tmp_path):
     checks = {check.id: check for check in checks_of(target)}
     cases = [load_case(file) for file in sorted((STORED / name / "findings").rglob("case.json"))]
     tasks = [
-        Task(check=checks[c.check], method=c.method, path=c.path, dtype=c.dtype, goal="replay", case=c.case)
+        Task(check=checks[c.check], method=c.method, path=c.path, dtype=c.dtype, goal="replay", cases=[c.case])
         for c in cases
     ]
     assert len(cases) >= RUNS[name][2]

@@ -94,7 +94,7 @@ def test_the_singleton_decides_the_founding_crop(tmp_path, release, verdict):
     options = Options(checks=(CROP,), methods=("bitwise",), dtypes=("bfloat16",), arithmetics=("shape-free",))
     cases = (mixed_batches(Geometry(1920, 555), graphs)["29-beside-50"] for graphs in (None, Graphs((64,), (2,))))
     tasks = [
-        replace(task, goal="replay", case=msgspec.json.decode(msgspec.json.encode(case)))
+        replace(task, goal="replay", cases=msgspec.json.decode(msgspec.json.encode([case])))
         for task, case in zip(plan(CHECKS, options), cases, strict=True)
     ]
     eager, graph = (each.result for each in answers(resolve(f"vllm-omni=={release}"), options, tasks, tmp_path))

@@ -27,7 +27,7 @@ def worker(spec, scratch):
     with Resources(scratch=scratch, jobs=1).pool(target, Options(device="cpu"), 1) as pool:
 
         def places(check, case, method="trace", **fields):
-            task = Task(check=checks[check], method=method, goal="replay", case=to_builtins(case), **fields)
+            task = Task(check=checks[check], method=method, goal="replay", cases=to_builtins([case]), **fields)
             finding, *_ = pool.run([task])[0].result.findings
             return [(place.file.removeprefix("vllm_omni/"), place.line) for place in finding.where]
 

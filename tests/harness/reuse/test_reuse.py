@@ -253,7 +253,7 @@ def test_a_target_that_cannot_be_imported_twice_is_shared_by_its_models(release,
 def test_an_answer_of_the_whole_engine_is_reused_until_a_file_that_its_engine_read_changes(checkout, tmp_path):
     target, options = resolve(str(checkout.root)), Options(checks=("audex/stream",), device="cpu")
     case = to_builtins(Schedule((Request((3,)),)))
-    task = replace(plan(builtin_checks(target), options)[0], goal="replay", case=case)
+    task = replace(plan(builtin_checks(target), options)[0], goal="replay", cases=[case])
     memory = Memory(options, target, tmp_path, print)
     with Resources(scratch=tmp_path, jobs=1, memory=memory).pool(target, options, 1) as pool:
         assert pool.run([task])[0].result.verdict == "pass"
