@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from ...reports.files import MAX_DOCUMENT_BYTES
-from ...reports.model import ReportError
+from ...reports.model import Finding, ReportError
 from ...reports.store import RESULT, load_run
 
 FOLDER, _INDEX = "reuse", "index.json"
@@ -47,31 +47,26 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 class Contents:
-    """Bytes by their SHA-256, from this run or from an earlier one. This run's own wait in `folder`."""
+    """Bytes by their SHA-256, from this run or from an earlier one. They lie in `folder`, under that name."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._earlier: dict[str, Path | zipfile.ZipFile] = {}
+        self._files: dict[str, Path] = {}
 
     def add(self, data: bytes) -> str:
         name = hashlib.sha256(data).hexdigest()
-        if not (self._folder / name).exists():
+        if name not in self._files:
             (self._folder / name).write_bytes(data)
+            self._files[name] = self._folder / name
         return name
 
-    def offer(self, sources: Mapping[str, Path | zipfile.ZipFile]) -> None:
-        self._earlier |= sources
+    def add_evidence(self, finding: Finding) -> None:
+        for name in finding.files:
+            self.add(Path(finding.folder or "", name).read_bytes())
 
     def get(self, name: str) -> bytes:
-        """Raises KeyError for what is missing or damaged. What it gives stays, even if its run folder is replaced."""
-        source = self._folder / name if name.isalnum() and (self._folder / name).exists() else self._earlier[name]
-        try:
-            data = source.read_bytes() if isinstance(source, Path) else _member(source, name)
-        except _DAMAGE:
-            raise KeyError(name) from None
-        if self.add(data) != name:
-            raise KeyError(name)
-        return data
+        """Raises KeyError for what is missing. So it does for what was damaged, since that has another name."""
+        return self._files[name].read_bytes()
 
 
 def _difference(theirs: Mapping[str, str], ours: Mapping[str, str]) -> str:
@@ -94,16 +89,17 @@ def read_record(path: Path, setting: Mapping[str, str], contents: Contents) -> l
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise ReportError(f"its {name} lies outside its own folder; it is not as seamproof wrote it")
         try:
-            archive = zipfile.ZipFile(folder / name)
-            index = msgspec.json.decode(_member(archive, _INDEX), type=_Index)
+            with zipfile.ZipFile(folder / name) as archive:
+                index = msgspec.json.decode(_member(archive, _INDEX), type=_Index)
+                if index.setting != setting:
+                    raise ReportError(f"it differs from this run in its {_difference(index.setting, setting)}")
+                for member in archive.namelist():
+                    contents.add(_member(archive, member))
         except _DAMAGE as error:
             raise ReportError(f"its {name} is damaged, or was written by another seamproof ({error})") from None
-        if index.setting != setting:
-            raise ReportError(f"it differs from this run in its {_difference(index.setting, setting)}")
-        contents.offer(dict.fromkeys(archive.namelist(), archive))
         entries += index.entries
     for _, finding in (pair for each in run.targets for pair in each.findings()):
-        contents.offer({digest: Path(finding.folder or "", name) for name, digest in finding.files.items()})
+        contents.add_evidence(finding)
     return entries
 
 

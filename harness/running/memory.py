@@ -4,6 +4,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from ...reports.changes import UNDECIDED
 from ...reports.files import sha256_of
 from ...reports.model import Options, ReportError, Run
-from ..reuse.needs import Need, Needs, States, digest
+from ..reuse.needs import Needs, States, digest
 from ..reuse.record import Contents, Entry, read_record, write_record
 from ..reuse.setting import identity, places_of, setting, weight_folders
 from ..targets.target import Target
@@ -37,7 +38,7 @@ class Memory:
         self._used: dict[Entry, set[str]] = {}
         # By task, the answer of the target that the last one is held against.
         self._before: dict[str, Entry] = {}
-        self._targets: dict[Target, _Present] = {}
+        self._present = cache(lambda target: _Present(target, options, self._contents))
 
     @property
     def is_empty(self) -> bool:
@@ -49,11 +50,6 @@ class Memory:
                 self._entries[entry.task].append(entry)
         except ReportError as error:
             self.say(f"not reusing {folder}: {error}")
-
-    def _present(self, target: Target) -> "_Present":
-        if target not in self._targets:
-            self._targets[target] = _Present(target, self.options, self._contents)
-        return self._targets[target]
 
     def _key(self, task: Task) -> str:
         choice = weights_for_check(task.check, self.options)
@@ -148,8 +144,7 @@ class Memory:
         if done.needs is None or result.unfinished or (result.reason or "").startswith(UNDECIDED):
             return
         for finding in result.findings:
-            for name in finding.files:
-                self._contents.add(Path(finding.folder or "", name).read_bytes())
+            self._contents.add_evidence(finding)
         written = ledger_file(task.ledger, task) if task.ledger else None
         ledger = self._contents.add(written.read_bytes()) if written and written.exists() else None
         portable = replace(done, result=replace(result, findings=[replace(f, folder=None) for f in result.findings]))
@@ -180,14 +175,8 @@ class _Present:
 
     def __init__(self, target: Target, options: Options, contents: Contents) -> None:
         self.identity, self._contents = identity(target, options), contents
-        self._states = States(places_of(target, options), worker_variables())
-        self._seen: dict[Need, str | None] = {}
+        self._state = cache(States(places_of(target, options), worker_variables()).of)
         self._changes: dict[str, str | None] = {}
-
-    def _state(self, need: Need) -> str | None:
-        if need not in self._seen:
-            self._seen[need] = self._states.of(need)
-        return self._seen[need]
 
     def change(self, entry: Entry) -> str | None:
         """The first thing that is not as the entry found it."""
