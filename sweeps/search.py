@@ -1,12 +1,7 @@
 """Running a strategy to the end, then shrinking each way of failing on its own."""
 
-import sys
-import tempfile
 from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from types import ModuleType
 from typing import TypeVar
 
 import hypothesis
@@ -121,34 +116,17 @@ def descend(
             return case
 
 
-def _draws_source_constants() -> bool:
-    """Import a module with one constant, and see whether Hypothesis draws it from among a trillion others."""
-    constant, drawn = 7_654_321_987_654, set[int]()
-    with tempfile.TemporaryDirectory() as folder:
-        module = ModuleType("seamproof_bait")
-        module.__file__ = f"{folder}/{module.__name__}.py"
-        Path(module.__file__).write_text(f"bait = {constant}")
-        sys.modules[module.__name__] = module
-        try:
-            numbers = st.tuples(*[st.integers(7 * 10**12, 8 * 10**12)] * 100)
-            _explore(numbers, drawn.update, seed=0, examples=4, shrink=False)
-        finally:
-            del sys.modules[module.__name__]
-    return constant in drawn
-
-
-@cache
 def ignore_source_constants() -> None:
     """Stop Hypothesis from drawing constants out of whichever modules this process happens to have imported.
 
     They would make the cases of a seed depend on the target, and on what the worker ran before. There is no setting
-    for it, so this reaches into Hypothesis and then tries whether that worked. It is for processes that seamproof owns.
+    for it, so this reaches into Hypothesis. It is for processes that seamproof owns.
     """
     from hypothesis.internal.conjecture import providers
 
-    setattr(providers, "is_local_module_file", lambda path: False)  # noqa: B010
-    if _draws_source_constants():
+    if not hasattr(providers, "is_local_module_file"):
         raise RuntimeError(
             f"with Hypothesis {hypothesis.__version__}, a seed would not decide the cases; "
             "install the version in seamproof's constraints.txt"
         )
+    vars(providers)["is_local_module_file"] = lambda path: False

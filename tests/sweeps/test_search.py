@@ -10,7 +10,7 @@ from seamproof.oracles.geometry import Geometry
 from seamproof.oracles.tail_cases import EOC
 from seamproof.sweeps.crop import crop_cases, geometries
 from seamproof.sweeps.grids import crop_grid, tail_grid
-from seamproof.sweeps.search import descend, search
+from seamproof.sweeps.search import descend, ignore_source_constants, search
 from seamproof.sweeps.simplify import simpler_crops, simpler_tails
 from seamproof.sweeps.tail import tail_cases, utterances
 
@@ -42,13 +42,29 @@ def test_the_seed_decides_everything_and_the_budget_holds():
     assert len(first[1]) == 5
 
 
-@pytest.mark.parametrize("patch_works", [True, False])
-def test_source_constants_are_never_drawn_in_silence(tmp_path, patch_works):
-    # With this, the patch does nothing, as it would if Hypothesis renamed what it replaces.
-    spoil = "" if patch_works else "search.setattr = lambda *arguments: None"
-    code = f"from seamproof.sweeps import search\n{spoil}\nsearch.ignore_source_constants()"
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode == 0, "a seed would not decide" in done.stderr) == (patch_works, not patch_works)
+# Prints whether Hypothesis draws the one constant of an imported module from among a trillion others.
+DRAWS_THE_BAIT = """
+import bait
+from hypothesis import strategies as st
+from seamproof.sweeps.search import ignore_source_constants, search
+{}
+drawn, numbers = set(), st.tuples(*[st.integers(7 * 10**12, 8 * 10**12)] * 100)
+search(numbers, on_generated=lambda case: drawn.update(case) or (), on_shrunk=None, seed=0, examples=4, shrink_budget=0)
+print(bait.CONSTANT in drawn)
+"""
+
+
+@pytest.mark.parametrize("ignored", [True, False])
+def test_source_constants_are_not_drawn(tmp_path, ignored):
+    (tmp_path / "bait.py").write_text("CONSTANT = 7_654_321_987_654")
+    code = DRAWS_THE_BAIT.format("ignore_source_constants()" if ignored else "")
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == str(not ignored)
+
+
+def test_a_hypothesis_that_has_renamed_what_is_replaced_is_refused(monkeypatch):
+    monkeypatch.delattr("hypothesis.internal.conjecture.providers.is_local_module_file")
+    with pytest.raises(RuntimeError, match="a seed would not decide"):
+        ignore_source_constants()
 
 
 def test_an_error_ends_the_search_at_once():
