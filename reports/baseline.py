@@ -85,11 +85,10 @@ def apply_baseline(run: Run, entries: Sequence[Accepted]) -> Run:
     worse = {change.finding.id for change in changes(run) if change.status == "worse"}
     reasons = {(e.id, e.digest): e.reason for e in entries if e.id not in worse and _same_outputs(run, e)}
 
-    def mark(finding: Finding) -> Finding:
+    def mark(result: Result, finding: Finding) -> Finding:
         return replace(finding, accepted=reasons.get((finding.id, finding.digest or "")))
 
-    results = [replace(result, findings=list(map(mark, result.findings))) for result in run.results]
-    return replace(run, results=results, baseline=list(entries))
+    return replace(run.with_findings(mark), baseline=list(entries))
 
 
 def _is_superseded(run: Run, entry: Accepted) -> bool:

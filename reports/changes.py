@@ -1,6 +1,5 @@
 """What differs between the last target of a comparison and the one before it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -43,39 +42,36 @@ class Change:
         return self.status == "worse" or (self.status in ("new", "fail") and not self.finding.accepted)
 
 
-def presence(run: Run, finding_id: str, seen_by: set[object]) -> Literal["present", "absent", "unknown"]:
-    """A finding is absent only where every sweep that showed it elsewhere (`seen_by`) ran to its end without it."""
-    if finding_id in run.distinct_findings():
-        return "present"
-    return "absent" if seen_by <= {result.key for result in run.results if result.decided} else "unknown"
+def decided_sweeps(run: Run) -> set[object]:
+    return {result.key for result in run.results if result.decided}
 
 
-def sweeps_showing(runs: Sequence[Run], finding_id: str) -> set[object]:
-    return {result.key for run in runs for result, finding in run.findings() if finding.id == finding_id}
+def sweeps_showing(finding_id: str, *runs: Run) -> set[object]:
+    return {result.key for run in runs for result, _ in run.sightings(finding_id)}
 
 
 def changes(run: Run) -> list[Change]:
-    """How the last target's findings differ from those of the one before it."""
+    """How the last target's findings differ from those of the one before it.
+
+    One is fixed only where every sweep that showed it ran to its end without it.
+    """
     if not run.earlier:
         return []
     previous = run.earlier[-1]
     before, after = previous.distinct_findings(), run.distinct_findings()
-    decided = {result.key for result in run.results if result.decided}
-    found = []
+    decided, found = decided_sweeps(run), []
     for finding_id, (result, finding) in (before | after).items():
-        seen_by = sweeps_showing([previous], finding_id)
-        sightings = [each for _, each in run.findings() if each.id == finding_id]
+        seen_by, now = sweeps_showing(finding_id, previous), sweeps_showing(finding_id, run)
+        sightings = [each for _, each in run.sightings(finding_id)]
         status: Status
         if not sightings:
-            gone = presence(run, finding_id, seen_by) == "absent"
-            status = "fixed" if gone else "removed" if may_go(run, result.check) else "not rechecked"
+            status = "fixed" if seen_by <= decided else "removed" if may_go(run, result.check) else "not rechecked"
         elif finding_id in before:
             finding = next((each for each in sightings if each.worse), finding)
             status = "worse" if finding.worse else "still open"
         else:
-            compared = sweeps_showing([run], finding_id) <= decided
-            status = "still open" if compared and all(each.inherited for each in sightings) else "new"
-        half = status == "still open" and (not seen_by or bool(seen_by & decided - sweeps_showing([run], finding_id)))
+            status = "still open" if now <= decided and all(each.inherited for each in sightings) else "new"
+        half = status == "still open" and (not seen_by or bool(seen_by & decided - now))
         owner = run if sightings else previous
         found.append(Change(status, result.check, owner.overall(finding), owner, half))
     return found
@@ -171,7 +167,7 @@ def unmet_expectations(run: Run) -> list[str]:
         if not any(change.finding.id in before for change in named):
             unmet.append(f"--expect-fixed {name} was not red on {run.earlier[-1].target.label}")
         elif left:
-            where = ", ".join(r.how for r, finding in run.findings() if finding.id == left[0].finding.id)
+            where = ", ".join(result.how for result, _ in run.sightings(left[0].finding.id))
             unmet.append(
                 f"--expect-fixed {name}: {left[0].finding.id} {f'fails in {where}' if where else 'did not run'}"
             )

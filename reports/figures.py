@@ -1,11 +1,11 @@
 """The geometry of the page's drawings. The template turns these numbers into SVG."""
 
-import wave
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soundfile
 from numpy.typing import NDArray
 from safetensors import SafetensorError, deserialize
 
@@ -82,14 +82,11 @@ def read_pair(folder: Path) -> tuple[Samples, Samples] | None:
             expected, actual = (
                 _decode(tensors[name]["dtype"], tensors[name]["data"]) for name in ("expected", "actual")
             )
-            return expected, actual
-        pair = []
-        for name in ("expected", "actual"):
-            with wave.open(str(folder / f"{name}.wav")) as file:
-                pair.append(np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32768)
-        return pair[0], pair[1]
-    except (OSError, EOFError, KeyError, wave.Error, SafetensorError):
+        else:
+            expected, actual = (soundfile.read(folder / f"{name}.wav")[0].ravel() for name in ("expected", "actual"))
+    except (OSError, KeyError, soundfile.SoundFileError, SafetensorError):
         return None
+    return expected, actual
 
 
 def _path(samples: Samples, span: int, peak: float) -> str:

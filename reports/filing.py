@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import chain, count
 from pathlib import Path, PurePosixPath
 
@@ -24,12 +24,6 @@ def listed_files(run: Run) -> dict[str, str]:
         for name, digest in finding.files.items()
     }
     return {name: digest for name, digest in evidence.items() if name.startswith(("findings/", "earlier/"))} | run.files
-
-
-def with_findings(run: Run, findings: Mapping[int, Finding]) -> Run:
-    """`findings` maps the `id()` of each of the run's findings to the one that takes its place."""
-    results = [replace(result, findings=[findings[id(f)] for f in result.findings]) for result in run.results]
-    return replace(run, results=results)
 
 
 def _elsewhere(run: Run, result: Result, finding: Finding) -> Iterator[Sighting]:
@@ -68,8 +62,8 @@ def _cases(run: Run, result: Result, finding: Finding, files: dict[str, str], wo
 
 def _file_target(run: Run, root: Path, prefix: str, is_free: Callable[[str], bool]) -> Run:
     worse = {change.finding.id for change in changes(run) if change.status == "worse"}
-    filed: dict[int, Finding] = {}
-    for result, finding in run.findings():
+
+    def filed(result: Result, finding: Finding) -> Finding:
         files = {name: digest for name, digest in finding.files.items() if name not in (CASE, WORSE)}
         cases = _cases(run, result, finding, files, finding.id in worse)
         home, how = f"{prefix}findings/{finding.id}", re.sub(r"[^a-z0-9]+", "-", result.how.lower())
@@ -83,8 +77,9 @@ def _file_target(run: Run, root: Path, prefix: str, is_free: Callable[[str], boo
         for name, saved in cases.items():
             (root / place / name).write_bytes(to_json(saved).encode())
             files[name] = sha256_of(root / place / name)
-        filed[id(finding)] = replace(finding, folder=place, files=files)
-    return with_findings(run, filed)
+        return replace(finding, folder=place, files=files)
+
+    return run.with_findings(filed)
 
 
 def file_findings(run: Run, root: Path, is_free: Callable[[str], bool]) -> Run:

@@ -1,7 +1,7 @@
 """The result document. Every report is a rendering of one `Run`."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -382,6 +382,10 @@ class Run(msgspec.Struct, kw_only=True):
 
     def findings(self) -> Iterator[tuple[Result, Finding]]:
         return ((result, finding) for result in self.results for finding in result.findings)
+
+    def with_findings(self, change: Callable[[Result, Finding], Finding]) -> "Run":
+        results = [replace(result, findings=[change(result, f) for f in result.findings]) for result in self.results]
+        return replace(self, results=results)
 
     def sightings(self, finding_id: str) -> list[tuple[Result, Finding]]:
         return [(result, finding) for result, finding in self.findings() if finding.id == finding_id]

@@ -11,10 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from .files import read_json, sha256_of, to_json
-from .filing import CASE, file_findings, listed_files, with_findings
+from .filing import CASE, file_findings, listed_files
 from .model import ReportError, Run, SavedCase, Sighting
 
 RESULT = "result.json"
@@ -188,20 +186,14 @@ def load_run(path: Path) -> Run:
     """Read a run folder, or its result.json, and verify its evidence. Findings' folders come back as full paths."""
     folder, file = (path, path / RESULT) if path.is_dir() else (path.parent, path)
     run = read_json(file, Run, "a seamproof result")
-
     _verify(folder, run.files)
-
-    def attach(each: Run) -> Run:
-        attached = {}
-        for _, finding in each.findings():
-            place = (folder / (finding.folder or "")).resolve()
-            if not all((place / name).resolve().is_relative_to(folder.resolve()) for name in finding.files):
-                raise ReportError(f"{file} points to evidence outside its own folder; it is not as seamproof wrote it")
-            _verify(folder / (finding.folder or ""), finding.files)
-            attached[id(finding)] = replace(finding, folder=str(place))
-        return with_findings(each, attached)
-
-    return replace(attach(run), earlier=[attach(each) for each in run.earlier])
+    for _, finding in (pair for each in run.targets for pair in each.findings()):
+        place = (folder / (finding.folder or "")).resolve()
+        if not all((place / name).resolve().is_relative_to(folder.resolve()) for name in finding.files):
+            raise ReportError(f"{file} points to evidence outside its own folder; it is not as seamproof wrote it")
+        _verify(folder / (finding.folder or ""), finding.files)
+        finding.folder = str(place)
+    return run
 
 
 def load_case(path: Path) -> SavedCase:

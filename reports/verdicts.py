@@ -10,8 +10,6 @@ from msgspec.structs import replace
 from .changes import UNDECIDED, changes, fallen_seams, may_go, newly_unchecked, removed, selects, unmet_expectations
 from .model import REAL_WEIGHTS, Options, Result, Run
 
-__all__ = ["COULD_NOT_CHECK", "FINDING", "OK", "UNDECIDED", "changes", "demand_named", "outcome", "selects"]
-
 OK, FINDING, COULD_NOT_CHECK = 0, 1, 2
 # How the reason begins where a check is skipped because each file of `--deploy` is another model's.
 UNDEPLOYED = "none of the deploy files streams "

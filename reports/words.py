@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from . import harm
 from .causes import Group
-from .changes import Change, fallen_seams, may_go, newly_unchecked, presence, removed, sweeps_showing
+from .changes import Change, decided_sweeps, fallen_seams, may_go, newly_unchecked, removed, sweeps_showing
 from .model import NO_EVIDENCE, UNMATCHED, Finding, Measurement, Place, Result, Run, Witness
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -208,6 +208,9 @@ def history(runs: Sequence[Run]) -> Iterator[tuple[str, Finding, list[str]]]:
     found = {finding_id: pair for run in runs for finding_id, pair in run.distinct_findings().items()}
     for finding_id, (result, finding) in sorted(found.items(), key=lambda item: item[1][0].check):
         # One finished sweep that shows the fault elsewhere is enough: an older release may lack the other paths.
-        sweeps = sweeps_showing(runs, finding_id)
-        states = [{presence(run, finding_id, {sweep}) for sweep in sweeps} for run in runs]
-        yield result.check, finding, [next(s for s in ("present", "absent", "unknown") if s in seen) for seen in states]
+        sweeps = sweeps_showing(finding_id, *runs)
+        states = [
+            "present" if run.sightings(finding_id) else "absent" if sweeps & decided_sweeps(run) else "unknown"
+            for run in runs
+        ]
+        yield result.check, finding, states

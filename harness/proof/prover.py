@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...reports.verdicts import UNDECIDED
+from ...reports.changes import UNDECIDED
 from ..errors import Unsupported
 from . import symbolic
 

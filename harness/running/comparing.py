@@ -7,9 +7,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ...reports.changes import newly_unchecked
+from ...reports.changes import newly_unchecked, selects
 from ...reports.model import Options, Run
-from ...reports.verdicts import selects
 from ..checks import Check
 from ..engines.vllm_omni.checks import COVERAGE, engine_checks
 from ..loading.layout import pipeline_files

@@ -8,8 +8,8 @@ from itertools import product
 from pathlib import Path
 from typing import get_args
 
+from ...reports.changes import selects
 from ...reports.model import MAX_SNR_DB, Arithmetic, Options
-from ...reports.verdicts import selects
 from ..checks import DECODING, METHODS, PROFILES, Check, Method
 from ..errors import SeamproofError
 from ..weights.choice import validate_weights, weights_for_check

@@ -2,9 +2,10 @@ import pytest
 
 from seamproof.reports.annotations import workflow_annotations
 from seamproof.reports.baseline import apply_baseline
+from seamproof.reports.changes import changes
 from seamproof.reports.merge import join_parts, merge_shards
 from seamproof.reports.model import Accepted, Options, ReportError, Seam, Worse
-from seamproof.reports.verdicts import changes, demand_named, outcome
+from seamproof.reports.verdicts import demand_named, outcome
 from seamproof.reports.words import history
 from support import CROP, TAIL, a_run, finding, result
 
