@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...oracles.mismatch import Kinds, Mismatch
@@ -12,7 +12,7 @@ from ..core.sweep import Sweep
 from ..errors import SeamproofError
 from .edits import Edit
 from .neighbours import Neighbourhood
-from .record import Look, Record, record
+from .record import Look, Record, Recorder
 from .statements import Statement, TargetCode
 from .suspicion import Evidence, Suspicion, with_mends
 from .trials import Mend, Trials
@@ -83,7 +83,7 @@ class Inquiry:
         return self.budget - self.trials.spent
 
     def follow_once(self, case: Any, limit: float, look: Look | None = None) -> Record:
-        return record(self._code, partial(self._sweep.judge, case), limit, self.alive, look)
+        return Recorder(self._code, limit, self.alive, look).follow(self._sweep.judge, case)
 
     def record(self, case: Any, limit: float) -> Record:
         if case not in self.records or not (self.records[case].whole or self.records[case].work >= limit):

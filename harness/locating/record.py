@@ -68,12 +68,19 @@ class _Call:
 
 
 class Recorder:
+    """Of one case, which is stopped after `limit` work. With `look`, tensor operations are not followed."""
+
     def __init__(self, code: TargetCode, limit: float, alive: Callable[[], None], look: Look | None) -> None:
         self.record, self._code, self._limit, self._alive, self._look = Record(), code, limit, alive, look
         self._next_sign = _SIGN_WORK
         self._stacks: dict[int, list[_Call]] = {}
         self._writers: dict[Name, dict[Statement, None]] = {}
         self._error: tuple[BaseException, list[Statement]] | None = None
+
+    def follow(self, judge: Callable[[Any], Sequence[Mismatch]], case: Any) -> Record:
+        with suppress(_TooLong), nullcontext() if self._look else Operations(self.note), following(self.listener_for):
+            self.record.mismatches = judge(case)
+        return self.record
 
     @property
     def _stack(self) -> list[_Call]:
@@ -154,17 +161,3 @@ class Recorder:
             return
         if caller.f_code.co_filename == self._stack[-1].frame.f_code.co_filename:
             self.record.events[statement].update(dict.fromkeys(effects))
-
-
-def record(
-    code: TargetCode,
-    judge: Callable[[], Sequence[Mismatch]],
-    limit: float,
-    alive: Callable[[], None],
-    look: Look | None = None,
-) -> Record:
-    """The case is stopped after `limit` work. With `look`, tensor operations are not followed."""
-    recorder = Recorder(code, limit, alive, look)
-    with suppress(_TooLong), nullcontext() if look else Operations(recorder.note), following(recorder.listener_for):
-        recorder.record.mismatches = judge()
-    return recorder.record

@@ -103,9 +103,8 @@ def _packages() -> Iterator[object]:
 
 def _hardware() -> Iterator[object]:
     yield platform.system(), platform.machine()
-    with suppress(OSError):
-        text = Path("/proc/cpuinfo").read_text()
-        yield sorted(set(re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", text, re.MULTILINE)))
+    text = Path("/proc/cpuinfo").read_text()
+    yield sorted(set(re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", text, re.MULTILINE)))
     yield [len(list(Path("/dev").glob(name))) for name in ("nvidia[0-9]*", "kfd", "dxg")]
     if program := shutil.which("nvidia-smi"):
         query = [program, "--query-gpu=name,driver_version", "--format=csv"]

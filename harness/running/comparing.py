@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ...reports.changes import newly_unchecked, selects
+from ...reports.changes import newly_unchecked
 from ...reports.model import Options, Run
 from ..checks import Check
 from ..engines.vllm_omni.checks import COVERAGE, engine_checks
@@ -15,18 +15,10 @@ from ..loading.layout import pipeline_files
 from ..targets.declarations import model_of
 from ..targets.target import Target
 from .messages import Done, Task
-from .plan import plan, unknown
+from .plan import plan, require_known
 from .run import Resources, checks_of, run_target
 from .standing import Standing
 from .unrun import changed_lines, not_run
-
-
-def validate_removals(earlier: Target, options: Options) -> None:
-    checks = checks_of(earlier) if options.allow_removed else []
-    for pattern in options.allow_removed:
-        if not any(selects(pattern, check.id) for check in checks):
-            names = [name for check in checks for name in (check.id, check.model)]
-            raise unknown("check", pattern, names, "--allow-removed takes a check or a model from `seamproof list`")
 
 
 def question(task: Task, answer: Done) -> Task:
@@ -56,18 +48,15 @@ def _ask_earlier(
     # A check that did not finish there has no verdict to be held against, and the run says so already.
     broken = {result.check for result in before.results if result.unfinished}
     doubted = [(task, answer) for task, answer in zip(tasks, answers, strict=True) if answer.suspects]
-    replies: dict[int, Done] = {}
-    if doubted:
-        with resources.pool(earlier, before.options, 1) as pool:
-            declared = {check.id: check for check in pool.ready().checks or checks_of(earlier)}
-            questions = {
-                index: replace(question(task, answer), check=declared[task.check.id])
-                for index, (task, answer) in enumerate(doubted)
-                if task.check.id not in broken and _has(declared.get(task.check.id), task)
-            }
-            replies = dict(zip(questions, pool.run(list(questions.values())), strict=True))
-    for index, (_, answer) in enumerate(doubted):
-        settle(answer, replies.get(index), earlier.label)
+    if not doubted:
+        return
+    with resources.pool(earlier, before.options, 1) as pool:
+        declared = {check.id: check for check in pool.ready().checks or checks_of(earlier)}
+        for task, answer in doubted:
+            reply = None
+            if task.check.id not in broken and _has(declared.get(task.check.id), task):
+                (reply,) = pool.run([replace(question(task, answer), check=declared[task.check.id])])
+            settle(answer, reply, earlier.label)
 
 
 def _has(check: Check | None, task: Task) -> bool:
@@ -93,7 +82,9 @@ def run_in_turn(targets: Sequence[Target], options: Options, resources: Resource
     if not others:
         yield run_target(last, options, resources)
         return
-    validate_removals(others[-1], options)
+    if options.allow_removed:
+        remedy = "--allow-removed takes a check or a model from `seamproof list`"
+        require_known(options.allow_removed, checks_of(others[-1]), remedy)
     # A model that only some of the targets declare is a skip on the others.
     models = sorted({model_of(file) for target in targets for file in target.declarations})
     declared = [check for model in models for check in engine_checks(model)]

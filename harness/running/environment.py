@@ -13,7 +13,7 @@ _PACKAGES = ("seamproof", "torch", "transformers", "hypothesis", "numpy", "vllm"
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0))
 
 
 def timestamp() -> str:
@@ -21,10 +21,8 @@ def timestamp() -> str:
 
 
 def _processor() -> str:
-    with suppress(OSError):
-        if match := re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
-            return match[1]
-    return platform.processor() or platform.machine()
+    named = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return named[1] if named else platform.machine()
 
 
 def describe_environment(**more: object) -> dict[str, Any]:

@@ -57,12 +57,15 @@ def deploy_files(given: Iterable[str]) -> tuple[str, ...]:
     return tuple(map(str, files))
 
 
+def require_known(patterns: Iterable[str], checks: Sequence[Check], remedy: str) -> None:
+    for pattern in patterns:
+        if not any(selects(pattern, check.id) for check in checks):
+            raise unknown("check", pattern, (name for check in checks for name in (check.id, check.model)), remedy)
+
+
 def select(checks: Sequence[Check], options: Options) -> list[Check]:
     validate_weights(options.weights, {check.model for check in checks})
-    for pattern in options.checks:
-        if not any(selects(pattern, check.id) for check in checks):
-            names = [name for check in checks for name in (check.id, check.model)]
-            raise unknown("check", pattern, names, "`seamproof list` shows them all")
+    require_known(options.checks, checks, "`seamproof list` shows them all")
     return [check for check in checks if not options.checks or any(selects(p, check.id) for p in options.checks)]
 
 
