@@ -30,6 +30,7 @@ from ..weights.choice import weights_for_check
 from .arithmetic import Build, built, explanations
 from .ledger import Comparison, Ledger
 from .messages import Alive, Done, FromWorker, Partial, Task
+from .plan import is_only_model
 from .planting import planted, watching
 from .regression import save_test
 from .tally import Tally, sketched
@@ -73,7 +74,7 @@ class Attempt:
             arithmetic=task.arithmetic,
             min_snr_db=options.min_snr_db,
             deploys=options.deploys,
-            only_model={each.partition("/")[0] for each in options.checks} == {task.check.model},
+            only_model=is_only_model(task.check, options),
             mutant=task.mutant.code if task.mutant else None,
             alive=self._alive,
         )

@@ -21,6 +21,7 @@ from ..weights.choice import weights_for_check
 from .environment import timestamp
 from .ledger import ledger_file
 from .messages import Done, Ready, Task
+from .plan import is_only_model
 from .process import worker_variables
 
 _START = "start"
@@ -56,7 +57,9 @@ class Memory:
         anchors = [name for name, folder in weight_folders(self.options).items() if folder == choice.location]
         source = [anchors, Path(choice.location).name] if choice.kind == "folder" else choice.location
         question = msgspec.json.encode(replace(task, ledger=None, against=None), order="sorted")
-        return digest([question, choice.kind, source, choice.revision, choice.named])
+        # A deploy file that names no pipeline is given only to a model that was chosen alone.
+        alone = bool(self.options.deploys) and is_only_model(task.check, self.options)
+        return digest([question, choice.kind, source, choice.revision, choice.named, alone])
 
     def _candidates(self, key: str, task: Task) -> Iterator[Entry]:
         """Those that would answer the task, if nothing that they needed has changed."""

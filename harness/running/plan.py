@@ -69,6 +69,10 @@ def select(checks: Sequence[Check], options: Options) -> list[Check]:
     return [check for check in checks if not options.checks or any(selects(p, check.id) for p in options.checks)]
 
 
+def is_only_model(check: Check, options: Options) -> bool:
+    return {pattern.partition("/")[0] for pattern in options.checks} == {check.model}
+
+
 def _method_tasks(check: Check, method: Method, options: Options) -> Iterator[Task]:
     examples = method.examples[list(PROFILES).index(options.profile)]
     if options.examples is not None and any(method.examples):

@@ -172,6 +172,16 @@ def test_a_record_whose_contents_are_wrong_is_not_believed(earlier, tmp_path):
     assert (done.status, "because their record is incomplete" in done.err) == (3, True)
 
 
+def test_a_deploy_file_that_was_given_to_one_model_answers_for_no_wider_run(tmp_path):
+    """A file that names no pipeline is taken for the only model that was chosen, and is an error among several."""
+    target, options = resolve("reference"), Options(checks=("audex",), deploys=("own.yaml",))
+    task, memory = plan(builtin_checks(target), options)[0], Memory(options, target, tmp_path, print)
+    memory.keep(target, task, Done(task.result("pass", cases=1), needs=[]))
+    assert isinstance(memory.recall(target, task), Done)
+    memory.options = replace(options, checks=("audex", "qwen3-tts"))
+    assert not isinstance(memory.recall(target, task), Done)
+
+
 MODELS = "model_executor/models"
 SHARED = f"{MODELS}/output_templates.py"
 HIGGS_STAGE, AUDIO8_STAGE = (
