@@ -1,6 +1,5 @@
 """A model's real decoder: small and seeded, or as its checkpoint has it."""
 
-import copy
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -16,10 +15,10 @@ from ...reports.model import Scalar
 from ..errors import SeamproofError
 from ..weights.checkpoints import load_checkpoint
 from ..weights.choice import WeightsChoice
-from ..weights.decoder import Decode, Decoder, cast_parameters, require_layout, state_hash
+from ..weights.decoder import Decoder, cast_parameters, require_layout, state_hash
 from ..weights.pretrained import Pretrained
 from .blame import setting_up
-from .float64 import Float64
+from .float64 import float64
 from .sweep import Job
 
 Run = Callable[[Any, torch.Tensor], torch.Tensor]
@@ -55,25 +54,6 @@ def codes_of(codebooks: int, codebook_size: int, voice: int) -> torch.Tensor:
     # A real frame may look exactly like padding.
     codes[:, 5::16] = 0
     return codes
-
-
-def float64_twin(model: torch.nn.Module, run: Run, job: Job) -> Decode:
-    """A `Decoder`'s `in_float64`: a copy on the CPU, where no kernel or autocast chooses a lower precision."""
-    precise = copy.deepcopy(model).cpu().double()
-    with Float64():
-        prepare(precise)
-
-    def decode(codes: torch.Tensor) -> torch.Tensor:
-        job.alive("")
-        with Float64():
-            return run(precise, codes.cpu())
-
-    return decode
-
-
-def prepare(model: Any) -> None:
-    if hasattr(model, "precompute_snake_caches"):
-        model.precompute_snake_caches()
 
 
 def _built(build: Callable[[Settings], Any], settings: Settings) -> Any:
@@ -135,8 +115,9 @@ def real_decoder(job: Job, recipe: Recipe) -> Decoder:
     """Its audio comes back in float32 whatever the working precision is, as every stage hands it on."""
     model, record = real_module(job, recipe)
     cast_parameters(model, job.dtype)
-    prepare(model.to(job.device))
-    precise = float64_twin(model, recipe.run, job)
+    model.to(job.device)
+    if hasattr(model, "precompute_snake_caches"):
+        model.precompute_snake_caches()
 
     def decode(codes: torch.Tensor) -> torch.Tensor:
         job.alive("")
@@ -150,7 +131,7 @@ def real_decoder(job: Job, recipe: Recipe) -> Decoder:
         device=job.device,
         record=record,
         module=model,
-        in_float64=lambda: precise,
+        in_float64=float64(job.dtype)(decode),
     )
 
 

@@ -76,7 +76,7 @@ class _Meter:
         starts = [amounts[-1] + CHUNK_FRAMES * (1 + seam) for seam in range(_SEAMS)]
         codes = self._codes[:, : starts[-1] + CHUNK_FRAMES + ahead]
         whole, rate = self._decode(codes), self._decoder.sample_rate
-        exact = self._decoder.in_float64()(codes[None].to(self._decoder.device)) if self._decoder.in_float64 else whole
+        exact = self._decoder.in_float64(codes[None].to(self._decoder.device)) if self._decoder.in_float64 else whole
         envelope, expected = Envelope.measure(whole, exact), whole.double()
         for amount in amounts:
             streamed = expected.clone()

@@ -1,6 +1,6 @@
 """Running a model in float64, although its weights are narrower and its code asks for float32 here and there."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -25,27 +25,10 @@ def _wider(value: object) -> object:
     return _wider_dtype(value)
 
 
-@contextmanager
-def widened(weights: Iterable[torch.Tensor]) -> Iterator[None]:
-    """Layers such as `nn.GRU` compare their weights' dtype with their input's before any operation runs."""
-    with torch.inference_mode(False):
-        narrow = [(weight, weight.data) for weight in weights if weight.dtype in _NARROW]
-        for weight, data in narrow:
-            weight.data = data.double()
-    try:
-        yield
-    finally:
-        for weight, data in narrow:
-            weight.data = data
+class _Float64(Mode):
+    """A generator gives other numbers in float64, so noise is drawn in the `working` type and then widened."""
 
-
-class Float64(Mode):
-    """While it is entered, every operation computes in float64, inside TorchScript too. No weight is changed.
-
-    A generator gives other numbers in float64, so noise is drawn in the `working` type and then widened.
-    """
-
-    def __init__(self, working: torch.dtype = torch.float32) -> None:
+    def __init__(self, working: torch.dtype) -> None:
         super().__init__()
         self._working = working
 
@@ -59,18 +42,6 @@ class Float64(Mode):
         drawn: torch.Tensor = func(*map(narrow, args), **kwargs)
         return args[0].copy_(drawn) if func._schema.is_mutable else drawn.to(_WIDER.get(drawn.dtype, drawn.dtype))
 
-    def __enter__(self) -> "Float64":
-        self._restore = ExitStack()
-        self._restore.enter_context(natively())
-        self._restore.callback(torch.set_default_dtype, torch.get_default_dtype())
-        torch.set_default_dtype(torch.float64)
-        super().__enter__()  # type: ignore[no-untyped-call]
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        super().__exit__(*exception)  # type: ignore[no-untyped-call]
-        self._restore.close()
-
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if draw_of(func) and "out" not in kwargs:
@@ -83,3 +54,21 @@ class Float64(Mode):
             return args[0].reshape(args[1])
         widen = _wider_dtype if func.is_view else _wider
         return func(*tree_map(widen, args), **tree_map(widen, kwargs))
+
+
+@contextmanager
+def float64(working: torch.dtype, weights: Sequence[torch.Tensor] = ()) -> Iterator[None]:
+    """In this block every operation of a model in `working` computes in float64, inside TorchScript too.
+
+    `weights` are float64 themselves meanwhile, since layers such as `nn.GRU` compare their dtype with their input's
+    before any operation runs.
+    """
+    with ExitStack() as restore:
+        with torch.inference_mode(False):
+            for weight in (each for each in weights if each.dtype in _NARROW):
+                restore.callback(setattr, weight, "data", weight.data)
+                weight.data = weight.data.double()
+        restore.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float64)
+        with natively(), _Float64(working):
+            yield

@@ -95,7 +95,7 @@ class _Player:
     def __init__(self, stage: StatefulStage) -> None:
         self._stage, self._decoder = stage, stage.decoder
         assert stage.decoder.in_float64
-        self._in_float64, self._hop = natively()(stage.decoder.in_float64()), stage.decoder.geometry.hop_samples
+        self._in_float64, self._hop = stage.decoder.in_float64, stage.decoder.geometry.hop_samples
         self.counters: Counter[str] = Counter()
         self._mounted = lru_cache(maxsize=4)(natively()(stage.mount))
         self._one_shot = lru_cache(maxsize=16)(self._decode_at_once)

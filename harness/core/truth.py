@@ -17,7 +17,7 @@ from ..arithmetic.mode import natively
 from ..devices import out_of_memory
 from ..errors import SeamproofError, describe
 from ..weights.decoder import Decoder
-from .float64 import Float64, widened
+from .float64 import float64
 from .frames import Codec, Latents, holds_speech
 from .precision import Rounded
 from .reading import Unreadable, read_audio
@@ -137,7 +137,7 @@ class Truth:
 
     def _in_float64(self, codes: torch.Tensor, reference: torch.Tensor | None = None) -> torch.Tensor:
         try:
-            with widened(self._weights), Float64(self.dtype):
+            with float64(self.dtype, self._weights):
                 return self.decode(codes.double() if codes.is_floating_point() else codes, reference)
         except SeamproofError as error:
             raise SeamproofError(f"rounding cannot be measured, because in float64 {error}") from None
@@ -226,5 +226,5 @@ class Truth:
             codes=lambda voice: self.codes(Words(UTTERANCE_FRAMES, voice=voice)),
             sample_rate=self.sample_rate,
             device=self._job.device,
-            in_float64=lambda: in_float64,
+            in_float64=in_float64,
         )

@@ -55,9 +55,9 @@ def cast_parameters(module: torch.nn.Module, dtype: torch.dtype) -> None:
 class Decoder:
     """`decode` maps `[batch, codebooks, frames]` to `[batch, 1, samples]`; `codes` gives a voice's utterance.
 
-    `module` is the target's own instance, if `decode` runs it. `in_float64` builds the same decoder in float64, to
-    measure the rounding of one that is not causal. `record` goes into the result. It is measured on `trial_frames`
-    frames, of which all but three must outlast its trim.
+    `module` is the target's own instance, if `decode` runs it. `in_float64` is the same decode in float64, to
+    measure its rounding. `record` goes into the result. It is measured on `trial_frames` frames, of which all but three
+    must outlast its trim.
     """
 
     decode: Decode
@@ -66,7 +66,7 @@ class Decoder:
     device: torch.device
     record: dict[str, Scalar] = field(default_factory=dict)
     module: Any = None
-    in_float64: Callable[[], Decode] | None = None
+    in_float64: Decode | None = None
     trial_frames: int = 16
 
     def _run(self, codes: torch.Tensor) -> torch.Tensor:

@@ -16,7 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from seamproof.harness.arithmetic.mode import shape_free
 from seamproof.harness.arithmetic.unseen import nothing_unseen
 from seamproof.harness.core.blame import raised
-from seamproof.harness.core.float64 import Float64
+from seamproof.harness.core.float64 import float64
 from seamproof.harness.devices import repeatable
 from seamproof.harness.errors import SeamproofError
 from seamproof.harness.graphs import capture as graphs
@@ -145,7 +145,7 @@ def test_float64_takes_a_view_that_only_a_fused_kernels_layout_allows(device):
     with torch.inference_mode():
         fused = attend(heads)
         # A GPU has only this kernel in float64.
-        with sdpa_kernel(SDPBackend.MATH), Float64():
+        with sdpa_kernel(SDPBackend.MATH), float64(torch.float32):
             precise = attend(heads)
     torch.testing.assert_close(precise, fused.double(), atol=1e-4, rtol=1e-4)
 

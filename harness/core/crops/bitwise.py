@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 
 import torch
 from hypothesis import strategies as st
@@ -101,20 +101,16 @@ class BitwiseCrop:
                 return [Span(origin, start, start + answer.audio.numel())]
         return None
 
-    @cached_property
-    def _in_float64(self) -> Decode:
-        if self._decoder.in_float64 is None:
-            raise SeamproofError("the decoder is not causal and has no float64 form, so padded windows have no oracle")
-        return self._decoder.in_float64()
-
     def _outside_envelope(self, answer: Answer, alone: torch.Tensor, owed: Interval) -> tuple[str | None, float]:
         """For a decoder that is not causal: how the output is further from the singleton's than rounding explains,
         and how far a sample may be. `alone` is the singleton's whole window."""
         got, expected = answer.audio.cpu(), alone[:, owed.start : owed.stop]
         if got.shape != expected.shape or got.dtype != expected.dtype or not got.numel() or got.isnan().any():
             return bit_difference(got, expected), 0
+        if self._decoder.in_float64 is None:
+            raise SeamproofError("the decoder is not causal and has no float64 form, so padded windows have no oracle")
         window = self.driver.window(answer.voice, answer.call.requests[answer.row].frames)
-        envelope = Envelope.measure(alone, self._in_float64(window[None]))[owed.start : owed.stop]
+        envelope = Envelope.measure(alone, self._decoder.in_float64(window[None]))[owed.start : owed.stop]
         breach = envelope.breach(got)
         return breach and f"not the singleton decode: {breach}", envelope.allowed(got)
 

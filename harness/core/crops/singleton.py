@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import torch
 
@@ -26,7 +26,7 @@ class SingletonCrop:
 
     def __init__(self, subject: CropSubject, decoder: Decoder) -> None:
         assert decoder.in_float64
-        self._decoder, self._in_float64 = decoder, cache(decoder.in_float64)
+        self._decoder, self._in_float64 = decoder, decoder.in_float64
         self.driver = Driver(
             subject, decoder=lambda _: decoder.decode, codes=decoder.codes, device=decoder.device, module=decoder.module
         )
@@ -35,7 +35,7 @@ class SingletonCrop:
     def _decode_alone(self, voice: int, frames: int) -> tuple[torch.Tensor, Envelope | None]:
         codes = self.driver.window(voice, frames)[None]
         audio = self._decoder.decode(codes)[0].cpu()
-        return audio, None if is_shape_free() else Envelope.measure(audio, self._in_float64()(codes))
+        return audio, None if is_shape_free() else Envelope.measure(audio, self._in_float64(codes))
 
     def _judge_answer(self, answer: Answer) -> Mismatch | None:
         case, call, got = answer.case, answer.call, answer.audio.cpu()

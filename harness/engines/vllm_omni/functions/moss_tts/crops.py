@@ -90,14 +90,14 @@ class _ChunkEvictsFirst(TorchFunctionMode):
         kept = torch.arange(positions) >= (self._oldest_frames * per_frame).repeat_interleave(per_frame)[:, None]
         if attn_mask is None or attn_mask.dtype != torch.bool:
             raise SeamproofError("seamproof does not know how this codec masks its attention; update seamproof")
-        return scaled_dot_product_attention(query, key, value, attn_mask & kept, **options)
+        return scaled_dot_product_attention(query, key, value, attn_mask & kept.to(key.device), **options)
 
 
 def _evicting(decoder: Decoder, request: Request, codes: torch.Tensor) -> torch.Tensor:
     """The last chunk of a one-shot decode under that attention. None of the codec's streaming code runs."""
     assert decoder.in_float64
     with _ChunkEvictsFirst(request.pieces):
-        audio = decoder.in_float64()(codes[None])
+        audio = decoder.in_float64(codes[None])
     return audio[..., last_chunk(request).start * decoder.geometry.hop_samples :]
 
 

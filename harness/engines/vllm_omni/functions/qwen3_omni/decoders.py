@@ -1,12 +1,13 @@
 """The real decoders that go behind Qwen3-Omni's crop. Seeded and pretrained weights take the same path in."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
 
-from .....core.building import Recipe, codes_of, float64_twin, prepare, real_module
+from .....core.building import Recipe, codes_of, real_decoder
 from .....core.sweep import Job
-from .....weights.decoder import Decoder, cast_parameters
+from .....weights.decoder import Decoder
 from .....weights.piper import is_piper, piper_decoder
 from .....weights.pretrained import QWEN3_OMNI
 from .calls import CODEBOOK_SIZE, CODEBOOKS, SAMPLE_RATE, load, transformers_config, vllm_config
@@ -37,11 +38,11 @@ def recipe(job: Job) -> Recipe:
 def _build(job: Job) -> Decoder:
     if is_piper(job.weights):
         return piper_decoder(job.weights, CODEBOOKS, job.dtype, job.device, job.alive)
-    model, record = real_module(job, recipe(job))
-    cast_parameters(model, job.dtype)
-    prepare(model.to(job.device))
+    decoder = real_decoder(job, recipe(job))
+    model, record = decoder.module, decoder.record
 
     def decode(codes: torch.Tensor) -> torch.Tensor:
+        """The crop is given the audio as the decoder made it, in the working precision."""
         audio: torch.Tensor = model(codes)
         job.alive("")
         # On CUDA the target tries a Triton kernel, and only logs it when it falls back.
@@ -51,15 +52,8 @@ def _build(job: Job) -> Decoder:
         return audio
 
     snakes = {type(layer) for layer in model.modules() if hasattr(layer, "_triton_kernel")}
-    return Decoder(
-        decode=decode,
-        codes=partial(codes_of, model.config.num_quantizers, model.config.codebook_size),
-        sample_rate=SAMPLE_RATE,
-        device=job.device,
-        record=record,
-        module=model,
-        in_float64=partial(float64_twin, model, torch.nn.Module.__call__, job),
-    )
+    codes = partial(codes_of, model.config.num_quantizers, model.config.codebook_size)
+    return replace(decoder, decode=decode, codes=codes)
 
 
 _decoders: dict[object, Decoder] = {}

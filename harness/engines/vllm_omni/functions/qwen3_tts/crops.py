@@ -81,7 +81,7 @@ def _chunks(job: Job, qwen: Qwen3TTS, decoder: Decoder, graphs: bool) -> Sweep[S
         kept = max(request.reference_frames, last_chunk(request).start - WINDOW_FRAMES)
         window = torch.cat([codes[:, : request.reference_frames], codes[:, kept:]], dim=1)
         assert decoder.in_float64
-        return decoder.in_float64()(window[None])[..., -request.pieces[-1] * HOP_SAMPLES :]
+        return decoder.in_float64(window[None])[..., -request.pieces[-1] * HOP_SAMPLES :]
 
     stage = StatefulStage(
         decoder=decoder,
