@@ -20,7 +20,7 @@ from pathlib import Path
 import torch
 
 from seamproof.harness.core.crops.driver import Mount
-from seamproof.harness.engines.vllm_omni.functions.qwen3_omni.calls import CODEBOOKS, GEOMETRY, load
+from seamproof.harness.engines.vllm_omni.functions.qwen3_omni.calls import CODEBOOKS, GEOMETRY, Qwen3Omni
 from seamproof.harness.loading.source import Source
 from seamproof.harness.running.environment import describe_environment
 from seamproof.harness.targets.resolve import resolve
@@ -111,7 +111,7 @@ def limit_rate(qwen):
 
 def grid_rows():
     torch.set_num_threads(1)
-    qwen = load(Source(resolve(GREEN), native=False))
+    qwen = Qwen3Omni(Source(resolve(GREEN), native=False))
     with torch.inference_mode():
         baseline, limit = baseline_rate(qwen), limit_rate(qwen)
     seconds, _, output = command("check", GREEN, *CROP, "-m", "grid", "--json")

@@ -17,7 +17,7 @@ from seamproof.harness.arithmetic.unseen import nothing_unseen
 from seamproof.harness.core.crops.driver import Driver
 from seamproof.harness.core.sweep import Job
 from seamproof.harness.devices import choose_device, repeatable
-from seamproof.harness.engines.vllm_omni.functions.qwen3_omni.calls import GEOMETRY, load
+from seamproof.harness.engines.vllm_omni.functions.qwen3_omni.calls import GEOMETRY, Qwen3Omni
 from seamproof.harness.engines.vllm_omni.functions.qwen3_omni.crops import qwen_subject
 from seamproof.harness.engines.vllm_omni.functions.qwen3_omni.decoders import decoder_for
 from seamproof.harness.graphs import capture as graphs
@@ -42,7 +42,7 @@ HEADS = ["Dtype", "Arithmetic", "TF32", "Bitwise exact", "Samples that differ", 
 
 def pairs(source, decoder, cases):
     """What the engine gives the short request of each case, and what that request is owed of its decode alone."""
-    subject = qwen_subject(mount=load(source).mount_packer, named=mixed_batches)
+    subject = qwen_subject(mount=Qwen3Omni(source).mount_packer, named=mixed_batches)
     driver = Driver(
         subject, decoder=lambda _: decoder.decode, codes=decoder.codes, device=decoder.device, module=decoder.module
     )

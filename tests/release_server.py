@@ -108,7 +108,7 @@ class Qwen(Pipeline):
     def __init__(self, source):
         geometry = qwen3_omni_calls.GEOMETRY
         mount = Mount(lambda codes: hum(codes, geometry), geometry, None, torch.device("cpu"))
-        self._engine = qwen3_omni_calls.load(source).mount_packer(mount)()
+        self._engine = qwen3_omni_calls.Qwen3Omni(source).mount_packer(mount)()
         super().__init__(source, "qwen3_omni", "qwen3_omni_moe")
 
     def rows(self, random, frames):

@@ -138,3 +138,21 @@ def real_decoder(job: Job, recipe: Recipe) -> Decoder:
 def seeded_decoder(job: Job, build: Callable[[], Any], run: Run, **sizes: Any) -> Decoder:
     """For a decoder with no checkpoint that can be loaded, such as one that is published only as a pickle."""
     return real_decoder(job, Recipe(build=lambda settings: build(), run=run, small={}, pretrained=None, **sizes))
+
+
+def shared_by_checks(build: Callable[[Job], Decoder]) -> Callable[[Job], Decoder]:
+    """For a decoder that is slow to load: a worker keeps one for each choice of weights and dtype.
+
+    This is the only way in which what a function check builds outlives its task. A mutant gets none and leaves none,
+    since its edit may be to the code that builds.
+    """
+    kept: dict[object, Decoder] = {}
+
+    def decoder(job: Job) -> Decoder:
+        if job.mutant:
+            return build(job)
+        if (key := (job.source, job.weights, job.dtype, job.profile)) not in kept:
+            kept[key] = build(job)
+        return kept[key]
+
+    return decoder

@@ -98,6 +98,19 @@ def test_state_that_leaks_between_calls_is_found(tmp_path):
     assert [result.findings[0].kinds for result in results.values()] == [["lost"], ["overwritten"]]
 
 
+def test_a_mutant_of_the_constructor_builds_its_own_instance(tmp_path):
+    template = """
+        def __init__(self, *, vllm_config, prefix=""):
+            super().__init__()
+            self.config, self._cudagraph_enabled = vllm_config.model_config.hf_config, False
+            self.total_upsample = self.config.upsample_rates[0] + {}
+    """
+    variants = {"right": template.format(0), "wrong": template.format(1), "right again": template.format(0)}
+    module, function = CODE2WAV.removesuffix(".py").replace("/", "."), "Qwen3OmniMoeCode2Wav.__init__"
+    results = verdicts_of_variants("vllm-omni==0.30.0", CROP, "trace", module, function, variants, tmp_path)
+    assert [result.verdict for result in results.values()] == ["pass", "fail", "pass"]
+
+
 TAIL_FIX = """
 def _whole_frames(rows):
     frames = [[rows[f + q][q] for q in range(8)] for f in range(len(rows) - 7)]

@@ -18,12 +18,10 @@ from ......oracles.mismatch import Audio, Mismatch
 from ......oracles.tail import Step, chunks_of, heading, right_windows
 from ......oracles.tail_cases import CODEBOOKS, REAL_CODES, TailCase
 from ......reports.model import Measurement, Scalar
-from .....core.blame import raised
-from .....core.building import load_module
+from .....core.blame import raised, setting_up
+from .....core.building import load_module, shared_by_checks
 from .....core.crops.driver import drop_first_sample
 from .....core.sweep import Job
-from .....devices import out_of_memory
-from .....errors import SeamproofError, describe
 from .....loading.source import member, require_signature
 from .....weights.decoder import Decoder, cast_parameters, state_hash
 from .....weights.pretrained import HIGGS_AUDIO_V3
@@ -53,7 +51,8 @@ def _state(job: Job) -> tuple[Mapping[str, torch.Tensor], dict[str, Scalar]]:
     return codec.state_dict(), record
 
 
-def build_codec(job: Job) -> Decoder:
+@shared_by_checks
+def _codec(job: Job) -> Decoder:
     stage_class = job.source.registered(f"{FOLDER}.higgs_audio_v3_code2wav", "HiggsAudioV3Code2Wav")
     require_keywords(job.source, stage_class, INFORMATION, COUNTS)
     require_signature(member(stage_class, "load_weights"), "self", "weights", device=None)
@@ -61,11 +60,9 @@ def build_codec(job: Job) -> Decoder:
     require_signature(stage_class.forward, "self", input_ids=None, **stage_keywords(None, []))
     state, record = _state(job)
     named = ((HIGGS_AUDIO_V3.prefix + name, tensor) for name, tensor in state.items())
-    try:
+    with setting_up("the target's codec does not load"):
         stage = with_own_config(stage_class)
         stage.load_weights(named, device=job.device)
-    except Exception as error:
-        raise out_of_memory(error) or SeamproofError(f"the target's codec does not load: {describe(error)}") from None
     cast_parameters(stage.eval(), job.dtype)
     return Decoder(
         decode=stage.decode_codes,
@@ -78,9 +75,6 @@ def build_codec(job: Job) -> Decoder:
     )
 
 
-_decoders: dict[object, Decoder] = {}
-
-
 class Listener:
     """Hears a request twice: as the target plays its payloads, and as an independent decode of the right frames.
 
@@ -89,10 +83,7 @@ class Listener:
     """
 
     def __init__(self, job: Job) -> None:
-        key = (job.source, job.weights, job.dtype)
-        if not (job.mutant or key in _decoders):
-            _decoders[key] = build_codec(job)
-        self._decoder, self._job = build_codec(job) if job.mutant else _decoders[key], job
+        self._decoder, self._job = _codec(job), job
         self.setup = self._decoder.vet()
         self.counters: Counter[str] = Counter()
         self._decode = lru_cache(maxsize=64)(self._decode_window)

@@ -57,7 +57,7 @@ class Qwen3Omni:
         self.decoder_class = source.registered(CODE2WAV, "Qwen3OmniMoeCode2Wav")
         require_signature(self.decoder_class, vllm_config=None)
         self.has_graphs = hasattr(self.decoder_class, "enable_cudagraph")
-        self._weightless = cache(self._build_weightless)
+        self._weightless, self.packer_class = cache(self._build_weightless), cache(self._find_packer)
 
     def _build_weightless(self, hop_samples: int) -> Any:
         shape = {"num_quantizers": CODEBOOKS, "codebook_size": CODEBOOK_SIZE, **_TINY}
@@ -114,8 +114,7 @@ class Qwen3Omni:
             require_signature(crop, "self", "codes", **{LEFT_FIELD: None, COUNTS: None})
         return crop
 
-    @cache  # noqa: B019 - a worker has one instance, for life
-    def packer_class(self) -> Any:
+    def _find_packer(self) -> Any:
         packer = self.source.registered(PACKER, "Qwen3OmniMoeForConditionalGeneration")
         keywords = dict.fromkeys(["input_ids", "positions", INFORMATION, COUNTS])
         require_fields(self.source, LEFT_FIELD)
@@ -189,11 +188,6 @@ class Qwen3Omni:
 
 def _went_eager(codes: object) -> None:
     raise SeamproofError("the crop decodes eagerly although graphs are enabled, so its graph path cannot be checked")
-
-
-@cache
-def load(source: Source) -> Qwen3Omni:
-    return Qwen3Omni(source)
 
 
 def transformers_mount(source: Source) -> Callable[[Mount], Callable[[], Engine]]:

@@ -15,7 +15,7 @@ from .....core.sweep import Job, Sweep
 from .....loading.source import member
 from .....proof.crops import crop_proof, wrapper_proof
 from ..deploy import Deploy, shipped_by
-from .calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, load, transformers_mount
+from .calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, Qwen3Omni, transformers_mount
 
 qwen_subject = partial(
     CropSubject, codebooks=CODEBOOKS, codebook_size=CODEBOOK_SIZE, geometry=GEOMETRY, sample_rate=SAMPLE_RATE
@@ -68,13 +68,13 @@ def _graph_cases(job: Job, geometry: Geometry, graphs: Graphs | None) -> Mapping
     return {**cases, **named.graph_corners(geometry)} if job.method == "trace" else cases
 
 
-def _sweep(subject: CropSubject, job: Job) -> Sweep[CropCase]:
+def _sweep(qwen: Qwen3Omni, subject: CropSubject, job: Job) -> Sweep[CropCase]:
     if job.path == "graph":
-        subject = replace(subject, batched_graphs=load(job.source).batched_graphs)
+        subject = replace(subject, batched_graphs=qwen.batched_graphs)
     if job.method == "trace":
         return trace_sweep(subject, job)
     if job.method == "proof":
-        return wrapper_proof(subject, load(job.source).capture, job)
+        return wrapper_proof(subject, qwen.capture, job)
     from .....core.crops.bitwise import bitwise_sweep
     from .decoders import decoder_for
 
@@ -82,7 +82,7 @@ def _sweep(subject: CropSubject, job: Job) -> Sweep[CropCase]:
 
 
 def crop(job: Job) -> Sweep[CropCase]:
-    qwen = load(job.source)
+    qwen = Qwen3Omni(job.source)
     shipped = shipped_by(job.source, DEPLOYS, _streams)
     subject = qwen_subject(mount=qwen.mount_packer, named=partial(_crop_cases, job), shipped=shipped)
     qwen.crop_method(called_directly=job.method in ("grid", "proof"))
@@ -92,7 +92,7 @@ def crop(job: Job) -> Sweep[CropCase]:
     if job.method == "proof":
         return crop_proof(subject, bare, job)
     qwen.packer_class()
-    return _sweep(subject, job)
+    return _sweep(qwen, subject, job)
 
 
 def offline(job: Job) -> Sweep[CropCase]:
@@ -100,10 +100,11 @@ def offline(job: Job) -> Sweep[CropCase]:
         subject = _offline_subject(job, transformers_mount(job.source), batches_mix_widths=False)
         # transformers has no deploy files, and no other way to decode.
         return trace_sweep(replace(subject, shipped=lambda case: case.geometry == GEOMETRY), job)
-    qwen = load(job.source)
+    qwen = Qwen3Omni(job.source)
     member(qwen.decoder_class, "chunked_decode")
     qwen.packer_class()
-    return _sweep(_offline_subject(job, partial(qwen.mount_packer, streaming=False), batches_mix_widths=True), job)
+    subject = _offline_subject(job, partial(qwen.mount_packer, streaming=False), batches_mix_widths=True)
+    return _sweep(qwen, subject, job)
 
 
 def _offline_subject(
@@ -121,10 +122,11 @@ def _offline_subject(
 
 
 def graph(job: Job) -> Sweep[CropCase]:
+    qwen = Qwen3Omni(job.source)
     subject = qwen_subject(
-        mount=load(job.source).mount_wrapper,
+        mount=qwen.mount_wrapper,
         named=partial(_graph_cases, job),
         shipped=shipped_by(job.source, DEPLOYS, _runs),
         domain=CropDomain(contexts=False, mixed_widths=False, missing_metadata=False),
     )
-    return _sweep(subject, job)
+    return _sweep(qwen, subject, job)

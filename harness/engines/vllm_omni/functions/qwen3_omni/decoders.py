@@ -5,12 +5,12 @@ from functools import partial
 
 import torch
 
-from .....core.building import Recipe, codes_of, real_decoder
+from .....core.building import Recipe, codes_of, real_decoder, shared_by_checks
 from .....core.sweep import Job
 from .....weights.decoder import Decoder
 from .....weights.piper import is_piper, piper_decoder
 from .....weights.pretrained import QWEN3_OMNI
-from .calls import CODEBOOK_SIZE, CODEBOOKS, SAMPLE_RATE, load, transformers_config, vllm_config
+from .calls import CODEBOOK_SIZE, CODEBOOKS, SAMPLE_RATE, Qwen3Omni, transformers_config, vllm_config
 
 # The full decoder's hop, trim and layer types, at a five-hundredth of its size.
 SMALL = {
@@ -25,7 +25,7 @@ SMALL = {
 
 def recipe(job: Job) -> Recipe:
     return Recipe(
-        build=lambda own: load(job.source).decoder_class(vllm_config=vllm_config(transformers_config(**own))),
+        build=lambda own: Qwen3Omni(job.source).decoder_class(vllm_config=vllm_config(transformers_config(**own))),
         run=lambda model, codes: model(codes),
         codebooks=CODEBOOKS,
         codebook_size=CODEBOOK_SIZE,
@@ -35,7 +35,8 @@ def recipe(job: Job) -> Recipe:
     )
 
 
-def _build(job: Job) -> Decoder:
+@shared_by_checks
+def decoder_for(job: Job) -> Decoder:
     if is_piper(job.weights):
         return piper_decoder(job.weights, CODEBOOKS, job.dtype, job.device, job.alive)
     decoder = real_decoder(job, recipe(job))
@@ -54,19 +55,3 @@ def _build(job: Job) -> Decoder:
     snakes = {type(layer) for layer in model.modules() if hasattr(layer, "_triton_kernel")}
     codes = partial(codes_of, model.config.num_quantizers, model.config.codebook_size)
     return replace(decoder, decode=decode, codes=codes)
-
-
-_decoders: dict[object, Decoder] = {}
-
-
-def decoder_for(job: Job) -> Decoder:
-    """One decoder for each choice of weights and dtype, shared by the checks and parts that a worker runs.
-
-    One that edited code has built is not kept.
-    """
-    if job.mutant:
-        return _build(job)
-    key = (job.source, job.weights, job.dtype, job.profile == "release")
-    if key not in _decoders:
-        _decoders[key] = _build(job)
-    return _decoders[key]
