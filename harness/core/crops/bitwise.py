@@ -82,8 +82,7 @@ class BitwiseCrop:
             return poisoned
 
         tap, new_engine = self.driver.mounted(answer.case.geometry, self.driver.plan(answer.case))
-        tap.reset()
-        tap.poison = poison
+        tap.decodes, tap.poison = [], poison
         try:
             return torch.as_tensor(new_engine()(windows, call)[answer.row]).to("cpu", copy=True)
         except Exception:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,9 +15,9 @@ from ....oracles.crop_cases import Call, CropCase, CropDomain, Graphs
 from ....oracles.geometry import Geometry
 from ....oracles.impact import UNMEASURED, Impact, in_samples
 from ....oracles.mismatch import Kind, Mismatch, count
-from ...devices import out_of_memory
-from ...errors import SeamproofError, describe
-from ..blame import raised
+from ...errors import SeamproofError
+from ...graphs.capture import expecting_replay
+from ..blame import raised, setting_up
 from .tap import Decode, Decoded, Tap
 
 AXES = ("narrowest request, frames", "widest request, frames")
@@ -108,12 +109,8 @@ class Driver:
 
     def _mount(self, geometry: Geometry, graphs: Graphs | None) -> tuple[Tap, Callable[[], Engine]]:
         tap = Tap(self._decoder(geometry), keep=self._keep)
-        try:
+        with setting_up("the target could not be set up"):
             return tap, self._subject.mount(Mount(tap, geometry, graphs, self._device, self._module))
-        except SeamproofError:
-            raise
-        except Exception as error:
-            raise out_of_memory(error) or SeamproofError(f"the target could not be set up: {describe(error)}") from None
 
     def plan(self, case: CropCase) -> Graphs | None:
         if case.graphs and not self._subject.batched_graphs:
@@ -135,7 +132,7 @@ class Driver:
         first_voice: int = 0,
         count_replays: bool = True,
     ) -> list[Mismatch]:
-        plan = self.plan(case)
+        plan, count_replays = self.plan(case), count_replays and self._subject.counts_replays
         tap, new_engine = self.mounted(case.geometry, plan)
         engine = new_engine()
         found: list[Mismatch | None] = []
@@ -143,14 +140,13 @@ class Driver:
         with torch.inference_mode():
             for index, call in enumerate(case.calls):
                 windows = [self.window(first_voice + row, each.frames) for row, each in enumerate(call.requests)]
-                tap.reset()
+                tap.decodes = []
                 try:
-                    outputs = engine(windows, call)
+                    with self._counting_replays(plan, call) if plan and count_replays else nullcontext():
+                        outputs = engine(windows, call)
                 except Exception as error:
                     found.append(raised(error, (heading(case, index, 0), setting(case))))
                     break
-                if plan and count_replays and self._subject.counts_replays:
-                    self._count_replays(tap, plan, call)
                 found += _overwritten(held, self._subject.sample_rate)
                 if malformed := _malformed(case, index, outputs):
                     found.append(malformed)
@@ -162,13 +158,9 @@ class Driver:
             found += (judge(answer) for answer, _ in held)
         return [mismatch for mismatch in found if mismatch]
 
-    def _count_replays(self, tap: Tap, plan: Graphs, call: Call) -> None:
-        self.counters["graph_replays"] += tap.replays
-        if plan.holds(call) and not tap.replays:
-            raise SeamproofError(
-                f"no graph was replayed for batch {len(call.requests)}, width {call.width_frames}, although a bucket "
-                "fits; the target went eager in silence, so look for a capture that failed"
-            )
+    def _counting_replays(self, plan: Graphs, call: Call) -> AbstractContextManager[None]:
+        shape = f"batch {len(call.requests)}, width {call.width_frames}"
+        return expecting_replay(shape if plan.holds(call) else None, self.counters)
 
 
 def _overwritten(held: Sequence[tuple[Answer, torch.Tensor]], sample_rate: int) -> Iterator[Mismatch]:

@@ -15,7 +15,7 @@ from ....oracles.mismatch import Mismatch
 from ....oracles.stage_cases import StageCase, Window
 from ....sweeps.stages import Space, every_window, pinned_batches, stage_cases
 from ...errors import SeamproofError, describe
-from ...graphs.capture import expecting_replay, graph_kind
+from ...graphs.capture import graph_kind
 from ...weights.decoder import Decoder
 from ..sweep import Job, Recorder, Sweep
 from .bitwise import BitwiseCrop
@@ -71,17 +71,10 @@ def _require_wired(stage: Stage, variant: str, mount: Mount) -> None:
         raise SeamproofError(f"the stage does not call its decoder where seamproof expects it to: {cause}")
 
 
-def _mount(stage: Stage, variant: str, counters: Counter[str], mount: Mount) -> Callable[[], Engine]:
+def _mount(stage: Stage, variant: str, mount: Mount) -> Callable[[], Engine]:
     if not mount.graphs and (stage.tapped or not mount.module):
         _require_wired(stage, variant, mount)
-    new_engine = stage.mount(mount, variant)
-
-    def watched(engine: Engine, windows: Sequence[torch.Tensor], call: Call) -> object:
-        fits = mount.graphs and mount.graphs.holds(call)
-        with expecting_replay(f"batch {len(windows)}, width {call.width_frames}" if fits else None, counters):
-            return engine(windows, call)
-
-    return lambda: partial(watched, new_engine()) if mount.graphs else new_engine()
+    return stage.mount(mount, variant)
 
 
 class _Judges:
@@ -99,10 +92,9 @@ class _Judges:
             codebook_size=stage.codebook_size,
             geometry=self._space.geometry,
             sample_rate=stage.sample_rate,
-            mount=partial(_mount, stage, variant, self.counters),
+            mount=partial(_mount, stage, variant),
             named=lambda geometry, graphs: {},
             anchored=stage.anchored,
-            counts_replays=False,
         )
         rig: TracedCrop | BitwiseCrop | SingletonCrop
         if self._decoder is None:

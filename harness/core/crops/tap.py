@@ -31,11 +31,7 @@ class Tap:
     def __init__(self, decode: Decode, *, keep: bool) -> None:
         self._decode, self._keep = decode, keep
         self.decodes: list[Decoded] = []
-        self.replays = 0
         self.poison: Decode | None = None
-
-    def reset(self) -> None:
-        self.decodes, self.replays = [], 0
 
     def __call__(self, codes: torch.Tensor) -> torch.Tensor:
         if graph := graphs.being_captured():
@@ -54,6 +50,5 @@ class Tap:
             static_codes.copy_(self.poison(codes))
         yield
         static_codes.copy_(codes)
-        self.replays += 1
         if self._keep:
             self.decodes.append(Decoded(codes, static_audio.clone(), replayed=True))
