@@ -141,10 +141,7 @@ def _crop_sweep(
 
     bare = BareCrop(bind, has_graphs=False)
     subject = CropSubject(
-        codebooks=codec.codebooks,
-        codebook_size=codec.codebook_size,
-        geometry=codec._geometry,
-        sample_rate=codec.sample_rate,
+        codec=codec,
         mount=bare.mount,
         named=_named_cases,
         domain=CropDomain(missing_metadata=False),

@@ -1,5 +1,6 @@
 """A model's real decoder: small and seeded, or as its checkpoint has it."""
 
+import operator
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ class Recipe:
     """
 
     build: Callable[[Settings], Any]
-    run: Run
+    run: Run = operator.call
     codebooks: int
     codebook_size: int
     sample_rate: int

@@ -81,7 +81,7 @@ class Proof:
 
     def _claim(self, graphs: Graphs | None, plant: Callable[[Any, Sizes], Any] | None, sizes: Sizes) -> Any:
         sizes, self.trim_samples = self._within_domain(sizes), sizes.trim_samples
-        codes = Symbolic.whole("codes", len(sizes.frames), self._subject.codebooks, sizes.width_frames)
+        codes = Symbolic.whole("codes", len(sizes.frames), self._subject.codec.codebooks, sizes.width_frames)
 
         def decode(given: Any) -> Symbolic:
             if any(axis.start != 0 for axis in given.axes) or given.shape[:2] != codes.shape[:2]:
@@ -102,7 +102,9 @@ class Proof:
         )
         row_samples = case.geometry.samples(call.width_frames)
         audio = torch.empty(len(rows), 1, row_samples, device="meta")
-        codes = torch.empty(len(rows), self._subject.codebooks, call.width_frames, dtype=torch.long, device="meta")
+        codes = torch.empty(
+            len(rows), self._subject.codec.codebooks, call.width_frames, dtype=torch.long, device="meta"
+        )
         try:
             with _CopiesAsViews():
                 outputs = self._run(lambda given: audio, codes, sizes, case.graphs)
@@ -112,7 +114,7 @@ class Proof:
             raise undecided("at this width the output is not a view, so it cannot be read without its samples")
         starts = [output.storage_offset() - row * row_samples for row, output in enumerate(outputs)]
         spans = [[Span("own", start, start + output.numel())] for start, output in zip(starts, outputs, strict=True)]
-        found = (judge_spans(case, 0, row, spans[row], self._subject.sample_rate) for row in rows)
+        found = (judge_spans(case, 0, row, spans[row], self._subject.codec.sample_rate) for row in rows)
         note = "run on tensors that have a shape and no samples, being too wide for memory"
         return [replace(mismatch, detail=(*mismatch.detail, note)) for mismatch in found if mismatch]
 

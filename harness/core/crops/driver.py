@@ -18,6 +18,7 @@ from ....oracles.mismatch import Kind, Mismatch, count
 from ...errors import SeamproofError
 from ...graphs.capture import expecting_replay
 from ..blame import raised, setting_up
+from ..frames import Codec
 from .tap import Decode, Decoded, Tap
 
 AXES = ("narrowest request, frames", "widest request, frames")
@@ -51,10 +52,7 @@ class CropSubject:
     takes the wrapper's place. `other_geometries` is false for code that is written for one hop and trim.
     """
 
-    codebooks: int
-    codebook_size: int
-    geometry: Geometry
-    sample_rate: int
+    codec: Codec
     mount: Callable[[Mount], Callable[[], Engine]]
     named: Callable[[Geometry, Graphs | None], Mapping[str, CropCase]]
     shipped: Callable[[CropCase], bool | None] | None = None
@@ -63,6 +61,10 @@ class CropSubject:
     batched_graphs: bool = True
     counts_replays: bool = True
     other_geometries: bool = True
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.codec._geometry
 
 
 class Answer(NamedTuple):
@@ -147,7 +149,7 @@ class Driver:
                 except Exception as error:
                     found.append(raised(error, (heading(case, index, 0), setting(case))))
                     break
-                found += _overwritten(held, self._subject.sample_rate)
+                found += _overwritten(held, self._subject.codec.sample_rate)
                 if malformed := _malformed(case, index, outputs):
                     found.append(malformed)
                 else:

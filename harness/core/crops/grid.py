@@ -138,7 +138,7 @@ class Grid:
             is_view = output.is_contiguous() and 0 <= start <= row_samples - samples
             spans = [Span("own", start, start + samples)] if is_view else read_spans(output, row)
             if spans != [("own", *case.owed(case.calls[0], row))]:
-                found.append(judge_spans(case, 0, row, spans, self._subject.sample_rate))
+                found.append(judge_spans(case, 0, row, spans, self._subject.codec.sample_rate))
         return [mismatch for mismatch in found if mismatch]
 
     def _by_place(self, sheet: Sheet, alive: Callable[[], None], plant: Callable[[Any], Any] | None = None) -> Failures:

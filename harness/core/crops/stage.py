@@ -17,6 +17,7 @@ from ....sweeps.stages import Space, every_window, pinned_batches, stage_cases
 from ...errors import SeamproofError, describe
 from ...graphs.capture import graph_kind
 from ...weights.decoder import Decoder
+from ..frames import Codec
 from ..sweep import Job, Recorder, Sweep
 from .bitwise import BitwiseCrop
 from .driver import AXES, CropSubject, Engine, Mount
@@ -39,10 +40,7 @@ class Stage:
     `named` gives each regression case's calls.
     """
 
-    codebooks: int
-    codebook_size: int
-    hop_samples: int
-    sample_rate: int
+    codec: Codec
     mount: Callable[[Mount, str], Callable[[], Engine]]
     decoder: Callable[[], Decoder]
     shipped: Callable[[StageCase], bool | None]
@@ -59,13 +57,14 @@ def _require_wired(stage: Stage, variant: str, mount: Mount) -> None:
     """A stage that never reaches the decoder put in it has changed in a way that says nothing about its audio."""
     reached = Tap(mount.decode, keep=True)
     engine = stage.mount(replace(mount, decode=reached), variant)()
+    window = torch.ones(stage.codec.codebooks, 2, dtype=torch.long, device=mount.device)
     cause = "it returned without decoding"
     try:
         with torch.inference_mode():
-            engine([torch.ones(stage.codebooks, 2, dtype=torch.long, device=mount.device)], Call((Window(2),)))
+            engine([window], Call((Window(2),)))
+    except SeamproofError:
+        raise
     except Exception as error:
-        if isinstance(error, SeamproofError):
-            raise
         cause = describe(error)
     if not reached.decodes:
         raise SeamproofError(f"the stage does not call its decoder where seamproof expects it to: {cause}")
@@ -88,10 +87,7 @@ class _Judges:
     def _new_rig(self, variant: str) -> TracedCrop | BitwiseCrop | SingletonCrop:
         stage = self._stage
         subject = CropSubject(
-            codebooks=stage.codebooks,
-            codebook_size=stage.codebook_size,
-            geometry=self._space.geometry,
-            sample_rate=stage.sample_rate,
+            codec=stage.codec,
             mount=partial(_mount, stage, variant),
             named=lambda geometry, graphs: {},
             anchored=stage.anchored,
@@ -136,7 +132,7 @@ def _real_decoder(stage: Stage, geometry: Geometry) -> Decoder:
 
 
 def stage_sweep(stage: Stage, job: Job) -> Sweep[StageCase]:
-    space = Space(Geometry(stage.hop_samples), stage.variants, stage.holdback, stage.graphs, stage.batched)
+    space = Space(stage.codec._geometry, stage.variants, stage.holdback, stage.graphs, stage.batched)
     real = job.method == "bitwise"
     decoder = _real_decoder(stage, space.geometry) if real else None
     judges = _Judges(stage, space, decoder)
@@ -149,7 +145,7 @@ def stage_sweep(stage: Stage, job: Job) -> Sweep[StageCase]:
     def widest() -> Iterator[StageCase]:
         """A stage that does not stream is given the whole utterance as one window."""
         if not real and not space.graphs:
-            window = Window(capacity_frames(stage.hop_samples))
+            window = Window(capacity_frames(stage.codec.hop_samples))
             yield from (space.case([window], variant=variant) for variant in space.variants)
 
     def exhaust(part: int, parts: int, recorder: Recorder[StageCase]) -> None:

@@ -24,7 +24,7 @@ class TracedCrop:
 
     def __init__(self, subject: CropSubject) -> None:
         self._subject = subject
-        self.voices = voices(subject.codebooks, subject.codebook_size)
+        self.voices = voices(subject.codec.codebooks, subject.codec.codebook_size)
         self.driver = Driver(
             subject,
             decoder=partial(Tracer, self.voices, anchored=subject.anchored),
@@ -36,7 +36,7 @@ class TracedCrop:
         if answer.audio.dtype != torch.float32:
             return answer.mismatch("wrong-value", f"dtype is {answer.audio.dtype}, expected torch.float32")
         spans = read_spans(answer.audio, answer.voice)
-        return judge_spans(answer.case, answer.call_index, answer.row, spans, self._subject.sample_rate)
+        return judge_spans(answer.case, answer.call_index, answer.row, spans, self._subject.codec.sample_rate)
 
     def judge(self, case: CropCase) -> list[Mismatch]:
         widest = max([case.position[1], *(case.graphs.bucket_frames if case.graphs else ())])

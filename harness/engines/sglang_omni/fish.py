@@ -12,14 +12,13 @@ from torch.nn.functional import pad
 
 from ....fixtures.small import narrowed
 from ...core.building import seeded_decoder
-from ...core.truth import Codec, Truth
+from ...core.truth import Truth
 from ...errors import SeamproofError
 from ...loading.source import Source, member
+from ..vllm_omni.codecs.dac import CODEC, SIZES, decoding_half
 from .seams import Model, Mounted, Site
 from .talking import Talker, TalkerRequest
 
-SIZES: dict[str, Any] = {"codebooks": 10, "codebook_size": 1024, "sample_rate": 44_100}
-CODEC = Codec(**SIZES, hop_samples=2048)
 _CONFIG = "modded_dac_vq.yaml"
 
 
@@ -46,8 +45,7 @@ def _build(source: Source) -> Any:
         raise SeamproofError(f"the target has {len(files)} files called {_CONFIG}; update seamproof if it was renamed")
     config = yaml.safe_load(files[0].read_bytes())
     with narrowed(*set(_modules(config))):
-        codec = _instantiate(config)
-    codec.encoder = codec.quantizer.pre_module = codec.quantizer.downsample = None
+        codec = decoding_half(_instantiate(config))
     # Seeding folds the normalised weights, and it can be done only once.
     codec.fold_weight_norm = lambda: None
     return codec

@@ -1,27 +1,18 @@
 """Higgs Audio v3: a DAC that is not causal, in overlapping windows. Its talker's codebooks are delayed."""
 
-from typing import Any
-
 from .....fixtures.higgs_codec import HiggsCodec
 from ....core.blame import Double
 from ....core.building import Recipe, real_decoder
-from ....core.truth import Codec, Truth
+from ....core.truth import Truth
 from ....weights.pretrained import HIGGS_AUDIO_V3
+from ...vllm_omni.codecs.higgs import CODEC, SIZES
 from ..seams import Model, Mounted, Site
 from ..talking import Talker, TalkerRequest, delayed, runner
 
-SIZES: dict[str, Any] = {"codebooks": 8, "codebook_size": 1024, "sample_rate": 24_000}
-CODEC = Codec(**SIZES, hop_samples=960)
 _BEGIN_CODE, _END_CODE = 1024, 1025
 _VOCABULARY = {"num_codebooks": CODEC.codebooks, "codebook_size": _END_CODE + 1}
 _CADENCE = ("stream_stride", "stream_followup_stride", "initial_chunk_frames")
-_RECIPE = Recipe(
-    build=lambda settings: HiggsCodec(**settings),
-    run=lambda model, codes: model(codes),
-    small={"width": 64},
-    pretrained=HIGGS_AUDIO_V3,
-    **SIZES,
-)
+_RECIPE = Recipe(build=lambda own: HiggsCodec(**own), small={"width": 64}, pretrained=HIGGS_AUDIO_V3, **SIZES)
 
 
 def _mount(site: Site) -> Mounted:

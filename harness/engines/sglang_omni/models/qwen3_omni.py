@@ -1,37 +1,27 @@
 """Qwen3-Omni: a causal decoder, in overlapping windows. Its incremental codec needs SGLang's kernels and is not run."""
 
-from typing import Any
-
 import torch
 
 from ....core.blame import Double
 from ....core.building import Recipe, real_decoder
 from ....core.instances import twin
-from ....core.truth import Codec, Truth
+from ....core.truth import Truth
 from ....loading.source import member
 from ....weights.pretrained import QWEN3_OMNI
+from ...vllm_omni.codecs.qwen import OMNI_CODEC, SIZES
 from ...vllm_omni.functions.qwen3_omni.calls import transformers_config
 from ...vllm_omni.functions.qwen3_omni.decoders import SMALL
 from ..seams import Model, Mounted, Site
 from ..talking import Talker, TalkerRequest, runner
 
-SIZES: dict[str, Any] = {"codebooks": 16, "codebook_size": 2048, "sample_rate": 24_000}
-CODEC = Codec(**SIZES, hop_samples=1920, trim_samples=555)
 _END_CODE = 2150
 _COALESCING = ("codec_coalesce_frames", "codec_coalesce_first_frames", "codec_coalesce_early_frames")
 
 
 def _mount(site: Site) -> Mounted:
     job, model = site.job, member(site.stage.module, "Qwen3OmniCode2Wav")
-    recipe = Recipe(
-        build=lambda settings: model(transformers_config(**settings)),
-        run=lambda own, codes: own(codes),
-        small=SMALL,
-        pretrained=QWEN3_OMNI,
-        **SIZES,
-    )
+    recipe = Recipe(build=lambda own: model(transformers_config(**own)), small=SMALL, pretrained=QWEN3_OMNI, **SIZES)
     decoder = real_decoder(job, recipe)
-    module: Any = decoder.module
     runner_class = site.member("talker_model_runner", "QwenTalkerModelRunner")
     shipped = site.pipeline.stage_named("talker_ar").factory
     wiring = {name: getattr(shipped, name) for name in _COALESCING}
@@ -51,9 +41,9 @@ def _mount(site: Site) -> Mounted:
 
     return Mounted(
         # The factory swaps layers of what it loads.
-        loaders={"load_code2wav_model": lambda *_, **__: twin(module)},
+        loaders={"load_code2wav_model": lambda *_, **__: twin(decoder.module)},
         talker=talker,
-        truth=Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, _END_CODE, job),
+        truth=Truth(lambda codes, reference: decoder.decode(codes[None]), OMNI_CODEC, _END_CODE, job),
         record=decoder.record,
     )
 
@@ -62,7 +52,7 @@ MODEL = Model(
     architecture="Qwen3OmniMoeForConditionalGeneration",
     folder="qwen3_omni",
     stage="code2wav",
-    codec=CODEC,
+    codec=OMNI_CODEC,
     mount=_mount,
     # A window keeps no state, so a longer request only costs more.
     max_frames=600,

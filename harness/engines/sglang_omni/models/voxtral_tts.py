@@ -1,45 +1,22 @@
 """Voxtral TTS: a causal transformer, in windows that cover all that it reads. Its audio has a warm-up and a fade-in."""
 
-from typing import Any
-
 import torch
 
 from ....core.blame import Double
-from ....core.building import Recipe, real_decoder
+from ....core.building import real_decoder
 from ....core.instances import fresh_copy
-from ....core.truth import Codec, Truth
-from ....weights.pretrained import VOXTRAL_TTS
+from ....core.truth import Truth
+from ...vllm_omni.codecs.voxtral import CODEC, FIRST_CODE, recipe, run
 from ..seams import Model, Mounted, Site
 from ..talking import Talker, TalkerRequest
-
-SIZES: dict[str, Any] = {"codebooks": 37, "codebook_size": 21, "sample_rate": 24_000}
-CODEC = Codec(**SIZES, hop_samples=1920)
-# Among the talker's ids, real codes come after two specials.
-_FIRST_CODE = 2
-_SMALL = {"semantic_codebook_size": 21, "semantic_dim": 8, "dim": 32, "hidden_dim": 64}
-_SMALL |= {"head_dim": 16, "n_heads": 2, "n_kv_heads": 2}
-
-
-def _run(tokenizer: Any, codes: torch.Tensor) -> Any:
-    # The codebook's table is derived once and kept, which would outlive seeding and casts.
-    tokenizer.quantizer.semantic_codebook._embedding = None
-    return tokenizer.decode(codes, dtype=next(tokenizer.parameters()).dtype)
 
 
 def _mount(site: Site) -> Mounted:
     job, model = site.job, site.member("audio_tokenizer", "VoxtralTTSAudioTokenizer")
-    recipe = Recipe(
-        build=lambda settings: model({name: value for name, value in settings.items() if name != "voice"}, {}),
-        run=_run,
-        small=_SMALL,
-        pretrained=VOXTRAL_TTS,
-        tables=("embedding_sum",),
-        **SIZES,
-    )
-    decoder = real_decoder(job, recipe)
+    decoder = real_decoder(job, recipe(lambda own: model({name: own[name] for name in own if name != "voice"}, {})))
     # The target always asks for BF16, in which a lost past can hide.
     served = fresh_copy(decoder.module)
-    vars(served)["decode"] = lambda codes, dtype=None: _run(decoder.module, codes)
+    vars(served)["decode"] = lambda codes, dtype=None: run(decoder.module, codes)
     offline, state = (
         site.member("vocoder", "VoxtralTTSVocoder"),
         site.member("io", "VoxtralTTSState"),
@@ -84,5 +61,5 @@ MODEL = Model(
     mount=_mount,
     # A window keeps no state, and the one-shot decode's attention mask grows with the square of the length.
     max_frames=300,
-    rows=lambda frames, last: frames + _FIRST_CODE,
+    rows=lambda frames, last: frames + FIRST_CODE,
 )

@@ -1,1 +1,1 @@
-"""Decoders that several models share, built small."""
+"""Decoders that several checks, models or engines share, built small."""

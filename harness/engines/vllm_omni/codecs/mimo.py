@@ -9,9 +9,9 @@ from ....core.building import Recipe, Settings
 from ....core.truth import Codec
 from ....weights.pretrained import Pretrained
 
-STEPS, CHANNELS, HOP_SAMPLES = 4, 8, 3840
+STEPS, CHANNELS = 4, 8
 SIZES: dict[str, Any] = {"codebooks": STEPS * CHANNELS, "codebook_size": 128, "sample_rate": 24_000}
-CODEC = Codec(**SIZES, hop_samples=HOP_SAMPLES)
+CODEC = Codec(**SIZES, hop_samples=3840)
 SMALL = {
     "d_model": 16,
     "n_mels": 16,

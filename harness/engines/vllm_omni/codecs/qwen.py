@@ -6,9 +6,21 @@ from typing import Any
 import torch
 
 from ....core.truth import Codec
-from .qwen_tokenizer import HOP_SAMPLES, SIZES, WINDOW_FRAMES
+from ....weights.pretrained import Pretrained
 
-CODEC = Codec(**SIZES, hop_samples=HOP_SAMPLES)
+SIZES: dict[str, Any] = {"codebooks": 16, "codebook_size": 2048, "sample_rate": 24_000}
+CODEC = Codec(**SIZES, hop_samples=1920)
+OMNI_CODEC = Codec(**SIZES, hop_samples=1920, trim_samples=555)
+WINDOW_FRAMES = 72
+
+# Qwen3-TTS's.
+PRETRAINED = Pretrained(
+    repository="Qwen/Qwen3-TTS-12Hz-1.7B-Base",
+    subfolder="speech_tokenizer",
+    prefix="decoder.",
+    section=("decoder_config",),
+    assumes={"sliding_window": WINDOW_FRAMES, "num_quantizers": SIZES["codebooks"]},
+)
 
 NARROW = {
     "hidden_size": 32,

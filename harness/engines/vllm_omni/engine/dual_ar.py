@@ -11,14 +11,13 @@ import torch
 from .....fixtures.small import narrowed
 from ....core.building import Run, seeded_decoder
 from ....core.sweep import Job
-from ....core.truth import Codec, Truth
+from ....core.truth import Truth
+from ..codecs.dac import CODEC, SIZES, decoding_half
 from .checkpoints import TALKER, as_published, write_tokenizer
 from .internals import attribute, named, swap
 from .model import Checkpoint, Prompt
 from .prompter import Prompter, Script
 
-_SIZES: dict[str, Any] = {"codebooks": 10, "codebook_size": 1024, "sample_rate": 44_100}
-CODEC = Codec(**_SIZES, hop_samples=2048)
 # The pipelines have the stop token built in.
 _STOP, FIRST_CODE = 151_645, 151_678
 # The talkers' sizes, by the names that these configs have for them.
@@ -46,12 +45,7 @@ class Dac:
         return narrowed(*self._homes())(build)
 
     def write(self, folder: Path, job: Job) -> Checkpoint:
-        def decoding_half() -> Any:
-            codec = self._narrow_builder()()
-            codec.encoder = codec.quantizer.pre_module = codec.quantizer.downsample = None
-            return codec
-
-        decoder = seeded_decoder(job, decoding_half, self._run, **_SIZES)
+        decoder = seeded_decoder(job, lambda: decoding_half(self._narrow_builder()()), self._run, **SIZES)
         write_tokenizer(folder)
         torch.save(as_published(self._narrow_builder()(), decoder.module), folder / "codec.pth")
         # A frame of zeros is the talker's "no frame".

@@ -9,8 +9,7 @@ from ....core.building import Recipe, real_decoder
 from ....core.sweep import Job
 from ....weights.decoder import Decoder
 from ....weights.pretrained import Pretrained
-from ..codecs.qwen import NARROW, make_gentle
-from ..codecs.qwen_tokenizer import SIZES, run
+from ..codecs.qwen import NARROW, SIZES, make_gentle
 from .checkpoints import TALKER, write_model
 from .internals import named
 
@@ -37,7 +36,7 @@ def write_codec(folder: Path, job: Job, pretrained: Pretrained) -> Decoder:
         settings.update(model_type=config.model_type, decoder_config=dict(given), encoder_config=_ENCODER)
         return cls._from_config(config(decoder_config=dict(given)).decoder_config)
 
-    recipe = Recipe(build=build, run=run, small=_DECODER, pretrained=pretrained, adjust=make_gentle, **SIZES)
+    recipe = Recipe(build=build, small=_DECODER, pretrained=pretrained, adjust=make_gentle, **SIZES)
     decoder = real_decoder(job, recipe)
     write_model(tokenizer := folder / pretrained.subfolder, settings, decoder.module.state_dict(), pretrained.prefix)
     (tokenizer / "preprocessor_config.json").write_text(

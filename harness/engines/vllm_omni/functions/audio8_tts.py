@@ -15,6 +15,7 @@ from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
 from ....loading.layout import MODELS
 from ....loading.source import Source, double, member
+from ..codecs.dac import CODEC, SIZES, decoding_half
 from .shipped import shipped_windows
 from .stages import (
     construct,
@@ -26,8 +27,6 @@ from .stages import (
     vllm_config,
 )
 
-SIZES: dict[str, Any] = {"codebooks": 10, "codebook_size": 1024, "sample_rate": 44_100}
-
 
 def _mount_crop(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
     stage = construct(cls, vllm_config(mount.device, {}))
@@ -37,9 +36,7 @@ def _mount_crop(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
 
 def _build(source: Source) -> Any:
     with narrowed(module := source.module(f"{MODELS}.audio8_tts.codec")):
-        codec = member(module, "ArkttsCodec")()
-    codec.encoder = codec.quantizer.pre_module = codec.quantizer.downsample = None
-    return codec
+        return decoding_half(member(module, "ArkttsCodec")())
 
 
 def _run(codec: Any, codes: torch.Tensor) -> Any:
@@ -49,8 +46,7 @@ def _run(codec: Any, codes: torch.Tensor) -> Any:
 def crop(job: Job) -> Sweep[StageCase]:
     cls = stage_class(job.source, "audio8_tts", "audio8_tts_codec_decoder", "Audio8TTSCodecDecoder")
     stage = Stage(
-        **SIZES,
-        hop_samples=2048,
+        codec=CODEC,
         mount=partial(_mount_crop, cls),
         decoder=partial(seeded_decoder, job, partial(_build, job.source), _run, **SIZES),
         shipped=shipped_windows(job.source, "audio8_tts.*", first_repeats=True),

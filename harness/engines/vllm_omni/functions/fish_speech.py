@@ -17,6 +17,7 @@ from ....core.sweep import Job, Sweep
 from ....errors import Unsupported
 from ....loading.layout import MODELS
 from ....loading.source import Source, double, member
+from ..codecs.dac import CODEC, SIZES, decoding_half, run_fish
 from .shipped import shipped_windows
 from .stages import (
     construct,
@@ -29,8 +30,6 @@ from .stages import (
 )
 
 FOLDER = f"{MODELS}.fish_speech"
-SIZES: dict[str, Any] = {"codebooks": 10, "codebook_size": 1024, "sample_rate": 44_100}
-HOP_SAMPLES = 2048
 
 VARIANTS: dict[str, dict[str, int]] = {
     "default": {},
@@ -43,7 +42,7 @@ VARIANTS: dict[str, dict[str, int]] = {
 def _mount_crop(cls: Any, mount: Mount, variant: str) -> Callable[[], Engine]:
     def with_lengths(codes: torch.Tensor, frames: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         real: Any = mount.module
-        return mount.decode(codes), real.decode(codes, frames)[1] if real else frames * HOP_SAMPLES
+        return mount.decode(codes), real.decode(codes, frames)[1] if real else frames * CODEC.hop_samples
 
     # The codec comes from another package in some releases, and its `decode` has had two signatures.
     takes_lengths = variant != "codec-without-lengths"
@@ -58,25 +57,19 @@ def _build(source: Source, cls: Any) -> Any:
         raise Unsupported("this target takes its codec from the fish-speech package, so only the tracer can run")
     files = sorted(source.file(f"{FOLDER}.dac_modules").with_suffix("").glob("[a-z]*.py"))
     with narrowed(*(source.module(f"{FOLDER}.dac_modules.{file.stem}") for file in files)):
-        codec = member(source.module(f"{FOLDER}.dac_utils"), "build_dac_codec")()
-    codec.encoder = codec.quantizer.pre_module = codec.quantizer.downsample = None
+        codec = decoding_half(member(source.module(f"{FOLDER}.dac_utils"), "build_dac_codec")())
     stage = construct(cls, vllm_config("cpu", {}))
     if hasattr(stage, "_cache_attention_masks"):
         stage._cache_attention_masks(codec)
     return codec
 
 
-def _run(codec: Any, codes: torch.Tensor) -> Any:
-    return codec.decode(codes, codes.new_full((len(codes),), codes.shape[-1]))[0]
-
-
 def crop(job: Job) -> Sweep[StageCase]:
     cls = stage_class(job.source, "fish_speech", "fish_speech_dac_decoder", "FishSpeechDACDecoder")
     stage = Stage(
-        **SIZES,
-        hop_samples=HOP_SAMPLES,
+        codec=CODEC,
         mount=partial(_mount_crop, cls),
-        decoder=partial(seeded_decoder, job, partial(_build, job.source, cls), _run, **SIZES),
+        decoder=partial(seeded_decoder, job, partial(_build, job.source, cls), run_fish, **SIZES),
         shipped=shipped_windows(job.source, "fish_.*", first_repeats=True),
         variants=tuple(VARIANTS),
         named=stage_regressions.FISH_SPEECH,

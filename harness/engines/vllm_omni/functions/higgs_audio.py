@@ -16,21 +16,12 @@ from ....core.crops.stage import Stage, stage_sweep
 from ....core.sweep import Job, Sweep
 from ....loading.layout import MODELS
 from ....loading.source import Source, member, require_signature
-from ....weights.decoder import Decoder
-from ..codecs.higgs import PRETRAINED, SIZES
+from ..codecs.higgs import CODEC, PRETRAINED, SIZES, SMALL, build_layers
 from .names import RIGHT_FIELD, require_fields
 from .shipped import shipped_windows
 from .stages import engines, install, run_stage, stage_class, window_infos
 
-_STRIDES = [8, 5, 4, 2, 3]
-# The settings that v3's loader has built in, as far as they shape the decoder.
-_FULL = {"decoder_hidden_size": 1024, "hidden_size": 256, "upsampling_ratios": _STRIDES}
-_SMALL = {
-    "codebook_dim": 8,
-    "acoustic_model_config": {**_FULL, "decoder_hidden_size": 64, "hidden_size": 16},
-    "semantic_model_config": {"hidden_size": 0},
-}
-_UNUSED_ENCODER = {"encoder_hidden_size": 2, "n_codebooks": 1, "codebook_size": 2}
+_SMALL = {**SMALL, "codebook_dim": 8}
 
 
 def with_own_config(cls: Any) -> Any:
@@ -51,18 +42,10 @@ def _mount_crop(cls: Any, holdback: bool, mount: Mount, variant: str) -> Callabl
 
 
 def _build(source: Source, cls: Any, settings: Mapping[str, Any]) -> Any:
-    layers = source.module(f"{MODELS}.higgs_audio_v2.higgs_audio_decoder")
-    stage = with_own_config(cls)
-    dac = {"downsampling_ratios": _STRIDES[::-1], **settings.get("acoustic_model_config", _FULL), **_UNUSED_ENCODER}
-    build_decoder = member(layers, "build_higgs_audio_acoustic_decoder")
-    for name in ("acoustic_decoder", "quantizer", "fc2"):
+    home, stage = source.module(f"{MODELS}.higgs_audio_v2.higgs_audio_decoder"), with_own_config(cls)
+    for name, layer in build_layers(home, settings).items():
         member(stage, name)
-    stage.acoustic_decoder = build_decoder({"acoustic_model_config": dac}, torch.device("cpu"))
-    # A code stands for the acoustic and the semantic features, side by side.
-    width = dac["hidden_size"] + settings.get("semantic_model_config", {}).get("hidden_size", 768)
-    sizes = {"codebook_size": SIZES["codebook_size"], "codebook_dim": settings.get("codebook_dim", 64)}
-    stage.quantizer = member(layers, "HiggsAudioRVQ")(num_quantizers=8, hidden_size=width, **sizes)
-    stage.fc2 = torch.nn.Linear(width, stage.acoustic_decoder.conv1.in_channels)
+        setattr(stage, name, layer)
     install(stage, _loaded=True)
     return stage
 
@@ -71,20 +54,16 @@ def _run(stage: Any, codes: torch.Tensor) -> Any:
     return stage.decode_codes(codes)
 
 
-def _decoder(job: Job, cls: Any, version: str) -> Decoder:
-    build = partial(_build, job.source, cls)
-    return real_decoder(job, Recipe(build=build, run=_run, small=_SMALL, pretrained=PRETRAINED[version], **SIZES))
-
-
 def crop(job: Job, version: str) -> Sweep[StageCase]:
     folder, holdback = f"higgs_audio_{version}", version == "v3"
     cls = stage_class(job.source, folder, f"{folder}_code2wav", f"HiggsAudio{version.upper()}Code2Wav")
     require_fields(job.source, *[RIGHT_FIELD] * holdback)
+    build = partial(_build, job.source, cls)
+    recipe = Recipe(build=build, run=_run, small=_SMALL, pretrained=PRETRAINED[version], **SIZES)
     stage = Stage(
-        **SIZES,
-        hop_samples=960,
+        codec=CODEC,
         mount=partial(_mount_crop, cls, holdback),
-        decoder=partial(_decoder, job, cls, version),
+        decoder=partial(real_decoder, job, recipe),
         shipped=shipped_windows(
             job.source, "higgs_multimodal_qwen3.*" if holdback else "higgs_audio_v2.*", holdback=holdback
         ),

@@ -18,8 +18,7 @@ from ....core.sweep import Job, Sweep
 from ....graphs.capture import capturing_on
 from ....loading.layout import MODELS
 from ....loading.source import Source, member, require_signature
-from ....weights.decoder import Decoder
-from ..codecs.mimo import CHANNELS, HOP_SAMPLES, SIZES, SMALL, STEPS, recipe, steps_of
+from ..codecs.mimo import CHANNELS, CODEC, SMALL, STEPS, recipe, steps_of
 from .shipped import shipped_windows
 from .stages import assemble, engines, install, run_stage, stage_class, vllm_config, window_infos
 
@@ -38,10 +37,6 @@ def _build(source: Source, settings: Mapping[str, Any]) -> Any:
 def _patches(steps: torch.Tensor) -> torch.Tensor:
     """`[batch, steps, 8]` → `[batch, 32, patches]`."""
     return steps.reshape(len(steps), -1, STEPS * CHANNELS).transpose(1, 2)
-
-
-def _decoder(job: Job) -> Decoder:
-    return real_decoder(job, recipe(partial(_build, job.source)))
 
 
 def _traced(source: Source, mount: Mount) -> Any:
@@ -89,7 +84,7 @@ def _stage_around(cls: Any, tokenizer: Any, wrapper: Any, device: torch.device) 
         config=layout,
         streamer_config=layout,
         codes=Double(empty=AUDIO_PATCH, eostm=END_OF_STREAM),
-        total_upsample=HOP_SAMPLES,
+        total_upsample=CODEC.hop_samples,
         _codec_chunk_frames=30,
         _codec_left_context_frames=40,
         _tokenizer_service=Double(audio_tokenizer=tokenizer, device=str(device), cuda_graph_wrapper=wrapper),
@@ -100,10 +95,9 @@ def sweep(job: Job, subject: str) -> Sweep[StageCase]:
     source, graphs = job.source, GRAPHS if subject == "graph" else None
     cls = stage_class(source, "mimo_audio", "mimo_audio_code2wav", "MiMoAudioToken2WavForConditionalGenerationVLLM")
     stage = Stage(
-        **SIZES,
-        hop_samples=HOP_SAMPLES,
+        codec=CODEC,
         mount=partial(_mount_crop, source, cls),
-        decoder=partial(_decoder, job),
+        decoder=partial(real_decoder, job, recipe(partial(_build, source))),
         shipped=shipped_windows(source, "mimo_audio.*"),
         named=stage_regressions.MIMO_GRAPH if graphs else stage_regressions.MIMO_CROP,
         graphs=graphs,

@@ -10,7 +10,7 @@ import torch
 from .....oracles.crop_cases import Call
 from .....oracles.stage_cases import StageCase
 from ....core.blame import Double
-from ....core.building import Recipe, real_decoder
+from ....core.building import real_decoder
 from ....core.crops.driver import Engine, Mount
 from ....core.crops.stage import Stage, stage_sweep
 from ....core.instances import fresh_copy
@@ -19,18 +19,12 @@ from ....loading.layout import MODELS
 from ....loading.source import member
 from ....patching import replaced
 from ....weights.decoder import Decoder
-from ....weights.pretrained import VOXTRAL_TTS
+from ..codecs.voxtral import CODEBOOK_SIZE, CODEBOOKS, CODEC, END_OF_AUDIO, FIRST_CODE, SMALL, recipe
 from .shipped import shipped_windows
 from .stages import assemble, construct, engines, install, run_stage, stage_class, vllm_config
 
-CODEBOOKS, CODEBOOK_SIZE = 37, 21
-SIZES: dict[str, Any] = {"codebooks": CODEBOOKS, "codebook_size": CODEBOOK_SIZE, "sample_rate": 24_000}
-# Among the ids, real codes come after two specials.
-END_OF_AUDIO, FIRST_CODE = 1, 2
-
 _CODEBOOKS = {"semantic_codebook_size": CODEBOOK_SIZE, "acoustic_codebook_size": CODEBOOK_SIZE}
-_SMALL: dict[str, Any] = {"semantic_dim": 8, "dim": 32, "hidden_dim": 64, "head_dim": 16, "n_heads": 2, "n_kv_heads": 2}
-_SMALL |= {**_CODEBOOKS, "encoder_transformer_lengths_str": "0,0,0,0"}
+_SMALL = {**SMALL, **_CODEBOOKS, "encoder_transformer_lengths_str": "0,0,0,0"}
 
 
 def build_tokenizer(module: ModuleType, settings: Mapping[str, Any]) -> Any:
@@ -42,17 +36,8 @@ def build_tokenizer(module: ModuleType, settings: Mapping[str, Any]) -> Any:
     return construct(member(module, "VoxtralTTSAudioTokenizer"), vllm_config("cpu", {}, hf_config=config))
 
 
-def _run(tokenizer: Any, codes: torch.Tensor) -> Any:
-    # The codebook's table is derived once and kept, which would outlive seeding and casts.
-    tokenizer.quantizer.semantic_codebook._embedding = None
-    return tokenizer.decode(codes, dtype=next(tokenizer.parameters()).dtype)
-
-
 def tokenizer_decoder(job: Job, module: ModuleType) -> Decoder:
-    build, tables = partial(build_tokenizer, module), ("embedding_sum",)
-    return real_decoder(
-        job, Recipe(build=build, run=_run, small=_SMALL, pretrained=VOXTRAL_TTS, tables=tables, **SIZES)
-    )
+    return real_decoder(job, recipe(partial(build_tokenizer, module), _SMALL))
 
 
 def _ids(window: torch.Tensor, context_frames: int, ended: bool) -> torch.Tensor:
@@ -78,8 +63,7 @@ def crop(job: Job) -> Sweep[StageCase]:
     cls = stage_class(job.source, "voxtral_tts", "voxtral_tts", "VoxtralTTSForConditionalGeneration")
     module = job.source.module(f"{MODELS}.voxtral_tts.voxtral_tts_audio_tokenizer")
     stage = Stage(
-        **SIZES,
-        hop_samples=1920,
+        codec=CODEC,
         mount=partial(_mount_crop, cls, module),
         decoder=partial(tokenizer_decoder, job, module),
         shipped=shipped_windows(job.source, "voxtral_tts.*", first_repeats=True),

@@ -4,8 +4,9 @@ import importlib
 from pathlib import Path
 
 from ....core.sweep import Job
+from ..codecs.dac import CODEC
 from ..engine.checkpoints import write_model
-from ..engine.dual_ar import CODEC, FIRST_CODE, SLOW, Dac, prompt_talker, request
+from ..engine.dual_ar import FIRST_CODE, SLOW, Dac, prompt_talker, request
 from ..engine.internals import named
 from ..engine.model import DUMMY_TALKER, Checkpoint, EngineModel, configured_context
 

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from ....core.sweep import Job
-from ..codecs.qwen import CODEC, remembered
-from ..codecs.qwen_tokenizer import PRETRAINED
+from ..codecs.qwen import CODEC, PRETRAINED, remembered
 from ..engine.checkpoints import TALKER, write_model, write_tokenizer
 from ..engine.internals import attribute, named
 from ..engine.model import DUMMY_TALKER, Checkpoint, EngineModel, Prompt

@@ -5,14 +5,12 @@ import os
 import pkgutil
 from pathlib import Path
 from types import ModuleType
-from typing import Any
-
-import torch
 
 from ....core.sweep import Job
 from ....errors import Unsupported
+from ..codecs.dac import CODEC, run_fish
 from ..engine.checkpoints import write_model
-from ..engine.dual_ar import CODEC, FIRST_CODE, SLOW, Dac, prompt_talker, request
+from ..engine.dual_ar import FIRST_CODE, SLOW, Dac, prompt_talker, request
 from ..engine.internals import named
 from ..engine.model import Checkpoint, Connector, EngineModel, configured_context
 
@@ -36,11 +34,7 @@ def _homes() -> list[ModuleType]:
     return [importlib.import_module(each.name) for each in files]
 
 
-def _run(codec: Any, codes: torch.Tensor) -> Any:
-    return codec.decode(codes, codes.new_full((len(codes),), codes.shape[-1]))[0]
-
-
-_DAC = Dac(_BUILDER, _homes, _run, "fish_speech_dac_dtype")
+_DAC = Dac(_BUILDER, _homes, run_fish, "fish_speech_dac_dtype")
 
 
 def _write(folder: Path, job: Job) -> Checkpoint:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from ....core.sweep import Job
-from ..codecs.higgs import CODEC
+from ..codecs.higgs import CODEC, UNUSED_ENCODER
 from ..engine.checkpoints import TALKER, write_tokenizer
-from ..engine.higgs import HOME, LAG, UNUSED_ENCODER, delayed_row, write_codec
+from ..engine.higgs import HOME, LAG, delayed_row, write_codec
 from ..engine.internals import attribute, named, swap
 from ..engine.model import DUMMY_TALKER, Checkpoint, Connector, EngineModel, Prompt, configured_context
 from ..engine.prompter import Prompter, Script, one_hot

@@ -18,30 +18,24 @@ from safetensors.torch import load_file
 from .....sweeps.deliveries import CLOSED, RESUMED
 from ....core.building import real_decoder
 from ....core.sweep import Job
-from ....core.truth import Codec, Truth
+from ....core.truth import Truth
 from ....errors import Unsupported
 from ....graphs.capture import capturing_on
 from ....weights.piper import is_piper
 from ....weights.pretrained import QWEN3_OMNI
-from ..codecs.qwen import NARROW, make_gentle
+from ..codecs.qwen import NARROW, OMNI_CODEC, make_gentle
 from ..engine.checkpoints import TALKER, write_model, write_tokenizer
 from ..engine.deployments import MOST_REQUESTS
 from ..engine.emulation import answer_as_on_cuda
 from ..engine.internals import attribute, named, swapped
 from ..engine.model import Checkpoint, Connector, EngineModel, Prompt
 from ..engine.prompter import Prompter, Script, one_hot
-from ..functions.qwen3_omni.calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY
+from ..functions.qwen3_omni.calls import CODEBOOKS
 from ..functions.qwen3_omni.decoders import recipe
 
 _DECODER = "vllm_omni.model_executor.models.qwen3_omni.qwen3_omni_code2wav:Qwen3OmniMoeCode2Wav"
 _WRAPPER = "vllm_omni.model_executor.models.qwen3_tts.cuda_graph_decoder_wrapper:CUDAGraphDecoderWrapper"
 _PRODUCERS = "vllm_omni.model_executor.stage_input_processors.qwen3_omni"
-_CODEC = Codec(
-    codebooks=CODEBOOKS,
-    codebook_size=CODEBOOK_SIZE,
-    hop_samples=GEOMETRY.hop_samples,
-    trim_samples=GEOMETRY.trim_samples,
-)
 # The engine has these ids in its code.
 _STOP, _TURN, _USER, _ASSISTANT = 2150, 151644, 872, 77091
 _WORD = 65
@@ -89,7 +83,7 @@ def _write(folder: Path, job: Job) -> Checkpoint:
     write_tokenizer(folder)
     # The producer takes a frame of zeros for a step of the prompt.
     return Checkpoint(
-        Truth(lambda codes, _: decoder.decode(codes[None]), _CODEC, None, job, blank_code=0), decoder.record
+        Truth(lambda codes, _: decoder.decode(codes[None]), OMNI_CODEC, None, job, blank_code=0), decoder.record
     )
 
 
@@ -162,7 +156,7 @@ def _context(settings: Connector, delivered: int) -> tuple[int, int]:
 
 MODEL = EngineModel(
     pipeline="qwen3_omni_moe",
-    codec=_CODEC,
+    codec=OMNI_CODEC,
     write=_write,
     prompt_talker=_prompt_talker,
     request=_request,

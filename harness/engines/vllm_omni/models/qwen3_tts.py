@@ -14,8 +14,7 @@ import torch
 from .....sweeps.deliveries import CLOSED
 from ....core.sweep import Job
 from ....core.truth import Truth
-from ..codecs.qwen import CODEC, remembered
-from ..codecs.qwen_tokenizer import PRETRAINED
+from ..codecs.qwen import CODEC, PRETRAINED, remembered
 from ..engine.checkpoints import TALKER, write_model, write_tokenizer
 from ..engine.emulation import answer_as_on_cuda
 from ..engine.internals import attribute, swapped

@@ -16,26 +16,17 @@ import torch
 from safetensors.torch import save_file
 
 from ....core.sweep import Job
-from ....core.truth import Codec
 from ....errors import SeamproofError
 from ....weights.pretrained import VOXTRAL_TTS
+from ..codecs.voxtral import CODEBOOK_SIZE, CODEBOOKS, CODEC, END_OF_AUDIO, FIRST_CODE
 from ..engine.checkpoints import TALKER, as_published
 from ..engine.internals import attribute, named, swapped
 from ..engine.model import Checkpoint, EngineModel, Prompt, configured_context
 from ..engine.prompter import Cue, Prompter, one_hot
-from ..functions.voxtral_tts import (
-    CODEBOOK_SIZE,
-    CODEBOOKS,
-    END_OF_AUDIO,
-    FIRST_CODE,
-    SIZES,
-    build_tokenizer,
-    tokenizer_decoder,
-)
+from ..functions.voxtral_tts import build_tokenizer, tokenizer_decoder
 
 _FOLDER = "vllm_omni.model_executor.models.voxtral_tts"
 _CAPTURE = "_enable_acoustic_transformer_cudagraph"
-_CODEC = Codec(**SIZES, hop_samples=1920)
 _WIDTH = TALKER["hidden_size"]
 _LAYERS = {"dim": _WIDTH, "n_layers": 1, "head_dim": 32, "hidden_dim": _WIDTH, "n_heads": 2, "n_kv_heads": 2}
 _SPECIAL_TOKENS, _AUDIO, _BEGIN_AUDIO = 40, 24, 25
@@ -59,7 +50,7 @@ def _write_tokenizer(folder: Path) -> None:
             {"rank": n, "token_str": special.get(n, f"<SPECIAL_{n}>"), "is_control": True}
             for n in range(_SPECIAL_TOKENS)
         ],
-        "audio": {"sampling_rate": _CODEC.sample_rate, "frame_rate": 12.5, "audio_encoding_config": spectrogram},
+        "audio": {"sampling_rate": CODEC.sample_rate, "frame_rate": 12.5, "audio_encoding_config": spectrogram},
     }
     (folder / "tekken.json").write_text(json.dumps(tokenizer))
 
@@ -72,7 +63,7 @@ def _write(folder: Path, job: Job) -> Checkpoint:
     audio = decoder.module.config.audio_config
     # With one step, the flow lands where its velocity points.
     flow = {**_LAYERS, "input_dim": _WIDTH, "n_decoding_steps": 1}
-    talker = {"acoustic_transformer_args": flow, "audio_encoding_args": {"sampling_rate": _CODEC.sample_rate}}
+    talker = {"acoustic_transformer_args": flow, "audio_encoding_args": {"sampling_rate": CODEC.sample_rate}}
     parts = {
         "audio_model_args": {**audio["audio_model_args"], **talker},
         "audio_tokenizer_args": {**audio["codec_args"], "voice": {_VOICE: 0}},
@@ -88,7 +79,7 @@ def _write(folder: Path, job: Job) -> Checkpoint:
     tensors["mm_audio_embeddings.audio_codebook_embeddings.embeddings.weight"] = embedding
     save_file(tensors, folder / VOXTRAL_TTS.weights_file)
     _write_tokenizer(folder)
-    return Checkpoint.of(decoder, _CODEC, job)
+    return Checkpoint.of(decoder, CODEC, job)
 
 
 def _held(cue: Cue) -> torch.Tensor:
@@ -139,7 +130,7 @@ _TOKENS = [1, _BEGIN_AUDIO, *[_AUDIO] * _VOICE_FRAMES, *[_SPECIAL_TOKENS + 65] *
 
 MODEL = EngineModel(
     pipeline="voxtral_tts",
-    codec=_CODEC,
+    codec=CODEC,
     write=_write,
     prompt_talker=_prompt_talker,
     request=lambda script, talker: Prompt(

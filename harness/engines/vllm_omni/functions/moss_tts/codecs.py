@@ -53,7 +53,7 @@ def _precision(decoder: Decoder) -> torch.dtype:
 
 
 @dataclass(frozen=True)
-class Codec:
+class Version:
     file: str
     channels: int
     sample_rate: int
@@ -62,6 +62,10 @@ class Codec:
     def hop_samples(self) -> int:
         """Of all channels together."""
         return round(self.channels * self.sample_rate / FRAME_RATE)
+
+    @property
+    def sizes(self) -> dict[str, Any]:
+        return {"codebooks": CODEBOOKS, "codebook_size": CODEBOOK_SIZE, "sample_rate": self.channels * self.sample_rate}
 
     def build(self, source: Source) -> Any:
         module, last = source.module(f"{FOLDER}.{self.file}"), self.hop_samples // 2
@@ -79,12 +83,7 @@ class Codec:
 
     def decoder(self, job: Job) -> Decoder:
         """The codec chooses its own precision, by device. It runs under that dtype alone, so the result is true."""
-        sizes: dict[str, Any] = {
-            "codebooks": CODEBOOKS,
-            "codebook_size": CODEBOOK_SIZE,
-            "sample_rate": self.channels * self.sample_rate,
-        }
-        decoder = seeded_decoder(replace(job, dtype=torch.float32), partial(self.build, job.source), _run, **sizes)
+        decoder = seeded_decoder(replace(job, dtype=torch.float32), partial(self.build, job.source), _run, **self.sizes)
         if (chosen := _precision(decoder)) != job.dtype:
             name = str(chosen).removeprefix("torch.")
             raise Unsupported(
@@ -93,4 +92,4 @@ class Codec:
         return decoder
 
 
-V1, V2 = Codec("audio_tokenizer", 1, 24_000), Codec("audio_tokenizer_v2", 2, 48_000)
+V1, V2 = Version("audio_tokenizer", 1, 24_000), Version("audio_tokenizer_v2", 2, 48_000)

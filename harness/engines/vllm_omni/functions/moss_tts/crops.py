@@ -16,6 +16,7 @@ from ......oracles.stage_cases import StageCase
 from .....core.blame import Double
 from .....core.crops.driver import Engine, Mount
 from .....core.crops.stage import Stage, stage_sweep
+from .....core.frames import Codec
 from .....core.instances import fresh_copy
 from .....core.stateful import StatefulStage, stateful_sweep
 from .....core.sweep import Job, Sweep
@@ -28,7 +29,7 @@ from ..names import ON_FINISH, require_fields, require_keywords
 from ..shipped import shipped_chunks, shipped_windows
 from ..stages import construct, engines, install, stage_class, vllm_config
 from . import streaming
-from .codecs import CODEBOOK_SIZE, CODEBOOKS, FOLDER, V1, V2, WINDOW_FRAMES, Codec
+from .codecs import CODEBOOKS, FOLDER, V1, V2, WINDOW_FRAMES, Version
 
 # The first of the wrapper's own buckets. It captures at batch one, and decodes a request at a time.
 GRAPHS = Graphs((4, 8, 16, 25, 32))
@@ -59,10 +60,7 @@ def _windows(job: Job, cls: Any) -> Sweep[StageCase]:
         return not deploy.decoder.enforce_eager and not (deploy.async_chunk and job.source.has(streaming.WRAPPER))
 
     stage = Stage(
-        codebooks=CODEBOOKS,
-        codebook_size=CODEBOOK_SIZE,
-        hop_samples=V1.hop_samples,
-        sample_rate=V1.sample_rate,
+        codec=Codec(**V1.sizes, hop_samples=V1.hop_samples),
         mount=partial(_mount, job.source, cls),
         decoder=partial(V1.decoder, job),
         shipped=shipped_windows(job.source, "moss_tts", applies=applies),
@@ -101,7 +99,7 @@ def _evicting(decoder: Decoder, request: Request, codes: torch.Tensor) -> torch.
     return audio[..., last_chunk(request).start * decoder.geometry.hop_samples :]
 
 
-def _chunks(job: Job, cls: Any, codec: Codec) -> Sweep[Schedule]:
+def _chunks(job: Job, cls: Any, codec: Version) -> Sweep[Schedule]:
     job.source.require_any("streaming graph wrapper for MOSS-TTS", streaming.WRAPPER)
     require_keywords(job.source, cls, ON_FINISH)
     require_fields(job.source, "req_id", "stream_finished")

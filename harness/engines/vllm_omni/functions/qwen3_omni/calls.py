@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from ......oracles.crop_cases import Call, Graphs
-from ......oracles.geometry import Geometry
 from .....core.blame import Double, mark_incomplete
 from .....core.crops.driver import Engine, Mount
 from .....core.crops.grid import Crop
@@ -17,6 +16,7 @@ from .....core.instances import constructed_with, fresh_copy, without_layers
 from .....errors import SeamproofError, Unsupported
 from .....graphs.capture import capturing_on
 from .....loading.source import Source, member, require_signature, unknown_signature
+from ...codecs.qwen import OMNI_CODEC
 from ..names import COUNTS, INFORMATION, LEFT_FIELD, nests_metadata, require_fields, require_keywords
 
 FOLDER = "model_executor.models.qwen3_omni"
@@ -24,8 +24,7 @@ PACKER = f"{FOLDER}.qwen3_omni"
 CODE2WAV = f"{FOLDER}.qwen3_omni_code2wav"
 WRAPPER = "model_executor.models.qwen3_tts.cuda_graph_decoder_wrapper"
 
-CODEBOOKS, CODEBOOK_SIZE, SAMPLE_RATE = 16, 2048, 24_000
-GEOMETRY = Geometry(hop_samples=1920, trim_samples=555)
+CODEBOOKS, GEOMETRY = OMNI_CODEC.codebooks, OMNI_CODEC._geometry
 
 _TINY = {
     "hidden_size": 8,
@@ -60,15 +59,14 @@ class Qwen3Omni:
         self._weightless, self.packer_class = cache(self._build_weightless), cache(self._find_packer)
 
     def _build_weightless(self, hop_samples: int) -> Any:
-        shape = {"num_quantizers": CODEBOOKS, "codebook_size": CODEBOOK_SIZE, **_TINY}
+        shape = {"num_quantizers": CODEBOOKS, "codebook_size": OMNI_CODEC.codebook_size, **_TINY}
         rates = {"upsample_rates": (hop_samples,), "upsampling_ratios": ()}
         try:
             with without_layers(self._module):
-                instance = self.decoder_class(vllm_config=vllm_config(Double(**shape, **rates)))
+                return self.decoder_class(vllm_config=vllm_config(Double(**shape, **rates)))
         except Exception:
             # This __init__ looks inside its layers or its config, so it gets real ones.
-            instance = self.decoder_class(vllm_config=vllm_config(transformers_config(**shape, **rates)))
-        return instance
+            return self.decoder_class(vllm_config=vllm_config(transformers_config(**shape, **rates)))
 
     def decoder(self, mount: Mount) -> Any:
         """An instance of the target's class that decodes with `mount.decode`."""
@@ -180,9 +178,7 @@ class Qwen3Omni:
             )
         crop = self.crop_method(called_directly=True)
         return lambda codes, contexts, frames: crop(
-            decoder,
-            codes,
-            **{LEFT_FIELD: contexts, COUNTS: [count * CODEBOOKS for count in frames]},
+            decoder, codes, **{LEFT_FIELD: contexts, COUNTS: [count * CODEBOOKS for count in frames]}
         )
 
 

@@ -14,12 +14,11 @@ from .....core.crops.trace import trace_sweep
 from .....core.sweep import Job, Sweep
 from .....loading.source import member
 from .....proof.crops import crop_proof, wrapper_proof
+from ...codecs.qwen import OMNI_CODEC
 from ..deploy import Deploy, shipped_by
-from .calls import CODEBOOK_SIZE, CODEBOOKS, GEOMETRY, SAMPLE_RATE, Qwen3Omni, transformers_mount
+from .calls import GEOMETRY, Qwen3Omni, transformers_mount
 
-qwen_subject = partial(
-    CropSubject, codebooks=CODEBOOKS, codebook_size=CODEBOOK_SIZE, geometry=GEOMETRY, sample_rate=SAMPLE_RATE
-)
+qwen_subject = partial(CropSubject, codec=OMNI_CODEC)
 DEPLOYS = "qwen3_omni_(moe|duplex)(?!_thinking).*"
 
 

@@ -10,28 +10,19 @@ from .....core.sweep import Job
 from .....weights.decoder import Decoder
 from .....weights.piper import is_piper, piper_decoder
 from .....weights.pretrained import QWEN3_OMNI
-from .calls import CODEBOOK_SIZE, CODEBOOKS, SAMPLE_RATE, Qwen3Omni, transformers_config, vllm_config
+from ...codecs.qwen import NARROW, SIZES
+from .calls import CODEBOOKS, Qwen3Omni, transformers_config, vllm_config
 
 # The full decoder's hop, trim and layer types, at a five-hundredth of its size.
-SMALL = {
-    "hidden_size": 32,
-    "intermediate_size": 64,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 2,
-    "num_hidden_layers": 2,
-    "decoder_dim": 32,
-}
+SMALL = {**NARROW, "decoder_dim": 32}
 
 
 def recipe(job: Job) -> Recipe:
     return Recipe(
         build=lambda own: Qwen3Omni(job.source).decoder_class(vllm_config=vllm_config(transformers_config(**own))),
-        run=lambda model, codes: model(codes),
-        codebooks=CODEBOOKS,
-        codebook_size=CODEBOOK_SIZE,
-        sample_rate=SAMPLE_RATE,
         small={} if job.profile == "release" else SMALL,
         pretrained=QWEN3_OMNI,
+        **SIZES,
     )
 
 

@@ -18,24 +18,14 @@ from .....loading.layout import MODELS
 from .....loading.source import Source, member
 from .....patching import replaced
 from .....weights.decoder import Decoder
-from ...codecs.qwen_tokenizer import PRETRAINED, SIZES, WINDOW_FRAMES, run
+from ...codecs.qwen import NARROW, PRETRAINED, SIZES, WINDOW_FRAMES
 from ..names import IDS, ON_FINISH, require_fields, require_keywords
 from ..stages import Info, construct, finish, run_stage, stage_class, vllm_config
 
 FOLDER = f"{MODELS}.qwen3_tts"
 _DECODER, _CONFIG = "Qwen3TTSTokenizerV2Decoder", "Qwen3TTSTokenizerV2Config"
-_SMALL = {
-    "hidden_size": 32,
-    "latent_dim": 32,
-    "codebook_dim": 16,
-    "intermediate_size": 64,
-    "decoder_dim": 32,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 2,
-    "head_dim": 16,
-    "num_hidden_layers": 2,
-    "sliding_window": WINDOW_FRAMES,
-}
+_SMALL = {**NARROW, "decoder_dim": 32, "latent_dim": 32, "codebook_dim": 16, "head_dim": 16}
+_SMALL |= {"sliding_window": WINDOW_FRAMES}
 
 
 class NoCheckpoint:
@@ -68,9 +58,7 @@ class Qwen3TTS:
         return self._decoder_class._from_config(self._config_class(decoder_config=dict(settings)).decoder_config)
 
     def decoder(self, job: Job) -> Decoder:
-        return real_decoder(
-            job, Recipe(build=self.build_decoder, run=run, small=_SMALL, pretrained=PRETRAINED, **SIZES)
-        )
+        return real_decoder(job, Recipe(build=self.build_decoder, small=_SMALL, pretrained=PRETRAINED, **SIZES))
 
     def stage(
         self, decoder: Any, device: torch.device, extra: Mapping[str, object], *, graphs: bool, streaming: bool

@@ -17,7 +17,7 @@ from .....core.instances import fresh_copy
 from .....core.stateful import StatefulStage, stateful_sweep
 from .....core.sweep import Job, Sweep
 from .....weights.decoder import Decoder
-from ...codecs.qwen_tokenizer import HOP_SAMPLES, SIZES, WINDOW_FRAMES
+from ...codecs.qwen import CODEC, WINDOW_FRAMES
 from ..deploy import Deploy
 from ..shipped import shipped_chunks, shipped_windows
 from ..stages import engines, install
@@ -58,8 +58,7 @@ def _windows(job: Job, qwen: Qwen3TTS, decoder: Callable[[], Decoder], graphs: b
 
     variants = ["default"] if graphs else list(VARIANTS)
     stage = Stage(
-        **SIZES,
-        hop_samples=HOP_SAMPLES,
+        codec=CODEC,
         mount=partial(_mount_windows, qwen),
         decoder=decoder,
         shipped=shipped_windows(job.source, DEPLOYS, applies=applies),
@@ -81,7 +80,7 @@ def _chunks(job: Job, qwen: Qwen3TTS, decoder: Decoder, graphs: bool) -> Sweep[S
         kept = max(request.reference_frames, last_chunk(request).start - WINDOW_FRAMES)
         window = torch.cat([codes[:, : request.reference_frames], codes[:, kept:]], dim=1)
         assert decoder.in_float64
-        return decoder.in_float64(window[None])[..., -request.pieces[-1] * HOP_SAMPLES :]
+        return decoder.in_float64(window[None])[..., -request.pieces[-1] * CODEC.hop_samples :]
 
     stage = StatefulStage(
         decoder=decoder,
