@@ -1,6 +1,6 @@
 """The exhaustive grids. They need no Hypothesis, so running one does not import it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -68,3 +68,13 @@ def tail_grid(entries: Collection[Entry]) -> Iterator[TailCase]:
         for holdback, left, chunk in product((0, 1, 4), (0, 3), (1, 25)):
             yield TailCase(entry, utterances, Streaming(chunk, left, holdback, 1, "with-last-row"))
             yield TailCase(entry, utterances, Streaming(chunk, left, holdback, 1, "after-last-row"))
+
+
+def tail_endings(entries: Sequence[Entry], real_frames: int, settings: Streaming) -> dict[str, TailCase]:
+    """The ending that was captured in serving, and the token limit, through each entry point."""
+    endings = {"captured-tail": ending(real_frames, "two"), "token-limit": Utterance(real_frames)}
+    return {
+        f"{name}-{entry}": TailCase(entry, (utterance,), settings if entry in STREAMING else None)
+        for name, utterance in endings.items()
+        for entry in entries
+    }

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -61,13 +62,6 @@ def _is_expanded(tensor: torch.Tensor) -> bool:
     return any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
-_DEEP_COPY = torch.Tensor.__deepcopy__
-
-
-def _deep_copy_as_clone(self: torch.Tensor, memo: Any) -> torch.Tensor:
-    return self.clone()
-
-
 class Recording(Mode):
     """Captures while it is entered. Intermediates are held weakly, so a capture costs no more memory than a decode."""
 
@@ -85,13 +79,12 @@ class Recording(Mode):
     @contextmanager
     def capturing(self) -> Iterator[None]:
         """A deep copy goes through a tensor's storage, where no operation shows, so it is recorded as a clone."""
-        torch.Tensor.__deepcopy__ = _deep_copy_as_clone  # type: ignore[method-assign]
+        cloning = patch.object(torch.Tensor, "__deepcopy__", lambda tensor, memo: tensor.clone())
         try:
-            with self._host.watching(), self:
+            with cloning, self._host.watching(), self:
                 yield
             self._captured = True
         finally:
-            torch.Tensor.__deepcopy__ = _DEEP_COPY  # type: ignore[method-assign]
             self._undo()
 
     def _undo(self) -> None:

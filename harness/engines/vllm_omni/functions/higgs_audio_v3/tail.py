@@ -7,13 +7,12 @@ from functools import partial
 from itertools import chain, islice, product
 from typing import Final
 
-from ......fixtures.named import tail_endings
 from ......oracles.frames import Frame
 from ......oracles.impact import SILENT
 from ......oracles.mismatch import Mismatch
 from ......oracles.tail import Step, chunks_of, heading, judge_tail
 from ......oracles.tail_cases import CODEBOOKS, MAX_FRAMES, STREAMING, Entry, Streaming, TailCase, Utterance
-from ......sweeps.grids import ending, tail_grid
+from ......sweeps.grids import ending, tail_endings, tail_grid
 from ......sweeps.simplify import simpler_tails
 from .....core.blame import raised
 from .....core.crops.trace import TRACER_SETUP
