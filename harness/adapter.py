@@ -19,14 +19,13 @@ from ..oracles.pushes import Chunking
 from ..oracles.schedule import MAX_FRAMES, MAX_SLOTS
 from ..reports.model import MAX_SNR_DB
 from .checks import Check, Method
-from .core.building import Recipe, real_decoder
+from .core.building import Recipe, in_float64, real_decoder
 from .core.crops.bitwise import bitwise_sweep
 from .core.crops.driver import CropSubject, Mount
 from .core.crops.grid import BareCrop, Crop, grid_sweep
 from .core.crops.tap import Decode
 from .core.crops.trace import trace_sweep
 from .core.decoders import build_module
-from .core.float64 import float64
 from .core.frames import Codec, Latents
 from .core.modules import Engine, engine_sweep
 from .core.pushes import Push, producer_sweep, streaming_sweep
@@ -106,19 +105,15 @@ def _require_mono_codes(codec: object) -> None:
 def _real_decoder(build: Callable[[], torch.nn.Module], codec: Codec, seeded: bool, job: Job) -> Decoder:
     codes = cache(partial(utterance, codebooks=codec.codebooks, codebook_size=codec.codebook_size))
     model, record = build_module(build, job, (lambda model: model(codes(0)[None, :, :16])) if seeded else None)
-
-    @float64(job.dtype, list(model.parameters()))
-    def in_float64(windows: torch.Tensor) -> Any:
-        job.alive("")
-        return model(windows)
-
+    # Only a decoder that is not causal needs it, and not every module can be copied.
+    precise = cache(partial(in_float64, model, torch.nn.Module.__call__, job))
     decoder = Decoder(
         decode=model,
         codes=codes,
         sample_rate=codec.sample_rate,
         device=job.device,
         record=record,
-        in_float64=in_float64,
+        in_float64=lambda windows: precise()(windows),
     )
     if (own := decoder.geometry) != codec._geometry:
         raise SeamproofError(f"the decoder has hop {own.hop_samples} and trim {own.trim_samples}; correct the Codec")

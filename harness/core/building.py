@@ -16,10 +16,11 @@ from ...reports.model import Scalar
 from ..errors import SeamproofError
 from ..weights.checkpoints import load_checkpoint
 from ..weights.choice import WeightsChoice
-from ..weights.decoder import Decoder, cast_parameters, require_layout, state_hash
+from ..weights.decoder import Decode, Decoder, cast_parameters, require_layout, state_hash
 from ..weights.pretrained import Pretrained
 from .blame import setting_up
 from .float64 import float64
+from .instances import twin
 from .sweep import Job
 
 Run = Callable[[Any, torch.Tensor], torch.Tensor]
@@ -55,6 +56,25 @@ def codes_of(codebooks: int, codebook_size: int, voice: int) -> torch.Tensor:
     # A real frame may look exactly like padding.
     codes[:, 5::16] = 0
     return codes
+
+
+def _prepare(model: Any) -> None:
+    if hasattr(model, "precompute_snake_caches"):
+        model.precompute_snake_caches()
+
+
+def in_float64(model: torch.nn.Module, run: Run, job: Job) -> Decode:
+    """The decode of a twin, since layers keep what they derive or cast, and the code under test runs `model` too."""
+    own = twin(model)
+    with float64(job.dtype):
+        _prepare(own)
+
+    def decode(codes: torch.Tensor) -> torch.Tensor:
+        job.alive("")
+        with float64(job.dtype, list(own.parameters())):
+            return run(own, codes)
+
+    return decode
 
 
 def _built(build: Callable[[Settings], Any], settings: Settings) -> Any:
@@ -116,9 +136,7 @@ def real_decoder(job: Job, recipe: Recipe) -> Decoder:
     """Its audio comes back in float32 whatever the working precision is, as every stage hands it on."""
     model, record = real_module(job, recipe)
     cast_parameters(model, job.dtype)
-    model.to(job.device)
-    if hasattr(model, "precompute_snake_caches"):
-        model.precompute_snake_caches()
+    _prepare(model.to(job.device))
 
     def decode(codes: torch.Tensor) -> torch.Tensor:
         job.alive("")
@@ -132,7 +150,7 @@ def real_decoder(job: Job, recipe: Recipe) -> Decoder:
         device=job.device,
         record=record,
         module=model,
-        in_float64=float64(job.dtype)(decode),
+        in_float64=in_float64(model, recipe.run, job),
     )
 
 
