@@ -30,7 +30,7 @@ demo: install
 # The tests start hundreds of processes, and where Python is told to write no bytecode, each would compile the source.
 test: install
 	.venv/bin/python -m compileall -q $(FOLDERS)
-	.venv/bin/pytest -n 2 --dist loadfile
+	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-fast: install
 	.venv/bin/pytest -m fast

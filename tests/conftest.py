@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from hypothesis import settings
 
-from support import Checkout, seamproof
+from support import LOCATES, Checkout, seamproof
 
 # A command starts a worker for each core that it may use, and each imports torch. So tests side by side share them out.
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):
@@ -30,7 +30,13 @@ def pytest_itemcollected(item):
         item.add_marker("fast")
 
 
+def pytest_collection_modifyitems(items):
+    """The short files come last, so that the cores finish together."""
+    items.sort(key=lambda item: bool(item.get_closest_marker("fast")))
+
+
 def pytest_runtest_setup(item):
+    os.environ[LOCATES] = "1" if item.get_closest_marker("locates") else ""
     for marker, variable in _OPT_IN.items():
         if item.get_closest_marker(marker) and not os.environ.get(variable):
             pytest.skip(f"opt-in: set {variable}")

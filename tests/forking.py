@@ -1,23 +1,33 @@
 """Calls that start workers, in forks of a process that has imported the libraries, which is most of a short run.
 
-Each line names a folder with a pickled call. Its result and its output go there, and the exit status is printed.
+It listens on the socket that it is given, for the calls of forked.py, until its standard input ends.
 """
 
 import gc
 import inspect
 import os
 import pickle
+import select
 import signal
+import socket
 import subprocess
 import sys
 import traceback
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
-from seamproof.harness.running import worker
+import support
+from seamproof.harness.running import execute, worker
 
-LIBRARIES = ("torch._dynamo", "hypothesis.strategies", "transformers.modeling_utils", "transformers.processing_utils")
+LIBRARIES = (
+    "torch._dynamo",
+    "hypothesis.strategies",
+    "transformers.modeling_utils",
+    "transformers.processing_utils",
+    "seamproof.harness.adapter",
+    "seamproof.harness.cli.checking",
+    "seamproof.reports.html",
+)
 _execute = subprocess.Popen._execute_child
 
 
@@ -50,6 +60,8 @@ def fork_a_worker(process, *arguments):
         os.closerange(3, 1024)
         os.environ.update(given["env"])
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if not os.environ.get(support.LOCATES):
+            execute.locate = lambda *failures: {}
         worker.main()
 
     pipes = given["p2cread"], given["c2pwrite"]
@@ -59,17 +71,23 @@ def fork_a_worker(process, *arguments):
     return None
 
 
-def answer(folder):
-    (folder / "result").write_bytes(pickle.dumps(pickle.loads((folder / "call").read_bytes())()))
+def answer(variables, function, arguments):
+    os.environ.update(variables)
+    # The old ones remember whether their files could seek.
+    sys.stdout, sys.stderr = (os.fdopen(number, "w", buffering=1, closefd=False) for number in (1, 2))
+    getattr(support, function)(*arguments)
 
 
 if __name__ == "__main__":
-    for name in (*LIBRARIES, "support"):
+    for name in LIBRARIES:
         import_module(name)
     gc.freeze()
     subprocess.Popen._execute_child = fork_a_worker
-    for line in sys.stdin:
-        folder = Path(line.strip())
-        with open(os.devnull) as nothing, open(folder / "out", "w") as out, open(folder / "err", "w") as err:
-            pid = forked(partial(answer, folder), [each.fileno() for each in (nothing, out, err)])
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    while select.select([sys.stdin, listener], [], [])[0] == [listener]:
+        with listener.accept()[0] as client, client.makefile("rb") as asked:
+            streams = socket.recv_fds(client, 1, 3)[1]
+            pid = forked(partial(answer, *pickle.load(asked)), streams)
+            for each in streams:
+                os.close(each)
+            client.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))

@@ -6,17 +6,19 @@ import os
 import pickle
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import textwrap
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+import forked
 from seamproof.harness.cli import app
 from seamproof.harness.registry import CHECKS
 from seamproof.harness.running.messages import Mutant, Task
@@ -28,6 +30,8 @@ from seamproof.reports.model import Finding, Options, Result, Run, Target, findi
 
 ROOT = Path(__file__).parent.parent
 SEAMPROOF = str(Path(sys.executable).with_name("seamproof"))
+# Locating takes a second for each failing sweep, and decides no verdict. A forked worker does it only if this is set.
+LOCATES = "PYTEST_LOCATES"
 
 CROP, GRAPH, TAIL = "qwen3-omni/crop", "qwen3-omni/graph", "higgs-audio-v3/tail"
 CODE2WAV = "model_executor/models/qwen3_omni/qwen3_omni_code2wav.py"
@@ -55,46 +59,63 @@ class Finished:
 
 
 def _variables():
-    return {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "TORCHINDUCTOR_"))}
+    return {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
 
 
 # Tests run side by side, and threads that spin while they wait for a core are many times slower than one.
 os.environ["OMP_NUM_THREADS"] = "1"
+# torch would set it on an import that only some tests make.
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", f"{tempfile.gettempdir()}/torchinductor_tests")
 _USUAL_VARIABLES = _variables()
 
 
 @cache
 def _forking():
-    command = [sys.executable, ROOT / "tests" / "forking.py"]
-    return subprocess.Popen(command, env=worker_variables(), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    """The address of forking.py, and what must live as long as it does."""
+    folder = tempfile.TemporaryDirectory()
+    address, program = f"{folder.name}/socket", Path(folder.name, "seamproof")
+    program.write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "{forked.__file__}" "{address}" "$@"\n')
+    program.chmod(0o755)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address)
+        listener.listen()
+        words = [sys.executable, ROOT / "tests" / "forking.py", str(listener.fileno())]
+        server = subprocess.Popen(words, env=worker_variables(), stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+    return address, folder, server
+
+
+def with_seamproof(**variables):
+    """The variables of a script whose `seamproof` runs in a fork, and whose other programs are this environment's."""
+    folders = Path(_forking()[0]).parent, Path(SEAMPROOF).parent, os.environ["PATH"]
+    return {**os.environ, "PATH": os.pathsep.join(map(str, folders)), **variables}
 
 
 def _in_a_fork(function, *arguments):
-    """How it finished, and its result if it has one."""
-    with tempfile.TemporaryDirectory() as folder:
-        call, out, err, result = (Path(folder, name) for name in ("call", "out", "err", "result"))
-        call.write_bytes(pickle.dumps(partial(function, *arguments)))
-        print(folder, file=_forking().stdin, flush=True)
-        done = Finished(int(_forking().stdout.readline()), out.read_text(), err.read_text())
-        return done, pickle.loads(result.read_bytes()) if result.exists() else None
+    with open(os.devnull) as nothing, tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        status = forked.call(_forking()[0], [each.fileno() for each in (nothing, out, err)], function, *arguments)
+        out.seek(0)
+        err.seek(0)
+        return Finished(status, out.read(), err.read())
 
 
-def _command(folder, words):
+def command(folder, words):
     os.chdir(folder)
     sys.argv = words
     app.main()
 
 
-def _answers(target, options, tasks, scratch):
+def save_answers(target, options, tasks, scratch, file):
     with Resources(scratch=scratch, jobs=1).pool(target, options, 1) as pool:
-        return pool.run([replace(task, check=task.check or pool.ready().checks[0]) for task in tasks])
+        found = pool.run([replace(task, check=task.check or pool.ready().checks[0]) for task in tasks])
+    Path(file).write_bytes(pickle.dumps(found))
 
 
 def answers(target, options, tasks, scratch):
     """One worker serves all the tasks. One with no check is for an adapter file's first."""
-    done, found = _in_a_fork(_answers, target, options, tasks, scratch)
-    assert done.status == 0, done.err
-    return found
+    with tempfile.NamedTemporaryFile() as file:
+        done = _in_a_fork("save_answers", target, options, tasks, scratch, file.name)
+        assert done.status == 0, done.err
+        return pickle.load(file)
 
 
 def seamproof(*arguments, cwd, env=None, program=(SEAMPROOF,)):
@@ -102,11 +123,11 @@ def seamproof(*arguments, cwd, env=None, program=(SEAMPROOF,)):
 
     Libraries read variables when they are imported. So with `env`, or any that has changed, it starts as for a user.
     """
-    command = [*program, *map(str, arguments)]
+    words = [*program, *map(str, arguments)]
     if env is None and program == (SEAMPROOF,) and _variables() == _USUAL_VARIABLES:
-        done, _ = _in_a_fork(_command, cwd, command)
+        done = _in_a_fork("command", cwd, words)
     else:
-        ran = subprocess.run(command, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True)
+        ran = subprocess.run(words, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True)
         done = Finished(ran.returncode, ran.stdout, ran.stderr)
     assert "Traceback" not in done.out + done.err, done.err
     return done

@@ -1,13 +1,11 @@
 """The commands in the README and docs run, and their links lead somewhere."""
 
-import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from support import ROOT, SEAMPROOF
+from support import ROOT, with_seamproof
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```$', re.DOTALL | re.MULTILINE)
@@ -20,13 +18,12 @@ def script(block):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```sh" in page.read_text()], ids=lambda page: page.name)
 def test_the_commands_run(page, tmp_path):
-    environment = {**os.environ, "PATH": f"{Path(SEAMPROOF).parent}:{os.environ['PATH']}"}
     for language, title, block in BLOCK.findall(page.read_text()):
         if title:
             (tmp_path / title).write_text(block)
         elif language == "sh":
             done = subprocess.run(
-                ["bash", "-ec", script(block)], cwd=tmp_path, env=environment, capture_output=True, text=True
+                ["bash", "-ec", script(block)], cwd=tmp_path, env=with_seamproof(), capture_output=True, text=True
             )
             assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
 

@@ -1,6 +1,5 @@
 """The gate as teams use it: baselines, shards, git, pytest and the GitHub Action."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -12,9 +11,8 @@ import pytest
 from seamproof.harness.errors import SeamproofError
 from seamproof.harness.targets.archives import cached
 from seamproof.harness.targets.resolve import resolve
-from support import CODE2WAV, GRAPH, HIGGS, ROOT, SEAMPROOF, TAIL, kinds
+from support import CODE2WAV, GRAPH, HIGGS, ROOT, TAIL, kinds, with_seamproof
 
-WITH_SEAMPROOF = {**os.environ, "PATH": f"{Path(SEAMPROOF).parent}:{os.environ['PATH']}"}
 DROPS_A_SAMPLE = """
 _crop = Qwen3OmniMoeCode2Wav.chunked_decode_streaming
 Qwen3OmniMoeCode2Wav.chunked_decode_streaming = lambda *a, **k: [audio[:, 1:] for audio in _crop(*a, **k)]
@@ -24,7 +22,7 @@ Qwen3OmniMoeCode2Wav.chunked_decode_streaming = lambda *a, **k: [audio[:, 1:] fo
 def git(folder, *arguments):
     command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *arguments]
     return subprocess.run(
-        command, cwd=folder, env=WITH_SEAMPROOF, capture_output=True, text=True, check=True
+        command, cwd=folder, env=with_seamproof(), capture_output=True, text=True, check=True
     ).stdout.strip()
 
 
@@ -150,6 +148,7 @@ def test_engine(check, tmp_path):
     assert "replay: seamproof replay" in done.stdout
 
 
+@pytest.mark.locates
 @pytest.mark.parametrize(
     ("target", "against", "status", "annotation"),
     [
@@ -165,7 +164,7 @@ def test_engine(check, tmp_path):
 def test_the_action_step(tmp_path, target, against, status, annotation):
     inputs = {"TARGET": target, "AGAINST": against, "ARGS": "-c */tail\n-m trace --examples 0 --jobs 1", "OUT": "run"}
     files = {"GITHUB_STEP_SUMMARY": "summary", "GITHUB_OUTPUT": "output"}
-    environment = {**WITH_SEAMPROOF, **inputs, **files}
+    environment = with_seamproof(**inputs, **files)
     done = subprocess.run(
         ["bash", ROOT / "scripts" / "gate.sh"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
@@ -179,7 +178,7 @@ def test_the_action_keeps_its_run_for_the_next_job(tmp_path):
     inputs = {"TARGET": "reference", "AGAINST": "", "ARGS": f"-c {GRAPH} -m trace --examples 0", "KEPT": "kept"}
     for job in ("first", "second"):
         files = {"OUT": job, "GITHUB_STEP_SUMMARY": "summary", "GITHUB_OUTPUT": "output"}
-        script, environment = ["bash", ROOT / "scripts" / "gate.sh"], {**WITH_SEAMPROOF, **inputs, **files}
+        script, environment = ["bash", ROOT / "scripts" / "gate.sh"], with_seamproof(**inputs, **files)
         done = subprocess.run(script, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
         assert ("reusing 1 of 1 parts" in done.stderr) == (job == "second")
     assert (tmp_path / "output").read_text() == "kept=true\nstatus=0\n" * 2

@@ -21,6 +21,8 @@ from seamproof.harness.targets.resolve import resolve
 from seamproof.oracles.mismatch import Mismatch
 from seamproof.reports.model import NO_EVIDENCE, Place
 
+pytestmark = pytest.mark.locates
+
 LOST = ("lost",)
 ADAPTER = """\
 import torch

@@ -50,6 +50,7 @@ def earlier(first, tmp_path):
     return shutil.copytree(first[1], tmp_path / "run")
 
 
+@pytest.mark.locates
 def test_a_run_is_reused_whole_into_its_own_folder_and_with_no_worker(first, earlier, tmp_path):
     fresh = first[0].results()[0]
     for _ in range(2):
