@@ -18,7 +18,7 @@ _COMMANDS = {
     "context": ("measuring:measure", "Measure how far a decoder reads, and the worst seam for each amount of context."),
     "replay": ("replaying:replay", "Run one saved finding again."),
     "report": ("reporting:report", "Verify and render saved runs again; merge shards."),
-    "mutate": ("mutating:mutate", "Plant faults in the target's code, and count those that the function checks catch."),
+    "mutate": ("mutating:mutate", "Plant faults in the target's code, and count those that the gate catches."),
     "baseline": ("reporting:baseline", "Accept a run's findings, so that only new ones fail the gate."),
     "probe": ("probing:probe", "Check a running server's streamed audio."),
     "audio": ("listening:audio", "Compare two saved takes, bit for bit unless --min-snr is given."),

@@ -69,6 +69,10 @@ def watch(root: Path, lines: Mapping[str, Collection[int]]) -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
+def watches() -> bool:
+    return bool(_watched)
+
+
 def is_watched(name: str, line: int) -> bool:
     """`name` is a path from the root."""
     return any(line in lines and file.endswith(f"/{name}") for file, lines in _watched.items())

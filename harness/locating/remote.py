@@ -82,6 +82,9 @@ def locate_remotely(failure: Failure, sweep: Sweep[Any], code: TargetCode) -> li
     # What a case does to samples says nothing of a fault that cannot be heard.
     heard = failure.mismatch.impact != SILENT
     with sweep.observed(failure.case, _Follower(code, sweep.setup.get("producer"))) as (neighbours, judge, tell):
+        if failure.kinds == ("wrong-value",) and not (neighbours or probes.watches()):
+            # With no case to set beside it and no change to look for, every slice on the audio's path is as likely.
+            return []
         for case in (*neighbours[: _NEIGHBOURS * heard], failure.case):
             tell("begin")
             alike = [each for each in judge(case) if heard and ("raised" in each.kinds) == ("raised" in failure.kinds)]
