@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Option
 
 from ...reports.model import Options, Run
-from ...reports.verdicts import demand_named
 from ..confinement import require_confinement
 from ..errors import SeamproofError
 from ..mutation.campaign import Campaign
@@ -65,7 +64,7 @@ def mutate(
         run = Run(
             target=target.record(),
             environment=environment,
-            results=demand_named(results, options),
+            results=results,
             started=started,
             options=options,
         )

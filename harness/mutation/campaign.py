@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...reports.changes import UNDECIDED, has_fallen
 from ...reports.merge import join_parts
 from ...reports.model import Finding, Options, Result
+from ...reports.verdicts import demand_named
 from ..checks import Check
 from ..errors import INTERRUPTED
 from ..running.comparing import question, settle
@@ -192,6 +193,8 @@ class Campaign:
         for survey in surveys:
             self._try(survey, tried := [subject for subject in every if id(subject) in drawn])
             self._locate(survey, tried if locate else [])
+        # A check that could have been measured is no error for having drawn nothing.
+        measurable = tuple(survey.region.checks[0] for survey in surveys if not survey.refusal)
         results = []
         for survey in surveys:
             name, tried = survey.region.checks[0], [subject for subject in survey.subjects if id(subject) in drawn]
@@ -214,4 +217,4 @@ class Campaign:
                 result.measurements += measured(aims)
                 result.setup["not_located"] = "; ".join(missed)
             results.append(replace(result, counters=counters | result.counters | counted(aims)))
-        return results
+        return demand_named(results, replace(self._options, allow_removed=measurable))

@@ -100,6 +100,12 @@ def test_a_seed_decides_the_sample_of_a_stage(run):
     assert first["cases"] == 3 < first["counters"]["made"]
 
 
+def test_a_named_check_that_draws_no_mutant_is_no_error(run):
+    checks = ("-c", "audio8-tts/crop", "-c", "higgs-audio-v3/crop")
+    done = run("mutate", "vllm-omni==0.30.0", *checks, "-m", "trace", "--examples", 0, "--sample", 1, "--json")
+    assert [each["verdict"] for each in done.results() if not each["cases"]] == ["skip"]
+
+
 def test_a_mutant_cannot_write(tmp_path):
     (kept := tmp_path / "kept").write_text("as it was")
     (scratch := tmp_path / "scratch").mkdir()
