@@ -68,11 +68,21 @@ class Forgetting:
                 kinds, most = kinds[1:], served + 1
         return bool(kinds)
 
-    def _hoards(self, stream: Stream, scale: Scale, schedule: Schedule) -> list[str]:
-        """The overfilled containers that still grow. A cache that evicts what it was filled with may well raise."""
-        again = replace(schedule, requests=schedule.requests[: IN_A_ROW // 2])
-        played_out, names = self._player.play_on(stream, again, prefix="request-again-").played_out, scale.outgrown()
-        return names * played_out
+    def _leak(self, stream: Stream, scale: Scale, schedule: Schedule, request_bytes: int) -> Iterator[Mismatch]:
+        def keeps(what: str, size: int) -> Mismatch:
+            summary = f"the engine keeps {what}, and that does not level off"
+            heading = schedule.heading(len(schedule.requests) - 1)
+            return Mismatch(("state-left",), summary, heading, "memory", wrong_by=float(size), impact=SILENT)
+
+        if self._subject.costly and request_bytes < _IDS_BYTES and scale.overfill():
+            again = replace(schedule, requests=schedule.requests[: IN_A_ROW // 2])
+            # A cache that evicts what it was filled with may well raise.
+            played_out = self._player.play_on(stream, again, prefix="request-again-").played_out
+            if (names := scale.outgrown()) and played_out:
+                yield keeps(f"more in {', '.join(names)} as requests come and go", len(names))
+        elif request_bytes and (self._unbounded or self._grows_on(stream, scale, schedule)):
+            self._unbounded = True
+            yield keeps(f"about {request_bytes:,} bytes for each request that has left", request_bytes)
 
     def play(self, schedule: Schedule) -> tuple[Transcript, list[Mismatch]]:
         """Weighs the engine when it is idle halfway through requests in a row, and at their end."""
@@ -94,15 +104,4 @@ class Forgetting:
             kept = sum(2 * each.audio.nbytes for own in transcript.chunks for each in own if each.step > halfway)
             growth = weights[1].since(weights[0]).since(Weight(0, kept))
             each = self._kept_bytes(growth, len(schedule.requests) - 1 - request)
-            if self._subject.costly and each < _IDS_BYTES and scale.overfill():
-                names = self._hoards(stream, scale, schedule)
-                each, what = len(names), f"more in {', '.join(names)} as requests come and go"
-            else:
-                each *= bool(each and (self._unbounded or self._grows_on(stream, scale, schedule)))
-                self._unbounded |= bool(each)
-                what = f"about {each:,} bytes for each request that has left"
-        if not each:
-            return transcript, []
-        summary = f"the engine keeps {what}, and that does not level off"
-        heading = schedule.heading(len(schedule.requests) - 1)
-        return transcript, [Mismatch(("state-left",), summary, heading, "memory", wrong_by=float(each), impact=SILENT)]
+            return transcript, list(self._leak(stream, scale, schedule, each))
