@@ -159,7 +159,7 @@ def mimi(options):
 
 
 def sampled_mutants(options):
-    done = kept_run(options.keep, "mutants", "mutate", GREEN, "-c", "*/stream", *EXACT_CHECKS, "--sample", "300")
+    done = kept_run(options.keep, "mutants", "mutate", GREEN, "-c", "*", "--sample", "300")
     columns = ("made", "exit_1", "exit_2")
     rows = {
         result.check: [*(result.counters.get(name, 0) for name in columns), result.failed + len(result.survivors)]
@@ -167,7 +167,7 @@ def sampled_mutants(options):
         if result.counters["made"]
     }
     red = {result.check for result in done.results if result.counters["open_findings"]}
-    producers = {check for check in rows if check.endswith("/stream")}
+    producers = {check for check in rows if check.endswith("/seams")}
     groups = {"Producers, in the real engine": producers, "Stages, and Higgs's producer": rows.keys() - producers}
     groups |= {"Green checks": rows.keys() - red, "Red checks": rows.keys() & red, "All": rows.keys()}
     totals = {name: list(map(sum, zip(*map(rows.get, checks), strict=True))) for name, checks in groups.items()}
@@ -189,7 +189,7 @@ def sampled_mutants(options):
         "without making it worse. The others change no audio by more than rounding in any case that was run, though",
         "they may for another input. None is excused here. Statements that no check runs are not mutated.",
         "A red check is one that has an open finding; code that several checks run is counted under the first.",
-        "`stream` runs the real engine. `seams` is left out for its time, and may catch some of the survivors.",
+        "A producer's mutants meet its model's `seams` and `stream` on the real engine, as do its stage's survivors.",
         "",
         *table("Checks", totals),
         *table("Check", {f"{check} (red)" if check in red else check: row for check, row in rows.items()}),
