@@ -58,7 +58,8 @@ def watching(source: Source, entry_points: dict[str, list[str]]) -> Iterator[dic
     """Collects the lines that run in these modules or packages, by module, inside a call of an entry point."""
     places = {source.file(name).with_suffix(""): name for name in entry_points}
     lines: dict[str, set[int]] = {}
-    depth = 0
+    # Not a count: a generator that is followed no further still tells its old listener of each yield.
+    running: set[FrameType] = set()
     # Code whose every line has been seen is followed no further, or a long request would outlast the time limit.
     exhausted: dict[int, CodeType] = {}
 
@@ -73,22 +74,21 @@ def watching(source: Source, entry_points: dict[str, list[str]]) -> Iterator[dic
         ]
 
     def inside(module: str, frame: FrameType, event: str, argument: object) -> None:
-        nonlocal depth
         if event == "line":
             lines.setdefault(module, set()).add(frame.f_lineno)
-        depth -= event == "return"
+        elif event == "return":
+            running.discard(frame)
 
     def listener_for(frame: FrameType) -> Listener | None:
-        nonlocal depth
         code = frame.f_code
-        if (depth and id(code) in exhausted) or (place := locate(code.co_filename)) is None:
+        if (running and id(code) in exhausted) or (place := locate(code.co_filename)) is None:
             return None
         module, entries = place
-        if entries and not depth and code.co_name not in entries:
+        if entries and not running and code.co_name not in entries:
             return None
         if lines.get(module, set()) >= _lines_of(code):
             exhausted[id(code)] = code
-        depth += 1
+        running.add(frame)
         return partial(inside, module)
 
     with following(listener_for) if entry_points else nullcontext():

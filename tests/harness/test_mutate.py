@@ -1,5 +1,7 @@
 import ast
+import runpy
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from msgspec import to_builtins
@@ -10,6 +12,7 @@ from seamproof.harness.errors import SeamproofError
 from seamproof.harness.mutation.regions import chosen_regions
 from seamproof.harness.registry import CHECKS
 from seamproof.harness.running.messages import Mutant, Task
+from seamproof.harness.running.planting import watching
 from seamproof.harness.targets.resolve import resolve
 from seamproof.oracles.schedule import Request, Schedule
 from seamproof.reports.model import Options
@@ -39,6 +42,15 @@ def test_an_id_lapses_when_its_function_changes():
     )
     assert before
     assert not before & after
+
+
+def test_only_what_runs_under_an_entry_point_is_mutated_though_it_has_a_generator(tmp_path):
+    (file := tmp_path / "stage.py").write_text("def forward():\n    sum(n for n in range(5))\ndef build():\n    pass\n")
+    stage = runpy.run_path(str(file))
+    with watching(SimpleNamespace(file=lambda name: file, place=str), {"stage": ["forward"]}) as lines:
+        stage["forward"]()
+        stage["build"]()
+    assert lines == {"stage": {2}}
 
 
 def test_a_survivor_fails_until_it_has_a_reason(checkout, run, tmp_path):
