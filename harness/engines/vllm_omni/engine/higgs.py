@@ -10,7 +10,6 @@ from torch import nn
 
 from ....core.building import Recipe, real_decoder
 from ....core.sweep import Job
-from ....core.truth import Truth
 from ..codecs.higgs import CODEC, PRETRAINED, SIZES, SMALL, build_layers, completed
 from .checkpoints import write_model
 from .model import Checkpoint
@@ -38,7 +37,7 @@ def write_codec(folder: Path, job: Job, version: str, config: Mapping[str, Any])
     decoder = real_decoder(job, Recipe(build=build, run=_run, small=SMALL, pretrained=PRETRAINED[version], **SIZES))
     state = {name.replace(".codebook.weight", ".codebook.embed"): w for name, w in decoder.module.state_dict().items()}
     write_model(folder, {**config, **settings}, state, PRETRAINED[version].prefix)
-    return Checkpoint(Truth(lambda codes, reference: decoder.decode(codes[None]), CODEC, None, job), decoder.record)
+    return Checkpoint.of(decoder, CODEC, job)
 
 
 def delayed_row(cue: Cue) -> torch.Tensor:
